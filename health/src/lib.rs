@@ -1,0 +1,1 @@
+//! Which backends exist, and which deserve traffic.

@@ -1,0 +1,1 @@
+//! Processes, network namespaces and a real control plane for tests and benchmarks.

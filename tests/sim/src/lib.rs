@@ -1,0 +1,1 @@
+//! Runs the real judge against simulated servers and links on virtual time.
