@@ -1,1 +1,16 @@
 //! Processes, network namespaces and a real control plane for tests and benchmarks.
+//!
+//! Everything here panics with a message when it cannot do its job, and cleans up when dropped.
+
+mod hawser;
+mod namespace;
+mod network;
+mod pki;
+mod process;
+mod wait;
+
+pub use hawser::{Driver, Event, Hawser, HawserBuilder, hawser_binary};
+pub use network::{Host, Network};
+pub use pki::{Ca, Identity, Validity};
+pub use process::{Process, command, run};
+pub use wait::{PATIENCE, wait_for, wait_until};
