@@ -1,1 +1,44 @@
-//! Scripted servers and clients for tests of the built binary.
+//! Scripted servers and clients for testing the built binary from the outside.
+
+mod link;
+mod pki;
+mod port;
+mod proxy;
+mod server;
+mod session;
+pub mod traffic;
+
+pub use link::{End, Link};
+pub use pki::Pki;
+pub use port::{RefusingPort, SilentPort};
+pub use proxy::{HawserExt, Totals, proxy, server_at};
+pub use server::{Connection, Kind, Probes, READ_THROUGH, Request, Role, Seen, Server};
+pub use session::{Chatter, Session, assert_turned_away};
+
+/// How the peer ended a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Fin,
+    Reset,
+}
+
+/// Makes the tests `NAME::uring` and `NAME::epoll` from each `fn NAME(driver: Driver)`.
+/// Attributes before a name go on both.
+#[macro_export]
+macro_rules! on_both_drivers {
+    ($($(#[$attribute:meta])* $name:ident),+ $(,)?) => {$(
+        mod $name {
+            #[test]
+            $(#[$attribute])*
+            fn uring() {
+                super::$name(hawser_rig::Driver::Uring);
+            }
+
+            #[test]
+            $(#[$attribute])*
+            fn epoll() {
+                super::$name(hawser_rig::Driver::Epoll);
+            }
+        }
+    )+};
+}

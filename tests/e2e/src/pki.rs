@@ -1,0 +1,57 @@
+//! A cluster's certificates, and servers that use them.
+
+use std::ffi::OsStr;
+use std::sync::Arc;
+
+use hawser_rig::{Ca, Identity, Validity};
+
+use crate::{Role, Server};
+
+pub struct Pki {
+    pub ca: Ca,
+    /// A kubelet's identity.
+    pub client: Identity,
+}
+
+impl Default for Pki {
+    fn default() -> Self {
+        let ca = Ca::new("cluster");
+        let client = ca.client("system:node:worker", Some("system:nodes"), Validity::current());
+        Self { ca, client }
+    }
+}
+
+impl Pki {
+    /// `--ca`, `--cert` and `--key`.
+    pub fn flags(&self) -> [&OsStr; 6] {
+        [
+            "--ca".as_ref(),
+            self.ca.path().as_ref(),
+            "--cert".as_ref(),
+            self.client.cert_path.as_ref(),
+            "--key".as_ref(),
+            self.client.key_path.as_ref(),
+        ]
+    }
+
+    /// Gives the server a certificate for its IP address.
+    pub fn secure(&self, server: Server) -> Server {
+        self.certify(&server, &server.address.ip().to_string(), Validity::current());
+        server
+    }
+
+    pub fn certify(&self, server: &Server, name: &str, validity: Validity) {
+        server.set_tls(Arc::new(self.ca.server(&[name], validity).server_config(Some(&self.ca))));
+    }
+
+    /// An apiserver on loopback that lets clients watch what a kubelet may.
+    pub fn apiserver(&self) -> Server {
+        self.secure(Server::start()).playing(Role::Apiserver { watchable: Some("services") })
+    }
+
+    /// A supervisor on loopback that accepts client certificates and this `Authorization` header.
+    pub fn supervisor(&self, program: &'static str, authorization: &str) -> Server {
+        let (ca_bundle, authorization) = (self.ca.pem(), authorization.into());
+        self.secure(Server::start()).playing(Role::Supervisor { program, ca_bundle, authorization })
+    }
+}

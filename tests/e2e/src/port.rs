@@ -1,0 +1,53 @@
+//! Addresses at which a dial fails.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+
+use socket2::{Domain, Socket, Type};
+
+/// A port that refuses connections. It stays bound, so no other test is handed it.
+pub struct RefusingPort {
+    pub address: SocketAddr,
+    _reservation: Socket,
+}
+
+impl RefusingPort {
+    pub fn on_loopback() -> Self {
+        Self::at((Ipv4Addr::LOCALHOST, 0).into())
+    }
+
+    pub(crate) fn at(address: SocketAddr) -> Self {
+        let socket = bind(address);
+        let address = socket.local_addr().unwrap().as_socket().unwrap();
+        Self { address, _reservation: socket }
+    }
+
+    /// The port refuses again once the listener is dropped.
+    pub fn listen(&self, backlog: i32) -> TcpListener {
+        let socket = bind(self.address);
+        socket.listen(backlog).unwrap();
+        socket.into()
+    }
+}
+
+fn bind(address: SocketAddr) -> Socket {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
+    socket.set_reuse_address(true).unwrap();
+    socket.bind(&address.into()).unwrap_or_else(|error| panic!("bind {address}: {error}"));
+    socket
+}
+
+/// A port that never answers a dial: the kernel drops SYNs while an accept queue is full.
+pub struct SilentPort {
+    pub address: SocketAddr,
+    _listener: TcpListener,
+    _queued: TcpStream,
+}
+
+impl SilentPort {
+    pub fn on_loopback() -> Self {
+        let port = RefusingPort::on_loopback();
+        let listener = port.listen(0);
+        let queued = TcpStream::connect(port.address).unwrap();
+        Self { address: port.address, _listener: listener, _queued: queued }
+    }
+}

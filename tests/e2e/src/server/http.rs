@@ -1,0 +1,98 @@
+//! Answers HTTP requests and websocket pings as the script says.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::CertificateDer;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
+use tokio_tungstenite::tungstenite::protocol::Role as Side;
+
+use super::role::Answer;
+use super::{PathFault, Probes, Request, Script, Shared};
+
+pub(super) async fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    shared: Arc<Shared>,
+    connection: usize,
+    client_certificate: Option<CertificateDer<'static>>,
+) {
+    let service = service_fn(|incoming: hyper::Request<Incoming>| {
+        let request = Request {
+            connection,
+            method: incoming.method().to_string(),
+            path: incoming.uri().path().into(),
+            query: incoming.uri().query().unwrap_or_default().into(),
+            headers: incoming.headers().clone(),
+            client_certificate: client_certificate.clone(),
+        };
+        shared.seen.lock().unwrap().requests.push(request.clone());
+        respond(shared.clone(), request, incoming)
+    });
+    let serving = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+    // A prober may hang up at any point.
+    serving.with_upgrades().await.ok();
+}
+
+async fn respond(
+    shared: Arc<Shared>,
+    request: Request,
+    mut incoming: hyper::Request<Incoming>,
+) -> Result<hyper::Response<Full<Bytes>>> {
+    hold_back(&shared, Some(&request.path)).await;
+    let answer = choose(&shared.script.borrow(), &request);
+    match answer {
+        Answer::Text(status, body) => {
+            hyper::Response::builder().status(status).body(body.into()).context("bad status")
+        }
+        Answer::Websocket => {
+            let response = create_response_with_body(&incoming, Full::default)?;
+            tokio::spawn(answer_pings(shared, hyper::upgrade::on(&mut incoming)));
+            Ok(response)
+        }
+    }
+}
+
+fn choose(script: &Script, request: &Request) -> Answer {
+    match (script.probes, script.paths.get(&request.path)) {
+        (Probes::Fail(status), _) => Answer::Text(status, String::new()),
+        (_, Some(PathFault::Answer(status, body))) => Answer::Text(*status, body.clone()),
+        _ => script.role.answer(request),
+    }
+}
+
+async fn answer_pings(shared: Arc<Shared>, upgrade: OnUpgrade) -> Result<()> {
+    let stream = TokioIo::new(upgrade.await?);
+    let mut websocket = WebSocketStream::from_raw_socket(stream, Side::Server, None).await;
+    // The pong is queued with the ping's arrival and sent by the next read.
+    while let Some(message) = websocket.next().await {
+        if message?.is_ping() {
+            shared.seen.lock().unwrap().pings += 1;
+            hold_back(&shared, None).await;
+            if matches!(shared.script.borrow().probes, Probes::Fail(_)) {
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn hold_back(shared: &Shared, path: Option<&str>) {
+    let may_answer = |script: &Script| {
+        let fault = path.and_then(|path| script.paths.get(path));
+        script.probes != Probes::Hang && !matches!(fault, Some(PathFault::Hang))
+    };
+    let probes = shared.script.subscribe().wait_for(may_answer).await.unwrap().probes;
+    if let Probes::Delay(delay) = probes {
+        tokio::time::sleep(delay).await;
+    }
+}

@@ -1,0 +1,113 @@
+//! Clients of a [`Server`](crate::Server)'s echo service.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use hawser_rig::PATIENCE;
+
+use crate::Ending;
+
+/// The first byte of a session. The server answers with its address on a line, then echoes.
+pub(crate) const GREETING: u8 = 0xA2;
+
+/// Asserts that the proxy resets a new client.
+#[track_caller]
+pub fn assert_turned_away(proxy: SocketAddr) {
+    // The client sends nothing, because a plain close with unread data would also send RST.
+    let outcome = TcpStream::connect(proxy).and_then(|mut stream| {
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.read(&mut [0])
+    });
+    assert_eq!(outcome.map_err(|error| error.kind()), Err(ErrorKind::ConnectionReset));
+}
+
+/// A long-lived connection to whichever server the proxy chose.
+#[derive(Debug)]
+pub struct Session {
+    pub stream: TcpStream,
+    pub backend: SocketAddr,
+}
+
+impl Session {
+    #[track_caller]
+    pub fn open(proxy: SocketAddr) -> Self {
+        Self::try_open(proxy).expect("open a session")
+    }
+
+    pub fn try_open(proxy: SocketAddr) -> io::Result<Self> {
+        let mut stream = TcpStream::connect(proxy)?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.write_all(&[GREETING])?;
+        let mut line = String::new();
+        io::BufRead::read_line(&mut io::BufReader::new(&stream), &mut line)?;
+        let backend = line.trim_end().parse().map_err(|_| ErrorKind::UnexpectedEof)?;
+        Ok(Self { stream, backend })
+    }
+
+    /// One round trip.
+    pub fn request(&mut self) -> io::Result<()> {
+        let message = fastrand::u64(..).to_be_bytes();
+        self.stream.write_all(&message)?;
+        let mut echo = [0; 8];
+        self.stream.read_exact(&mut echo)?;
+        assert_eq!(echo, message);
+        Ok(())
+    }
+
+    #[track_caller]
+    pub fn assert_works(&mut self) {
+        if let Err(error) = self.request() {
+            panic!("the session on {} broke: {error}", self.backend);
+        }
+    }
+
+    /// How the connection ended, or `None` if it is still open after `limit`.
+    pub fn ending_within(&mut self, limit: Duration) -> Option<Ending> {
+        self.stream.set_read_timeout(Some(limit)).unwrap();
+        let outcome = io::copy(&mut self.stream, &mut io::sink());
+        self.stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        match outcome.map_err(|error| error.kind()) {
+            Ok(_) => Some(Ending::Fin),
+            Err(ErrorKind::ConnectionReset) => Some(Ending::Reset),
+            Err(ErrorKind::WouldBlock) => None,
+            Err(other) => panic!("the session on {} failed: {other}", self.backend),
+        }
+    }
+
+    /// Makes a request every 20 ms in the background, waiting out stalls of up to two minutes.
+    pub fn chatter(mut self) -> Chatter {
+        let (stop, stopped) = mpsc::channel();
+        let thread = thread::spawn(move || {
+            self.stream.set_read_timeout(Some(Duration::from_secs(120)))?;
+            while stopped.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout)
+            {
+                self.request()?;
+            }
+            self.request()?;
+            self.stream.set_read_timeout(Some(PATIENCE))?;
+            Ok(self)
+        });
+        Chatter { stop, thread }
+    }
+}
+
+pub struct Chatter {
+    stop: mpsc::Sender<()>,
+    thread: JoinHandle<io::Result<Session>>,
+}
+
+impl Chatter {
+    pub fn has_failed(&self) -> bool {
+        self.thread.is_finished()
+    }
+
+    /// Makes one last request. Returns the session, or the error that ended it.
+    pub fn stop(self) -> io::Result<Session> {
+        drop(self.stop);
+        self.thread.join().unwrap()
+    }
+}
