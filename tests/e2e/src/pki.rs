@@ -1,6 +1,9 @@
 //! A cluster's certificates, and servers that use them.
 
 use std::ffi::OsStr;
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 
 use hawser_rig::{Ca, Identity, Validity};
@@ -32,6 +35,47 @@ impl Pki {
             "--key".as_ref(),
             self.client.key_path.as_ref(),
         ]
+    }
+
+    /// A kubeconfig for `server` with these lines for its cluster and its user.
+    pub fn kubeconfig(server: SocketAddr, cluster: &[String], user: &[String]) -> String {
+        let (cluster, user) = (cluster.join("\n    "), user.join("\n    "));
+        format!(
+            "apiVersion: v1
+kind: Config
+current-context: node
+contexts:
+- {{name: decoy, context: {{cluster: decoy, user: decoy}}}}
+- {{name: node, context: {{cluster: local, user: kubelet}}}}
+clusters:
+- {{name: decoy, cluster: {{server: 'https://{server}'}}}}
+- name: local
+  cluster:
+    server: https://{server}
+    {cluster}
+users:
+- {{name: decoy, user: {{}}}}
+- name: kubelet
+  user:
+    {user}
+"
+        )
+    }
+
+    /// A kubeconfig that points to `ca.crt`, `client.crt` and `client.key` under `prefix`.
+    pub fn kubeconfig_with_files(server: SocketAddr, prefix: &str) -> String {
+        let user = [
+            format!("client-certificate: {prefix}client.crt"),
+            format!("client-key: {prefix}client.key"),
+        ];
+        Self::kubeconfig(server, &[format!("certificate-authority: {prefix}ca.crt")], &user)
+    }
+
+    /// Writes the files that [`Pki::kubeconfig_with_files`] names.
+    pub fn write_files(&self, directory: &Path) {
+        fs::write(directory.join("ca.crt"), self.ca.pem()).unwrap();
+        fs::write(directory.join("client.crt"), &self.client.cert_pem).unwrap();
+        fs::write(directory.join("client.key"), &self.client.key_pem).unwrap();
     }
 
     /// Gives the server a certificate for its IP address.

@@ -1,6 +1,6 @@
 //! Clients of a [`Server`](crate::Server)'s echo service.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
@@ -38,12 +38,15 @@ impl Session {
     }
 
     pub fn try_open(proxy: SocketAddr) -> io::Result<Self> {
-        let mut stream = TcpStream::connect(proxy)?;
+        Self::over(TcpStream::connect(proxy)?)
+    }
+
+    pub fn over(mut stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.write_all(&[GREETING])?;
         let mut line = String::new();
-        io::BufRead::read_line(&mut io::BufReader::new(&stream), &mut line)?;
+        BufReader::new(&stream).read_line(&mut line)?;
         let backend = line.trim_end().parse().map_err(|_| ErrorKind::UnexpectedEof)?;
         Ok(Self { stream, backend })
     }

@@ -4,9 +4,11 @@ use std::io::{self, ErrorKind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::{Connection, Kind, Shared, http};
@@ -26,7 +28,9 @@ async fn serve(mut observed: Observed) -> io::Result<()> {
     let Record { shared, index } = observed.record.clone();
     observed.stream.set_nodelay(true)?;
     let mut first = [0];
-    if observed.stream.peek(&mut first).await.inspect_err(|e| observed.record.failed(e))? == 0 {
+    let silence_limit = shared.script.borrow().silence_limit.unwrap_or(Duration::MAX);
+    let peeked = timeout(silence_limit, observed.stream.peek(&mut first)).await?;
+    if peeked.inspect_err(|error| observed.record.failed(error))? == 0 {
         observed.record.ended(Ending::Fin);
         return Ok(());
     }

@@ -64,7 +64,7 @@ async fn respond(
 
 fn choose(script: &Script, request: &Request) -> Answer {
     match (script.probes, script.paths.get(&request.path)) {
-        (Probes::Fail(status), _) => Answer::Text(status, String::new()),
+        (Probes::Fail(status), _) if request.path != "*" => Answer::Text(status, String::new()),
         (_, Some(PathFault::Answer(status, body))) => Answer::Text(*status, body.clone()),
         _ => script.role.answer(request),
     }

@@ -28,7 +28,7 @@ pub enum Probes {
     Delay(Duration),
     /// No answer until the setting changes.
     Hang,
-    /// This status on every path. Open websockets are closed.
+    /// This status on every path, though not for `OPTIONS *`. Open websockets are closed.
     Fail(u16),
 }
 
@@ -38,6 +38,7 @@ struct Script {
     tls: Option<Arc<ServerConfig>>,
     probes: Probes,
     paths: HashMap<String, PathFault>,
+    silence_limit: Option<Duration>,
 }
 
 #[derive(Clone)]
@@ -111,6 +112,11 @@ impl Server {
 
     fn set_path_fault(&self, path: &str, fault: PathFault) {
         self.shared.script.send_modify(|script| drop(script.paths.insert(path.into(), fault)));
+    }
+
+    /// Closes new connections that send nothing for this long, as most real servers do.
+    pub fn close_silent_connections_after(&self, limit: Duration) {
+        self.shared.script.send_modify(|script| script.silence_limit = Some(limit));
     }
 
     pub fn seen(&self) -> Seen {

@@ -1,0 +1,64 @@
+use hawser_e2e::{Ending, HawserExt, Pki, READ_THROUGH, Role, Session, server_at};
+use hawser_rig::Driver::Uring;
+use hawser_rig::{PATIENCE, wait_until};
+
+use crate::{apiserver_proxy, cluster};
+
+#[test]
+fn the_heartbeat_is_a_ping_on_whichever_watch_is_allowed() {
+    let pki = Pki::default();
+    for resource in ["services", "endpoints"] {
+        let server = pki.apiserver().playing(Role::Apiserver { watchable: Some(resource) });
+        let hawser = apiserver_proxy(Uring, &pki, [&server]).start();
+        hawser.wait_until_ready([&server]);
+        let _session = Session::open(hawser.address());
+
+        wait_until("pings", PATIENCE, || server.seen().pings >= 2);
+        let seen = server.seen();
+        let watch = seen.requests.iter().rfind(|request| request.is_websocket()).unwrap();
+        assert!(watch.path.ends_with(resource) && watch.query.contains("resourceVersion=0"));
+        assert!(!seen.requests_for("/readyz").is_empty());
+        assert!(!seen.requests_for(READ_THROUGH).is_empty());
+    }
+}
+
+#[test]
+fn an_identity_that_may_only_ask_readyz_still_leaves_a_frozen_server() {
+    let pki = Pki::default();
+    let mut servers =
+        [(); 2].map(|()| pki.apiserver().playing(Role::Apiserver { watchable: None }));
+    servers.iter().for_each(|server| server.set_path(READ_THROUGH, 403, "Forbidden"));
+    let hawser = apiserver_proxy(Uring, &pki, &servers).start();
+    hawser.wait_until_ready(&servers);
+    let mut session = Session::open(hawser.address());
+    let in_use = server_at(&mut servers, session.backend);
+    wait_until("OPTIONS *", PATIENCE, || in_use.seen().requests_for("*").len() >= 2);
+
+    in_use.freeze();
+
+    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+}
+
+#[test]
+fn a_zombie_that_answers_pings_and_readyz_is_left() {
+    let (hawser, mut servers, _pki) = cluster(Uring);
+    let mut session = Session::open(hawser.address());
+
+    server_at(&mut servers, session.backend).hang_path(READ_THROUGH);
+
+    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+    assert_ne!(Session::open(hawser.address()).backend, session.backend);
+}
+
+#[test]
+fn a_server_whose_readyz_fails_is_left() {
+    let (hawser, mut servers, _pki) = cluster(Uring);
+    let mut session = Session::open(hawser.address());
+
+    let report = "[+]ping ok\n[-]etcd failed: reason withheld\n[+]shutdown ok\nreadyz check failed";
+    server_at(&mut servers, session.backend).set_path("/readyz", 500, report);
+
+    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+    assert_eq!(hawser.state(session.backend), "not-ready");
+    assert!(hawser.wait_for_eviction(session.backend).text("reason").contains("etcd"));
+}

@@ -1,0 +1,83 @@
+//! What workers notice brings probes forward, within a budget, and convicts nobody.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use hawser_e2e::{HawserExt, Link, READ_THROUGH, Server, on_both_drivers, server_at};
+use hawser_rig::{Driver, PATIENCE, wait_until};
+
+use crate::cluster;
+
+on_both_drivers!(
+    unanswered_client_bytes_bring_a_probe_forward,
+    a_backend_reset_brings_a_probe_forward,
+    a_storm_of_hints_stays_within_the_budget_and_cuts_nothing,
+);
+
+fn readiness_probes(server: &Server) -> usize {
+    server.seen().requests_for(READ_THROUGH).len()
+}
+
+fn wait_for_next_probe(server: &Server) {
+    let before = readiness_probes(server);
+    wait_until("a readiness probe", 3 * PATIENCE, || readiness_probes(server) > before);
+}
+
+/// Readiness is due every 5 s or so; a probe within 2 s of the last was brought forward.
+fn assert_brings_a_probe_forward(driver: Driver, hint: impl Fn(Link) -> Option<Link>) {
+    let (hawser, mut servers, _pki) = cluster(driver);
+    let mut in_use = Link::open(hawser.address());
+    in_use.assert_works();
+    let server = server_at(&mut servers, in_use.backend);
+
+    // An overloaded machine may be late with one probe, so there are several tries.
+    let was_early = (0..5).any(|_| {
+        let mut link = Link::open(hawser.address());
+        link.assert_works();
+        wait_for_next_probe(server);
+        let (last_probe, before) = (Instant::now(), readiness_probes(server));
+        thread::sleep(Duration::from_millis(500));
+        if readiness_probes(server) > before {
+            return false;
+        }
+        let _link = hint(link);
+        wait_until("a readiness probe", PATIENCE, || readiness_probes(server) > before);
+        last_probe.elapsed() < Duration::from_millis(2000)
+    });
+    assert!(was_early);
+}
+
+fn unanswered_client_bytes_bring_a_probe_forward(driver: Driver) {
+    assert_brings_a_probe_forward(driver, |mut link| {
+        link.client.send(10);
+        Some(link)
+    });
+}
+
+fn a_backend_reset_brings_a_probe_forward(driver: Driver) {
+    assert_brings_a_probe_forward(driver, |mut link| {
+        link.server.reset();
+        link.client.read_to_end();
+        None
+    });
+}
+
+fn a_storm_of_hints_stays_within_the_budget_and_cuts_nothing(driver: Driver) {
+    let (hawser, mut servers, _pki) = cluster(driver);
+    let mut unanswered = vec![Link::open(hawser.address())];
+    let server = server_at(&mut servers, unanswered[0].backend);
+
+    let (started, before) = (Instant::now(), readiness_probes(server));
+    while started.elapsed() < Duration::from_secs(15) {
+        unanswered.push(Link::open(hawser.address()));
+        Link::open(hawser.address()).server.reset();
+        thread::sleep(Duration::from_millis(50));
+    }
+    let probes = (readiness_probes(server) - before) as u64;
+
+    let elapsed = started.elapsed().as_secs();
+    let (scheduled, hinted) = (1 + elapsed / 3, 3 + 1 + elapsed / 5);
+    assert!(probes <= scheduled + hinted, "{probes} readiness probes in {elapsed} s");
+    unanswered.iter_mut().for_each(Link::assert_works);
+    hawser.assert_cuts_nothing_for(Duration::ZERO);
+}

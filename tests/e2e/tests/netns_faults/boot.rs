@@ -1,0 +1,72 @@
+//! hawser starts before everything that it depends on.
+
+use std::fs;
+use std::net::{Ipv4Addr, UdpSocket};
+use std::path::Path;
+use std::process::Command;
+
+use hawser_e2e::{HawserExt, Pki, Session, assert_turned_away, proxy};
+use hawser_rig::{Driver, Host, Network, PATIENCE, hawser_binary, wait_until};
+use hickory_resolver::proto::op::Message;
+use hickory_resolver::proto::rr::{RData, Record, RecordType};
+use tempfile::TempDir;
+
+use crate::apiserver;
+
+/// Runs hawser in `node`, with that host's own loopback as its only name server.
+fn with_local_dns(node: &Host, directory: &Path) -> Command {
+    let resolv_conf = directory.join("resolv.conf");
+    fs::write(&resolv_conf, "nameserver 127.0.0.1\n").unwrap();
+    let mut launcher = node.command("unshare");
+    launcher.args(["--mount", "--propagation=private", "sh", "-c"]);
+    launcher.arg(r#"mount --bind "$0" /etc/resolv.conf && exec "$@""#);
+    launcher.arg(resolv_conf).arg(hawser_binary());
+    launcher
+}
+
+/// Answers the queries waiting on a non-blocking socket: every name has the one address `ip`.
+fn answer_queries(socket: &UdpSocket, ip: Ipv4Addr) {
+    let mut packet = [0; 1500];
+    while let Ok((length, asker)) = socket.recv_from(&mut packet) {
+        let query = Message::from_vec(&packet[..length]).unwrap();
+        let question = query.queries[0].clone();
+        let mut response = query.into_response();
+        if question.query_type() == RecordType::A {
+            response.add_answer(Record::from_rdata(
+                question.name().clone(),
+                60,
+                RData::A(ip.into()),
+            ));
+        }
+        socket.send_to(&response.to_vec().unwrap(), asker).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs root, ip and nft"]
+fn with_no_api_dns_or_certificates_it_listens_and_later_recovers_by_itself() {
+    let (network, pki, directory) = (Network::new(), Pki::default(), TempDir::new().unwrap());
+    let (node, host) = (network.host(), network.host());
+    let kubeconfig = directory.path().join("kubeconfig");
+    fs::write(&kubeconfig, Pki::kubeconfig_with_files(host.address(6443), "")).unwrap();
+    let hawser = proxy(Driver::Uring, [], "--backend api.cluster.test:6443 --kubeconfig")
+        .arg(&kubeconfig)
+        .launcher(with_local_dns(&node, directory.path()))
+        .start();
+    node.enter(|| assert_turned_away(hawser.address()));
+
+    let name_server = node.enter(|| UdpSocket::bind("127.0.0.1:53")).unwrap();
+    name_server.set_nonblocking(true).unwrap();
+    wait_until("the name to be resolved", 2 * PATIENCE, || {
+        answer_queries(&name_server, host.ip());
+        hawser.state(host.address(6443)) != "unknown"
+    });
+    node.enter(|| assert_turned_away(hawser.address()));
+
+    let server = apiserver(&pki, &host);
+    let mut session = node.enter(|| Session::open(hawser.address()));
+
+    pki.write_files(directory.path());
+    hawser.wait_until_ready([&server]);
+    session.assert_works();
+}

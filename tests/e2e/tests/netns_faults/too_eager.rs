@@ -1,0 +1,46 @@
+//! Trouble for which no connection may be cut.
+
+use std::time::{Duration, Instant};
+
+use hawser_e2e::{Ending, HawserExt};
+use hawser_rig::Driver::Uring;
+use hawser_rig::PATIENCE;
+
+use crate::Cluster;
+
+#[test]
+#[ignore = "needs root, ip and nft"]
+fn an_uplink_that_drops_for_twenty_seconds_cuts_nothing() {
+    let cluster = Cluster::start(Uring, "--probe apiserver");
+    let (mut idle, busy) = (cluster.session(), cluster.session().chatter());
+
+    cluster.node.power_off();
+    cluster.hawser.assert_cuts_nothing_for(Duration::from_secs(20));
+    cluster.node.heal();
+
+    cluster.hawser.wait_until_ready(&cluster.servers);
+    // Long enough for the shared grace period and the lost-flow limit to run out.
+    cluster.hawser.assert_cuts_nothing_for(Duration::from_secs(20));
+    idle.assert_works();
+    busy.stop().unwrap();
+}
+
+#[test]
+#[ignore = "needs root, ip, nft and vde"]
+fn a_slow_and_lossy_link_cuts_nothing_yet_a_power_off_is_left() {
+    let cluster = Cluster::start_behind(Uring, "--probe apiserver", |node| {
+        node.delay(Duration::from_millis(300));
+        node.lose_packets(5);
+    });
+    let (mut idle, busy) = (cluster.session(), cluster.session().chatter());
+
+    cluster.hawser.assert_cuts_nothing_for(Duration::from_secs(30));
+    busy.stop().unwrap();
+    idle.assert_works();
+
+    cluster.backend(idle.backend).0.power_off();
+    let powered_off = Instant::now();
+    assert_eq!(idle.ending_within(2 * PATIENCE), Some(Ending::Reset));
+    println!("left after {:?}", powered_off.elapsed());
+    assert_ne!(cluster.session().backend, idle.backend);
+}

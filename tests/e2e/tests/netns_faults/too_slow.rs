@@ -1,0 +1,94 @@
+//! Faults that must be left quickly.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use hawser_e2e::{Ending, HawserExt, Pki, Session, on_both_drivers, proxy};
+use hawser_rig::Driver::{self, Uring};
+use hawser_rig::{Host, Network, PATIENCE, wait_until};
+
+use crate::{Cluster, apiserver};
+
+on_both_drivers!(
+    #[ignore = "needs root, ip and nft"]
+    three_unroutable_addresses_do_not_hold_up_the_one_that_works
+);
+
+fn three_unroutable_addresses_do_not_hold_up_the_one_that_works(driver: Driver) {
+    let (network, pki) = (Network::new(), Pki::default());
+    let [node, working, dark @ ..] = [(); 4].map(|()| network.host());
+    dark.iter().for_each(Host::power_off);
+    let unroutable = [dark[0].ip(), dark[1].ip(), network.unused_ip(0)];
+    let server = apiserver(&pki, &working);
+    let hawser = proxy(driver, [], "--probe apiserver --balance least-connections")
+        .backends(unroutable.map(|ip| format!("{ip}:6443")))
+        .backends([server.address])
+        .args(pki.flags())
+        .in_host(&node)
+        .start();
+    let timed_session = || {
+        let started = Instant::now();
+        let session = node.enter(|| Session::open(hawser.address()));
+        (started.elapsed(), session)
+    };
+
+    let (first, _session) = timed_session();
+    assert!(first < Duration::from_secs(5), "the first took {first:?}");
+
+    hawser.wait_until_ready([&server]);
+    let mut later = [(); 21].map(|()| timed_session());
+    later.sort_by_key(|(took, _)| *took);
+    let (median, _) = later[10];
+    assert!(median < Duration::from_millis(240), "{median:?}: a silent address is dialled first");
+}
+
+#[test]
+#[ignore = "needs root, ip and nft"]
+fn the_tcp_probe_leaves_a_server_that_is_powered_off() {
+    let cluster = Cluster::start(Uring, "--probe tcp --balance affinity");
+    let mut session = cluster.session();
+
+    cluster.backend(session.backend).0.power_off();
+
+    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+    assert_ne!(cluster.session().backend, session.backend);
+}
+
+#[test]
+#[ignore = "needs root, ip and nft"]
+fn a_blackholed_servers_good_results_expire_and_its_probe_restarts_after_healing() {
+    let cluster = Cluster::start(Uring, "--probe apiserver");
+    let (host, server) = (&cluster.hosts[0], &cluster.servers[0]);
+    let descriptors = cluster.hawser.descriptors();
+
+    host.power_off();
+    wait_until("the verdict to expire", PATIENCE, || {
+        cluster.hawser.state(server.address) != "ready"
+    });
+    thread::sleep(Duration::from_secs(15));
+    host.heal();
+
+    cluster.hawser.wait_for_state(server.address, "ready", 2 * PATIENCE);
+    cluster.hawser.wait_for_descriptors(descriptors + cluster.servers.len());
+}
+
+#[test]
+#[ignore = "needs root, ip and nft"]
+fn a_probe_whose_own_flows_are_blackholed_starts_afresh_and_cuts_nothing() {
+    let cluster = Cluster::start(Uring, "--probe apiserver");
+    let mut link = cluster.link();
+    link.assert_works();
+    let (host, server) = cluster.backend(link.backend);
+    wait_until("a ping", PATIENCE, || server.seen().pings > 0);
+    let relayed = link.server.stream.peer_addr().unwrap();
+
+    for (_, remote) in host.connections().into_iter().filter(|(_, remote)| *remote != relayed) {
+        host.drop_flow(remote.port());
+    }
+
+    let pings = server.seen().pings;
+    wait_until("pings to resume", 2 * PATIENCE, || server.seen().pings >= pings + 5);
+    cluster.hawser.wait_until_ready([server]);
+    cluster.hawser.assert_cuts_nothing_for(Duration::from_secs(10));
+    link.assert_works();
+}
