@@ -2,14 +2,19 @@
 //!
 //! Everything here panics with a message when it cannot do its job, and cleans up when dropped.
 
+mod daemon;
 mod hawser;
+mod https;
+pub mod kube;
 mod namespace;
 mod network;
 mod pki;
 mod process;
 mod wait;
 
+pub use daemon::Daemon;
 pub use hawser::{Driver, Event, Hawser, HawserBuilder, hawser_binary};
+pub use https::{Https, InFlight, Reply};
 pub use network::{Host, Network};
 pub use pki::{Ca, Identity, Validity};
 pub use process::{Process, command, run};

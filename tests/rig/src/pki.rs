@@ -51,6 +51,10 @@ pub struct Identity {
 }
 
 impl Identity {
+    pub fn der(&self) -> &CertificateDer<'static> {
+        &self.cert_der
+    }
+
     /// The pair in the form that rustls takes.
     pub fn chain_and_key(&self) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
         (vec![self.cert_der.clone()], PrivateKeyDer::Pkcs8(self.key_der.clone().into()))

@@ -1,0 +1,131 @@
+//! Three apiservers, etcd and a node, each on a host of its own.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rustls::pki_types::CertificateDer;
+
+use super::{Apiserver, Etcd, User};
+use crate::{
+    Ca, Daemon, Driver, Hawser, HawserBuilder, Host, Https, Identity, Network, PATIENCE, Validity,
+};
+
+/// A watch that a node may open and on which nothing happens. Without the resource version,
+/// it fails on etcd 3.4.
+pub const IDLE_WATCH: &str = "/api/v1/namespaces/default/services?watch=true&resourceVersion=0";
+
+pub struct ControlPlane {
+    pub servers: Vec<Apiserver>,
+    pub etcd: Etcd,
+    /// Where proxies and their clients run.
+    pub node: Host,
+    pub network: Network,
+    pub ca: Ca,
+    pub admin: User,
+    _token_signer: Identity,
+}
+
+impl ControlPlane {
+    /// One etcd on a host of its own serves all apiservers.
+    pub fn start() -> Self {
+        let network = Network::new();
+        let hosts = [(); 3].map(|()| network.host());
+        let etcd = Etcd::start(&[network.host()], Etcd::DEFAULT_ELECTION_TIMEOUT);
+        Self::on(network, hosts, etcd)
+    }
+
+    /// Each apiserver uses only the etcd member on its own host, which has the same index.
+    pub fn stacked(election_timeout: Duration) -> Self {
+        let network = Network::new();
+        let hosts = [(); 3].map(|()| network.host());
+        let etcd = Etcd::start(&hosts, election_timeout);
+        Self::on(network, hosts, etcd)
+    }
+
+    fn on(network: Network, hosts: [Host; 3], etcd: Etcd) -> Self {
+        let ca = Ca::new("kubernetes-ca");
+        let admin = User::new(&ca, ca.client("admin", Some("system:masters"), Validity::current()));
+        let token_signer = ca.client("service-accounts", None, Validity::current());
+        let servers: Vec<Apiserver> = (hosts.into_iter().zip(etcd.members.iter().cycle()))
+            .map(|(host, member)| Apiserver::spawn(host, &ca, &token_signer, &etcd, member))
+            .collect();
+        for server in &servers {
+            server.wait_until_ready(&admin.tls);
+        }
+        Self {
+            servers,
+            etcd,
+            node: network.host(),
+            network,
+            ca,
+            admin,
+            _token_signer: token_signer,
+        }
+    }
+
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.servers.iter().map(Apiserver::address).collect()
+    }
+
+    /// The index of the server that has this certificate.
+    pub fn server_with(&self, certificate: &CertificateDer<'_>) -> usize {
+        let server = self.servers.iter().position(|server| server.identity.der() == certificate);
+        server.expect("the certificate of an apiserver")
+    }
+
+    /// The index of the server that a new connection from the node to `proxy` reaches.
+    pub fn server_behind(&self, proxy: SocketAddr) -> usize {
+        self.server_with(self.connect(&self.admin, proxy).server_certificate())
+    }
+
+    /// Connects from the node.
+    #[track_caller]
+    pub fn connect(&self, user: &User, address: SocketAddr) -> Https {
+        Https::connect(&self.node, address, &user.tls).expect("connect to an apiserver")
+    }
+
+    /// Undoes every fault of one server and waits until it is ready.
+    pub fn repair(&mut self, server: usize) {
+        self.servers[server].repair();
+        self.servers[server].wait_until_ready(&self.admin.tls);
+    }
+
+    pub fn user(&self, name: &str, group: Option<&str>) -> User {
+        User::new(&self.ca, self.ca.client(name, group, Validity::current()))
+    }
+
+    /// The identity of the kubelet of the Node `name`.
+    pub fn node_user(&self, name: &str) -> User {
+        self.user(&format!("system:node:{name}"), Some("system:nodes"))
+    }
+
+    /// hawser on the node, in front of all servers, probing as `user`.
+    pub fn hawser(&self, driver: Driver, user: &User) -> HawserBuilder {
+        let hawser = Hawser::builder(driver).in_host(&self.node).backends(self.addresses());
+        hawser.arg("--kubeconfig").arg(&user.kubeconfig)
+    }
+
+    #[track_caller]
+    pub fn wait_until_all_ready(&self, hawser: &Hawser) {
+        for address in self.addresses() {
+            // A standby's readiness is asked about once a minute.
+            hawser.wait_for_state(address, "ready", 3 * PATIENCE);
+        }
+    }
+
+    /// Starts a kube-controller-manager that only watches over Nodes, through one server.
+    pub fn node_controller(&self, server: usize, grace_period: Duration) -> Daemon {
+        let server = &self.servers[server];
+        let mut manager = server.host.command("kube-controller-manager");
+        manager.arg("--kubeconfig").arg(&self.admin.kubeconfig);
+        manager.args([
+            "--controllers=nodelifecycle",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--v=2",
+        ]);
+        manager.arg("--node-monitor-period=1s");
+        manager.arg(format!("--node-monitor-grace-period={}s", grace_period.as_secs()));
+        Daemon::spawn("kube-controller-manager", manager)
+    }
+}
