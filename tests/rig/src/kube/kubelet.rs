@@ -113,6 +113,12 @@ impl Kubelet {
         self.record().server
     }
 
+    /// The index of its server, once the current connection has carried a renewal.
+    pub fn served_by(&self) -> Option<usize> {
+        let record = self.record();
+        record.server.filter(|_| record.served)
+    }
+
     /// Waits until the current connection has carried a renewal, and one has been made since
     /// `start`. Returns the index of the server.
     #[track_caller]
@@ -127,8 +133,7 @@ impl Kubelet {
     #[track_caller]
     pub fn wait_until_served_by_other_than(&self, server: usize) -> usize {
         wait_for("the Lease to be renewed by another server", PATIENCE, || {
-            let record = self.record();
-            record.server.filter(|&current| record.served && current != server)
+            self.served_by().filter(|&current| current != server)
         })
     }
 
