@@ -1,1 +1,18 @@
-//! Which backends exist, and which deserve traffic.
+//! Which of hawser's backends exist, and which deserve traffic.
+//!
+//! A [`Monitor`] finds and probes one service's backends, and has the pure [`judge`] decide. This
+//! crate is an internal part of the `hawser` program and is versioned with it.
+#![forbid(unsafe_code)]
+
+mod credentials;
+mod discovery;
+pub mod judge;
+mod monitor;
+mod probe;
+pub mod text;
+mod transport;
+
+pub use credentials::{CredentialError, CredentialFiles};
+pub use discovery::{Target, affinity, reaches};
+pub use monitor::{Hints, Monitor, Relay, Settings};
+pub use probe::ProbeKind;
