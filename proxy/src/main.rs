@@ -1,1 +1,5 @@
-fn main() {}
+//! The `hawser` program.
+
+fn main() -> std::process::ExitCode {
+    hawser::main()
+}

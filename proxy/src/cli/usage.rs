@@ -1,0 +1,57 @@
+//! Turns the argument parser's complaints into one sentence with a remedy.
+
+use std::error::Error;
+
+use clap::error::{ContextKind, ErrorKind};
+
+use crate::failure::Failure;
+
+pub(super) fn explain(error: clap::Error) -> Failure {
+    let context = |kind| error.get(kind).map(ToString::to_string).filter(|text| !text.is_empty());
+    let argument = context(ContextKind::InvalidArg).unwrap_or_default();
+    let flag = argument.split([' ', '=']).next().unwrap_or_default();
+    let value = context(ContextKind::InvalidValue);
+    let help = || "see `hawser help run`".to_owned();
+    let suggest = |kind| context(kind).map(|name| format!("did you mean {name}?"));
+
+    Failure::Usage(match (error.kind(), value) {
+        (
+            ErrorKind::DisplayHelp
+            | ErrorKind::DisplayVersion
+            | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand,
+            _,
+        ) => error.exit(),
+        (ErrorKind::InvalidSubcommand, _) => {
+            let command = context(ContextKind::InvalidSubcommand).unwrap_or_default();
+            let remedy = suggest(ContextKind::SuggestedSubcommand)
+                .unwrap_or_else(|| "see `hawser --help`".to_owned());
+            format!("there is no command {command}; {remedy}")
+        }
+        (ErrorKind::UnknownArgument, _) => {
+            format!(
+                "{flag} is not a flag of this command; {}",
+                suggest(ContextKind::SuggestedArg).unwrap_or_else(help)
+            )
+        }
+        (ErrorKind::InvalidValue | ErrorKind::ValueValidation, Some(value)) => {
+            let choices =
+                context(ContextKind::ValidValue).map(|choices| format!("choose one of {choices}"));
+            let remedy = error.source().map(ToString::to_string).or(choices).unwrap_or_else(help);
+            format!("{flag} \"{}\" is not valid: {remedy}", without_password(&value))
+        }
+        (ErrorKind::InvalidValue | ErrorKind::ValueValidation, None) => {
+            format!("{flag} needs a value; {}", help())
+        }
+        _ => {
+            let rendered = error.to_string();
+            let first_paragraph: Vec<_> =
+                rendered.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
+            format!("{}; {}", first_paragraph.join(" ").trim_start_matches("error: "), help())
+        }
+    })
+}
+
+/// A URL given by mistake may carry one.
+fn without_password(value: &str) -> String {
+    value.rsplit_once('@').map_or_else(|| value.to_owned(), |(_, host)| format!("...@{host}"))
+}

@@ -1,0 +1,136 @@
+//! The flags of `hawser run`, each with its variable.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use hawser_health::{ProbeKind, Target};
+
+use super::values::{self, Listen};
+use crate::dataplane::DriverChoice;
+use crate::log::LogFormat;
+
+#[derive(Args, Debug, Default)]
+pub(crate) struct RunFlags {
+    #[command(flatten, next_help_heading = "Service")]
+    pub(crate) service: ServiceFlags,
+    #[command(flatten, next_help_heading = "Process")]
+    pub(crate) process: ProcessFlags,
+}
+
+#[derive(Args, Debug, Default)]
+pub(crate) struct ServiceFlags {
+    /// Addresses to listen on, such as 127.0.0.1:6443
+    #[arg(long, env = "HAWSER_LISTEN", value_name = "ADDR", num_args = 1.., value_delimiter = ',')]
+    pub(crate) listen: Vec<Listen>,
+
+    /// Servers to relay to; a name stands for all its addresses
+    #[arg(long, env = "HAWSER_BACKEND", value_name = "HOST:PORT", num_args = 1.., value_delimiter = ',', value_parser = values::backend)]
+    pub(crate) backend: Vec<Target>,
+
+    /// Probe with the CA and identity of this kubeconfig's current context
+    #[arg(long, env = "HAWSER_KUBECONFIG", value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+
+    /// The CA that probes trust, in PEM
+    #[arg(long, env = "HAWSER_CA", value_name = "FILE")]
+    pub(crate) ca: Option<PathBuf>,
+
+    /// The client certificate of probes, in PEM
+    #[arg(long, env = "HAWSER_CERT", value_name = "FILE")]
+    pub(crate) cert: Option<PathBuf>,
+
+    /// The key of that certificate, in PEM
+    #[arg(long, env = "HAWSER_KEY", value_name = "FILE")]
+    pub(crate) key: Option<PathBuf>,
+
+    /// A bearer token or, for the supervisor probe, an RKE2 or k3s join token
+    #[arg(long, env = "HAWSER_TOKEN_FILE", value_name = "FILE")]
+    pub(crate) token_file: Option<PathBuf>,
+
+    /// How to check backends [default: apiserver with credentials, otherwise tcp]
+    #[arg(long, env = "HAWSER_PROBE", value_name = "KIND")]
+    pub(crate) probe: Option<Probe>,
+
+    /// The path that shows readiness [default: the probe's own, or /]
+    #[arg(long, env = "HAWSER_PROBE_PATH", value_name = "PATH", value_parser = values::probe_path)]
+    pub(crate) probe_path: Option<String>,
+
+    /// How long a backend must fail before its connections are reset [default: 1s]
+    #[arg(long, env = "HAWSER_FAILOVER_AFTER", value_name = "TIME", allow_hyphen_values = true, value_parser = values::failover_after)]
+    pub(crate) failover_after: Option<Duration>,
+
+    /// Where new connections go [default: affinity for Kubernetes probes, otherwise least-connections]
+    #[arg(long, env = "HAWSER_BALANCE", value_name = "MODE")]
+    pub(crate) balance: Option<Balance>,
+
+    /// What to do while no backend is ready [default: try]
+    #[arg(long, env = "HAWSER_WHEN_NONE_READY", value_name = "ACTION")]
+    pub(crate) when_none_ready: Option<WhenNoneReady>,
+}
+
+#[derive(Args, Debug, Default)]
+pub(crate) struct ProcessFlags {
+    /// Relay threads [default: one for each core]
+    #[arg(long, env = "HAWSER_WORKERS", value_name = "N", allow_negative_numbers = true, value_parser = values::workers)]
+    pub(crate) workers: Option<usize>,
+
+    /// How workers wait for sockets [default: auto]
+    #[arg(long, env = "HAWSER_IO", value_name = "DRIVER")]
+    pub(crate) io: Option<DriverChoice>,
+
+    /// The form of the log on standard error [default: text]
+    #[arg(long, env = "HAWSER_LOG_FORMAT", value_name = "FORMAT")]
+    pub(crate) log_format: Option<LogFormat>,
+
+    // For this project's tests, which starve a worker to reach its rare paths. Not an interface.
+    #[arg(long, hide = true, value_parser = values::power_of_two)]
+    pub(crate) test_ring_entries: Option<u16>,
+    #[arg(long, hide = true, value_parser = values::power_of_two)]
+    pub(crate) test_buffers: Option<u16>,
+    #[arg(long, hide = true)]
+    pub(crate) test_pipes: Option<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Probe {
+    None,
+    Tcp,
+    Websocket,
+    Http,
+    Https,
+    Apiserver,
+    Supervisor,
+    Etcd,
+}
+
+impl From<Probe> for ProbeKind {
+    fn from(probe: Probe) -> Self {
+        match probe {
+            Probe::None => Self::None,
+            Probe::Tcp => Self::Tcp,
+            Probe::Websocket => Self::Websocket,
+            Probe::Http => Self::Http,
+            Probe::Https => Self::Https,
+            Probe::Apiserver => Self::Apiserver,
+            Probe::Supervisor => Self::Supervisor,
+            Probe::Etcd => Self::Etcd,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Balance {
+    /// One backend for this host, chosen by its name, so that a fleet spreads evenly
+    Affinity,
+    /// The backend with the fewest connections from this process
+    LeastConnections,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum WhenNoneReady {
+    /// Use the least bad backend
+    Try,
+    /// Reset the client
+    Refuse,
+}

@@ -1,0 +1,88 @@
+//! Parsers for single settings. Each error is the cause and the remedy.
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+use hawser_health::Target;
+
+const FAILOVER_AFTER: RangeInclusive<Duration> =
+    Duration::from_millis(50)..=Duration::from_secs(3600);
+const WORKERS: RangeInclusive<usize> = 1..=1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Listen {
+    Address(SocketAddr),
+    /// Both loopback addresses, or the one that this host has.
+    Localhost(u16),
+}
+
+impl FromStr for Listen {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.parse()? {
+            Target::Address(address) => Ok(Self::Address(address)),
+            Target::Name(name, port) if name == "localhost" => Ok(Self::Localhost(port)),
+            Target::Name(..) => {
+                Err("it is a name; give an IP address of this host, such as 127.0.0.1:6443")
+            }
+        }
+    }
+}
+
+impl Listen {
+    pub(crate) fn addresses(self) -> Vec<SocketAddr> {
+        match self {
+            Self::Address(address) => vec![address],
+            Self::Localhost(port) => {
+                vec![([127, 0, 0, 1], port).into(), (std::net::Ipv6Addr::LOCALHOST, port).into()]
+            }
+        }
+    }
+}
+
+pub(super) fn backend(text: &str) -> Result<Target, &'static str> {
+    match text.parse()? {
+        Target::Name(_, 0) => Err("its port is 0; give the port that the server listens on"),
+        Target::Address(address) if address.port() == 0 => {
+            Err("its port is 0; give the port that the server listens on")
+        }
+        target => Ok(target),
+    }
+}
+
+pub(super) fn probe_path(text: &str) -> Result<String, &'static str> {
+    if !text.starts_with('/')
+        || !text.bytes().all(|byte| byte.is_ascii_graphic() && !b"<>`#".contains(&byte))
+    {
+        return Err("give a path that begins with /, with spaces and the like percent-encoded");
+    }
+    if ["/v1-rke2/connect", "/v1-k3s/connect"].iter().any(|tunnel| text.starts_with(tunnel)) {
+        return Err(
+            "the server would send this node's kubectl exec traffic into it; use --probe supervisor",
+        );
+    }
+    Ok(text.to_owned())
+}
+
+pub(super) fn failover_after(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(text).ok().filter(|time| FAILOVER_AFTER.contains(time));
+    time.ok_or("give a time with its unit, from 50ms to 1h, such as 200ms or 2s")
+}
+
+pub(super) fn workers(text: &str) -> Result<usize, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|count| WORKERS.contains(count))
+        .ok_or("give a number from 1 to 1024")
+}
+
+pub(super) fn power_of_two(text: &str) -> Result<u16, &'static str> {
+    text.parse::<u16>()
+        .ok()
+        .filter(|count| count.is_power_of_two() && *count <= 4096)
+        .ok_or("give a power of two up to 4096")
+}

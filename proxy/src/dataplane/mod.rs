@@ -1,0 +1,32 @@
+//! Accepts, dials and relays on worker threads. It knows nothing of Kubernetes or of health.
+
+mod choice;
+mod counters;
+mod driver;
+mod lost_flow;
+mod mailbox;
+mod pipes;
+mod plan;
+mod pool;
+mod relay;
+mod socket;
+mod table;
+mod worker;
+
+pub(crate) use plan::{Backend, Plan, Report, Route, ServicePlan, Symptom, Usage};
+pub(crate) use pool::{DriverChoice, Pool, PoolSettings};
+pub(crate) use socket::listen;
+
+/// Each worker's share of kernel resources.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sizes {
+    pub(crate) ring_entries: u32,
+    pub(crate) buffers: u16,
+    pub(crate) pipes: usize,
+}
+
+impl Default for Sizes {
+    fn default() -> Self {
+        Self { ring_entries: 256, buffers: 64, pipes: 64 }
+    }
+}

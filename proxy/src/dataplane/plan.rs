@@ -1,0 +1,121 @@
+//! What the workers are told, and what they tell back.
+//!
+//! A plan is a whole state rather than a list of orders: a worker that misses one loses nothing,
+//! and a backend leaves the choice in the same step in which it is evicted.
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crossbeam_utils::CachePadded;
+use rustix::io::Errno;
+
+#[derive(Clone, Default)]
+pub(crate) struct Plan {
+    pub(crate) services: Vec<ServicePlan>,
+    /// Reset what is open, and end.
+    pub(crate) stop: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct ServicePlan {
+    pub(crate) id: u32,
+    pub(crate) listeners: Vec<Arc<OwnedFd>>,
+    /// Spread over the routes of the best rank. Otherwise the first route gets everything.
+    pub(crate) spread: bool,
+    /// The first verdicts are about to arrive, so clients wait for them.
+    pub(crate) settling: bool,
+    /// Best first.
+    pub(crate) routes: Vec<Route>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Route {
+    pub(crate) backend: Arc<Backend>,
+    /// Lower is better.
+    pub(crate) rank: u8,
+    pub(crate) usage: Usage,
+    /// Raising this resets the backend's connections.
+    pub(crate) evictions: u32,
+    pub(crate) round_trip: Duration,
+    /// Since when the backend has been answering probes.
+    pub(crate) reachable_since: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Usage {
+    Normal,
+    /// Known to be in trouble. Its kernel may well accept, so it must not race a good backend.
+    LastResort,
+    Never,
+}
+
+/// A backend's traffic, as all workers see it.
+pub(crate) struct Backend {
+    pub(crate) address: SocketAddr,
+    /// Connections and dials in progress.
+    open: CachePadded<AtomicU32>,
+    created: Instant,
+    /// Microseconds after `created`, or zero. Each worker writes a cache line of its own.
+    heard: Box<[CachePadded<AtomicU64>]>,
+}
+
+impl Backend {
+    pub(crate) fn new(address: SocketAddr, workers: usize, now: Instant) -> Self {
+        let heard = (0..workers).map(|_| CachePadded::default()).collect();
+        Self { address, open: CachePadded::default(), created: now, heard }
+    }
+
+    pub(crate) fn open(&self) -> u32 {
+        self.open.load(Relaxed)
+    }
+
+    /// When a byte last arrived from this backend on any connection.
+    pub(crate) fn heard_at(&self) -> Option<Instant> {
+        let micros = self.heard.iter().map(|heard| heard.load(Relaxed)).max()?;
+        (micros > 0).then(|| self.created + Duration::from_micros(micros))
+    }
+
+    pub(super) fn note_opened(&self) {
+        self.open.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn note_closed(&self) {
+        self.open.fetch_sub(1, Relaxed);
+    }
+
+    pub(super) fn note_heard(&self, worker: usize, now: Instant) {
+        self.heard[worker].store(now.duration_since(self.created).as_micros() as u64, Relaxed);
+    }
+}
+
+/// Workers never log, because a log sink can block. They report, and a full mailbox drops it.
+#[derive(Debug)]
+pub(crate) enum Report {
+    Symptom {
+        service: u32,
+        backend: SocketAddr,
+        symptom: Symptom,
+    },
+    /// A client was reset because no backend could be reached.
+    Unserved {
+        service: u32,
+        failures: Vec<(SocketAddr, Errno)>,
+    },
+    FlowLost {
+        service: u32,
+        backend: SocketAddr,
+    },
+    /// Clients are being turned away: for this error, or else at the connection limit.
+    Refusing(Option<Errno>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Symptom {
+    DialFailed,
+    DialSlow,
+    Reset,
+    Unanswered,
+}

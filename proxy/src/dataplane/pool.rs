@@ -1,0 +1,173 @@
+//! Starts the workers on the best driver that works, and is the rest of the program's handle on
+//! them.
+
+use std::cell::RefCell;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use arc_swap::ArcSwap;
+use crossbeam_utils::CachePadded;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use super::Sizes;
+use super::counters::Counters;
+use super::driver::{Driver, Epoll, Uring};
+use super::mailbox::Mailbox;
+use super::plan::{Plan, Report};
+use super::worker::{Leftovers, Worker};
+
+const HANDOFFS_MAX: usize = 256;
+const REPORTS_MAX: usize = 256;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum DriverChoice {
+    /// io_uring where it works, otherwise epoll
+    #[default]
+    Auto,
+    /// io_uring, or fail
+    Uring,
+    /// epoll, with no io_uring call
+    Epoll,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PoolSettings {
+    pub(crate) workers: usize,
+    /// Pin each worker to a core of its own, if there is exactly one for each.
+    pub(crate) pin: bool,
+    pub(crate) driver: DriverChoice,
+    pub(crate) max_connections: u32,
+    pub(crate) sizes: Sizes,
+}
+
+/// All that the threads share. Nothing here is written for a message, except by its only writer.
+pub(super) struct Shared {
+    pub(super) settings: PoolSettings,
+    pub(super) plan: ArcSwap<Plan>,
+    pub(super) desks: Box<[Desk]>,
+    pub(super) reports: Mailbox<Report>,
+}
+
+/// The part of a worker that others can reach.
+pub(super) struct Desk {
+    pub(super) clients: Mailbox<Client>,
+    /// Its connections, including those still in its mailbox.
+    pub(super) load: CachePadded<AtomicU32>,
+    pub(super) counters: CachePadded<Counters>,
+}
+
+pub(super) struct Client {
+    pub(super) service: u32,
+    pub(super) socket: OwnedFd,
+}
+
+pub(crate) struct Pool {
+    shared: Arc<Shared>,
+    threads: RefCell<Vec<JoinHandle<Option<Leftovers>>>>,
+    pub(crate) driver: &'static str,
+    /// Why that driver.
+    pub(crate) reason: String,
+}
+
+impl Pool {
+    pub(crate) fn start(settings: PoolSettings) -> io::Result<Self> {
+        let requested = || "chosen with --io".to_owned();
+        match settings.driver {
+            DriverChoice::Uring => Self::start_on::<Uring>(settings, "uring", requested()),
+            DriverChoice::Epoll => Self::start_on::<Epoll>(settings, "epoll", requested()),
+            DriverChoice::Auto => {
+                Self::start_on::<Uring>(settings, "uring", "io_uring is available".to_owned())
+                    .or_else(|error| {
+                        let reason = format!("io_uring is unusable ({error})");
+                        Self::start_on::<Epoll>(settings, "epoll", reason)
+                    })
+            }
+        }
+    }
+
+    pub(crate) fn workers(&self) -> usize {
+        self.shared.desks.len()
+    }
+
+    pub(crate) fn publish(&self, plan: Plan) {
+        self.shared.plan.store(Arc::new(plan));
+        self.shared.desks.iter().for_each(|desk| desk.clients.ring());
+    }
+
+    pub(crate) fn reports(&self) -> &Mailbox<Report> {
+        &self.shared.reports
+    }
+
+    pub(crate) fn connections(&self) -> u32 {
+        self.shared.desks.iter().map(|desk| desk.load.load(Relaxed)).sum()
+    }
+
+    /// Resets what is still open, and returns each worker's totals once it has ended.
+    pub(crate) fn stop(&self) -> Vec<(&Counters, Leftovers)> {
+        self.publish(Plan { services: Vec::new(), stop: true });
+        let ended = self.threads.take().into_iter().map(|thread| thread.join().ok().flatten());
+        let counters = self.shared.desks.iter().map(|desk| &*desk.counters);
+        counters.zip(ended).filter_map(|(counters, left)| Some((counters, left?))).collect()
+    }
+
+    fn start_on<D: Driver>(
+        settings: PoolSettings,
+        driver: &'static str,
+        reason: String,
+    ) -> io::Result<Self> {
+        let desk = |_| {
+            let clients = Mailbox::new(HANDOFFS_MAX)?;
+            Ok(Desk { clients, load: CachePadded::default(), counters: CachePadded::default() })
+        };
+        let shared = Arc::new(Shared {
+            settings,
+            plan: ArcSwap::default(),
+            desks: (0..settings.workers).map(desk).collect::<io::Result<_>>()?,
+            reports: Mailbox::new(REPORTS_MAX)?,
+        });
+        let cores = allowed_cores();
+        let pin = settings.pin && cores.len() == settings.workers;
+        let mut pool = Self { shared, threads: RefCell::default(), driver, reason };
+        // Locked memory can run out at any ring, and all workers must use the same driver.
+        for index in 0..settings.workers {
+            pool.spawn::<D>(index, cores.get(index).copied().filter(|_| pin))?;
+        }
+        Ok(pool)
+    }
+
+    fn spawn<D: Driver>(&mut self, index: usize, core: Option<usize>) -> io::Result<()> {
+        let shared = Arc::clone(&self.shared);
+        let (started, outcome) = mpsc::sync_channel(1);
+        let body = move || {
+            if let Some(core) = core {
+                let mut cores = CpuSet::new();
+                cores.set(core);
+                // Only a matter of speed.
+                let _ = sched_setaffinity(None, &cores);
+            }
+            // A ring belongs to the thread that made it.
+            let worker = Worker::<D>::new(&shared, index).map_err(|error| started.send(Err(error)));
+            let worker = worker.ok()?;
+            let _ = started.send(Ok(()));
+            Some(worker.run())
+        };
+        self.threads
+            .get_mut()
+            .push(thread::Builder::new().name(format!("worker-{index}")).spawn(body)?);
+        outcome.recv().map_err(io::Error::other)?
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+fn allowed_cores() -> Vec<usize> {
+    let allowed = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect()
+}

@@ -1,0 +1,88 @@
+//! Takes clients off the listeners and deals them out to the workers.
+//!
+//! Every worker accepts from the same sockets, and the kernel favours whichever is quickest. So
+//! the one that accepts a client passes it to the one with the fewest.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::Worker;
+use crate::dataplane::choice::least_loaded;
+use crate::dataplane::driver::{Descriptor, Driver, Event, Owner, Socket, Wait};
+use crate::dataplane::plan::Report;
+use crate::dataplane::pool::Client;
+use crate::dataplane::socket;
+
+/// How long to leave the listeners alone after running out of descriptors or memory.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) struct Listener {
+    fd: Arc<OwnedFd>,
+    socket: Socket,
+}
+
+impl<D: Driver> Worker<'_, D> {
+    /// Accepts on the plan's listeners and on no others.
+    pub(super) fn update_listeners(&mut self) {
+        let plan = Arc::clone(&self.plan);
+        let paused = self.resume_accepting_at.is_some();
+        let wanted = || {
+            let services = plan.services.iter().filter(|_| !paused);
+            services.flat_map(|service| service.listeners.iter().map(|fd| (service.id, fd)))
+        };
+        let is_unwanted = |open: &mut Listener| !wanted().any(|(_, fd)| Arc::ptr_eq(fd, &open.fd));
+        for listener in self.listeners.extract_if(.., is_unwanted) {
+            self.driver.close(listener.socket);
+        }
+        for (service, fd) in wanted() {
+            if !self.listeners.iter().any(|open| Arc::ptr_eq(fd, &open.fd)) {
+                let descriptor = Descriptor::Shared(Arc::clone(fd));
+                let socket = self.driver.add(descriptor, Owner::Listener { service });
+                self.driver.arm(&socket, Wait::Accept);
+                self.listeners.push(Listener { fd: Arc::clone(fd), socket });
+            }
+        }
+    }
+
+    pub(super) fn on_listener_event(&mut self, service: u32, event: Event) {
+        match event {
+            Event::Accepted(socket) => self.deal(Client { service, socket }),
+            Event::Failed(errno) => {
+                self.report(Report::Refusing(Some(errno)));
+                self.resume_accepting_at = Some(self.now + ACCEPT_PAUSE);
+                self.wake_at(self.now + ACCEPT_PAUSE);
+                self.update_listeners();
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn resume_accepting(&mut self) {
+        if self.resume_accepting_at.take_if(|at| *at <= self.now).is_some() {
+            self.update_listeners();
+        }
+    }
+
+    fn deal(&mut self, mut client: Client) {
+        let desks = &self.shared.desks;
+        let load = |worker: usize| desks[worker].load.load(Relaxed);
+        if (0..desks.len()).map(load).sum::<u32>() >= self.shared.settings.max_connections {
+            socket::abort(client.socket.as_fd());
+            return self.report(Report::Refusing(None));
+        }
+        let chosen = least_loaded(desks.len(), self.next_worker, load);
+        self.next_worker = chosen + 1;
+        if chosen != self.index {
+            desks[chosen].load.fetch_add(1, Relaxed);
+            match desks[chosen].clients.post(client) {
+                Ok(()) => return,
+                Err(returned) => client = returned,
+            }
+            desks[chosen].load.fetch_sub(1, Relaxed);
+        }
+        self.desk.load.fetch_add(1, Relaxed);
+        self.serve(client);
+    }
+}

@@ -1,0 +1,174 @@
+//! One worker's event loop. It takes no lock and waits for nothing but its own driver.
+
+mod accepting;
+mod dialling;
+mod planning;
+mod relaying;
+mod timer;
+mod watching;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use slab::Slab;
+
+use self::accepting::Listener;
+use self::dialling::Dial;
+use self::planning::{Lane, Service};
+use self::relaying::Session;
+use self::timer::Timer;
+use self::watching::Watch;
+use super::driver::{Descriptor, Driver, Event, Owner, Socket, Wait};
+use super::pipes::Pipes;
+use super::plan::{Plan, Report};
+use super::pool::{Desk, Shared};
+use super::table::{Slot, Table};
+
+/// What was not returned when a worker ended. Anything but zero is a leak.
+pub(crate) struct Leftovers {
+    pub(crate) buffers: usize,
+    pub(crate) pipes: usize,
+}
+
+enum Connection {
+    Dialling(Box<Dial>),
+    Relaying(Session),
+}
+
+pub(super) struct Worker<'a, D> {
+    shared: &'a Shared,
+    index: usize,
+    desk: &'a Desk,
+    driver: D,
+    pipes: Pipes,
+    bell: Socket,
+    timer: Timer,
+    /// Read once for each turn.
+    now: Instant,
+
+    plan: Arc<Plan>,
+    services: Vec<Service>,
+    lanes: Slab<Lane>,
+    /// Some lane has connections from before its last eviction.
+    evicting: bool,
+
+    listeners: Vec<Listener>,
+    resume_accepting_at: Option<Instant>,
+    next_worker: usize,
+
+    connections: Table<Connection>,
+    /// When each dial needs attention next.
+    dials: BTreeSet<(Instant, Slot)>,
+    watch: Watch,
+}
+
+impl<'a, D: Driver> Worker<'a, D> {
+    pub(super) fn new(shared: &'a Shared, index: usize) -> io::Result<Self> {
+        let desk = &shared.desks[index];
+        let mut driver = D::new(shared.settings.sizes)?;
+        let bell = driver.add(Descriptor::Shared(desk.clients.bell()), Owner::Mailbox);
+        driver.arm(&bell, Wait::Readable);
+        Ok(Self {
+            shared,
+            index,
+            desk,
+            pipes: Pipes::new(shared.settings.sizes.pipes),
+            bell,
+            timer: Timer::new(&mut driver)?,
+            driver,
+            now: Instant::now(),
+            plan: Arc::default(),
+            services: Vec::new(),
+            lanes: Slab::new(),
+            evicting: false,
+            listeners: Vec::new(),
+            resume_accepting_at: None,
+            next_worker: index,
+            connections: Table::new(),
+            dials: BTreeSet::new(),
+            watch: Watch::default(),
+        })
+    }
+
+    pub(super) fn run(mut self) -> Leftovers {
+        while !self.plan.stop {
+            self.turn(!self.evicting && !self.watch.is_sweeping());
+        }
+        for slot in self.connections.slots().collect::<Vec<_>>() {
+            self.close(slot, true);
+        }
+        // Lets the kernel finish the cancellations, so that the listeners close with this thread.
+        self.turn(false);
+        Leftovers { buffers: self.driver.buffers_lent(), pipes: self.pipes.lent() }
+    }
+
+    fn turn(&mut self, block: bool) {
+        // Without its driver a worker serves nobody, and the panic ends the process.
+        self.driver.turn(block).expect("waiting for sockets failed");
+        self.now = Instant::now();
+        while let Some((owner, event)) = self.driver.next() {
+            self.dispatch(owner, event);
+        }
+        if self.evicting {
+            self.evict_some();
+        }
+        if self.watch.is_sweeping() {
+            self.sweep_some();
+        }
+    }
+
+    fn dispatch(&mut self, owner: Owner, event: Event) {
+        match owner {
+            Owner::Leg { slot, leg } => self.on_leg_event(slot, leg, &event),
+            Owner::Attempt { slot, number } => self.on_attempt_event(slot, number, &event),
+            Owner::Listener { service } => self.on_listener_event(service, event),
+            Owner::Mailbox => self.on_mail(),
+            Owner::Timer => self.on_timer(),
+        }
+    }
+
+    fn on_mail(&mut self) {
+        let clients = self.desk.clients.collect();
+        self.follow_plan();
+        clients.for_each(|client| self.serve(client));
+        self.driver.arm(&self.bell, Wait::Readable);
+    }
+
+    fn on_timer(&mut self) {
+        self.timer.acknowledge(&mut self.driver);
+        self.resume_accepting();
+        self.advance_due_dials();
+        self.look_for_silence();
+        self.begin_due_sweep();
+        let dial = self.dials.first().map(|&(due, _)| due);
+        let deadlines = [dial, self.resume_accepting_at, self.watch.next_due()];
+        if let Some(next) = deadlines.into_iter().flatten().min() {
+            self.wake_at(next);
+        }
+    }
+
+    fn wake_at(&mut self, when: Instant) {
+        self.timer.wake_by(when, &self.driver);
+    }
+
+    fn report(&self, report: Report) {
+        let _ = self.shared.reports.post(report);
+    }
+
+    /// Ends a connection in either phase.
+    fn close(&mut self, slot: Slot, reset: bool) {
+        match self.connections.take(slot) {
+            Connection::Dialling(dial) => self.abandon_dial(slot, *dial),
+            Connection::Relaying(session) => self.end_session(slot, session, reset),
+        }
+        self.free(slot);
+    }
+
+    fn free(&mut self, slot: Slot) {
+        self.connections.free(slot);
+        self.desk.load.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,72 @@
+//! A connection's life from a successful dial to its end.
+
+use super::watching::Vitals;
+use super::{Connection, Worker};
+use crate::dataplane::driver::{Driver, Event, Leg, Owner, Socket};
+use crate::dataplane::plan::Symptom;
+use crate::dataplane::relay::{Io, Progress, Relay};
+use crate::dataplane::table::Slot;
+
+pub(super) struct Session {
+    pub(super) relay: Relay,
+    pub(super) lane: usize,
+    /// The lane's count when the session began. If they differ, it is to be reset.
+    pub(super) evictions: u32,
+    pub(super) vitals: Vitals,
+}
+
+impl<D: Driver> Worker<'_, D> {
+    /// The session takes over the attempt's place in the lane.
+    pub(super) fn begin_session(
+        &mut self,
+        slot: Slot,
+        client: Socket,
+        backend: Socket,
+        lane: usize,
+    ) {
+        self.driver.set_owner(&backend, Owner::Leg { slot, leg: Leg::Backend });
+        let relay = Relay::start(client, backend, &mut self.driver);
+        let evictions = self.lanes[lane].route.evictions;
+        let session = Session { relay, lane, evictions, vitals: Vitals::default() };
+        self.connections.put(slot, Connection::Relaying(session));
+        self.connections.link(&mut self.lanes[lane].sessions, slot);
+        self.schedule_sweep();
+    }
+
+    pub(super) fn on_leg_event(&mut self, slot: Slot, leg: Leg, event: &Event) {
+        let Connection::Relaying(session) = &mut self.connections[slot] else {
+            unreachable!("nothing is armed on a client until its dial succeeds");
+        };
+        let counters = &self.desk.counters;
+        let mut io = Io { driver: &mut self.driver, pipes: &mut self.pipes, counters };
+        let lane = session.lane;
+        match (session.relay.on_event(leg, event, &mut io), leg) {
+            (Progress::Nothing, _) => {}
+            (Progress::Bytes, Leg::Client) => {
+                if session.vitals.note_question(self.now) {
+                    self.await_answer(slot);
+                }
+            }
+            (Progress::Bytes, Leg::Backend) => {
+                session.vitals.note_answer();
+                self.lanes[lane].route.backend.note_heard(self.index, self.now);
+            }
+            (Progress::Finished, _) => self.close(slot, false),
+            (Progress::Broken(culprit), _) => {
+                if culprit == Leg::Backend {
+                    self.report_symptom(lane, Symptom::Reset);
+                }
+                self.close(slot, true);
+            }
+        }
+    }
+
+    pub(super) fn end_session(&mut self, slot: Slot, session: Session, reset: bool) {
+        let lane = &mut self.lanes[session.lane];
+        self.connections.unlink(&mut lane.sessions, slot);
+        lane.leave();
+        let counters = &self.desk.counters;
+        let mut io = Io { driver: &mut self.driver, pipes: &mut self.pipes, counters };
+        session.relay.close(reset, &mut io);
+    }
+}

@@ -1,0 +1,13 @@
+//! A node-local TCP load balancer for Kubernetes. The program is the product: this library has no
+//! interface but `main`.
+
+mod cli;
+mod config;
+mod daemon;
+mod dataplane;
+mod demo;
+mod failure;
+mod log;
+mod sys;
+
+pub use cli::main;

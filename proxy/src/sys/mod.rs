@@ -1,0 +1,9 @@
+//! Safe wrappers around the kernel interfaces that no crate offers safely. All `unsafe` is here.
+#![allow(unsafe_code)]
+
+mod buffers;
+mod ring;
+mod tcp_info;
+
+pub(crate) use ring::{Completion, Operation, Ring};
+pub(crate) use tcp_info::{Acknowledgements, acknowledgements};

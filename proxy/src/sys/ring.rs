@@ -1,0 +1,181 @@
+//! One thread's io_uring.
+//!
+//! No operation offered here points at the caller's memory, which is what makes it safe: the only
+//! memory that the kernel writes to is the ring's own buffers.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::ptr;
+
+use io_uring::types::Fd;
+use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
+use rustix::event::PollFlags;
+use rustix::io::Errno;
+
+use super::buffers::{self, Buffers};
+
+/// Marks the `user_data` of accepts, whose results are descriptors.
+const ACCEPT_BIT: u64 = 1 << 63;
+/// The `user_data` of cancellations, whose own results say nothing about their targets.
+const IGNORED: u64 = u64::MAX >> 1;
+const RECV_POLL_FIRST: u16 = 1;
+/// Completions can outnumber submissions by far. More than this wait in the kernel.
+const COMPLETIONS_PER_ENTRY: u32 = 4;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Operation {
+    /// Accepts until cancelled.
+    Accept,
+    /// Receives once, when there is something to receive.
+    Receive,
+    /// Receives once, ahead of every `Receive` submitted with it.
+    ReceiveFirst,
+    PollOnce(PollFlags),
+    /// Reports the present state, then every change, until cancelled.
+    PollEdges(PollFlags),
+}
+
+pub(crate) struct Completion {
+    pub(crate) key: u64,
+    pub(crate) result: Result<u32, Errno>,
+    pub(crate) accepted: Option<OwnedFd>,
+    /// The operation is still armed.
+    pub(crate) more: bool,
+}
+
+pub(crate) struct Ring {
+    ring: IoUring,
+    buffers: Buffers,
+    enter_flags: EnterFlags,
+    /// What did not fit in the submission queue: at most a few entries for each socket.
+    overflow: VecDeque<squeue::Entry>,
+}
+
+impl Ring {
+    /// Fails, naming the step, if the kernel denies io_uring or lacks a feature.
+    pub(crate) fn new(entries: u32, buffer_count: u16, buffer_size: usize) -> io::Result<Self> {
+        let during = |step: &'static str| {
+            move |error: io::Error| io::Error::new(error.kind(), format!("{step}: {error}"))
+        };
+        // Deferred task work is the newest feature used: a kernel that has it has the rest.
+        let ring: IoUring = IoUring::builder()
+            .setup_single_issuer()
+            .setup_defer_taskrun()
+            .setup_submit_all()
+            .setup_cqsize(entries * COMPLETIONS_PER_ENTRY)
+            .build(entries)
+            .map_err(during("io_uring_setup"))?;
+        if !ring.params().is_feature_nodrop() {
+            return Err(io::Error::other("this kernel's io_uring can drop completions"));
+        }
+        let buffers = Buffers::register(&ring.submitter(), buffer_count, buffer_size)
+            .map_err(during("io_uring_register"))?;
+        let mut enter_flags = EnterFlags::GETEVENTS;
+        // Otherwise an idle worker shows up as a core in iowait.
+        enter_flags.set(EnterFlags::NO_IOWAIT, ring.params().is_feature_no_iowait());
+        let mut ring = Self { ring, buffers, enter_flags, overflow: VecDeque::new() };
+        // A seccomp profile can allow the set-up and still deny this.
+        ring.enter(0).map_err(during("io_uring_enter"))?;
+        Ok(ring)
+    }
+
+    /// Queues an operation. `fd` must stay open until the operation's last completion, or the
+    /// operation could land on another connection's socket.
+    pub(crate) fn start(&mut self, key: u64, fd: BorrowedFd<'_>, operation: Operation) {
+        let fd = Fd(fd.as_raw_fd());
+        let receive = |priority| {
+            let entry = opcode::Recv::new(fd, ptr::null_mut(), 0).buf_group(buffers::GROUP);
+            entry.ioprio(priority).build().flags(squeue::Flags::BUFFER_SELECT)
+        };
+        let poll = |flags: PollFlags| opcode::PollAdd::new(fd, flags.bits().into());
+        let entry = match operation {
+            Operation::Accept => {
+                opcode::AcceptMulti::new(fd).flags(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC).build()
+            }
+            Operation::Receive => receive(RECV_POLL_FIRST),
+            Operation::ReceiveFirst => receive(0),
+            Operation::PollOnce(flags) => poll(flags).build(),
+            Operation::PollEdges(flags) => poll(flags).multi(true).build(),
+        };
+        self.push(entry.user_data(user_data(key, operation)));
+    }
+
+    /// The operation still ends with a completion of its own, which may be a success.
+    pub(crate) fn cancel(&mut self, key: u64, operation: Operation) {
+        self.push(opcode::AsyncCancel::new(user_data(key, operation)).build().user_data(IGNORED));
+    }
+
+    /// Submits what is queued and, if `block`, waits for a completion.
+    pub(crate) fn submit(&mut self, block: bool) -> io::Result<()> {
+        self.buffers.give_back();
+        // Each round moves a whole queue out of `overflow`, which nothing refills meanwhile.
+        while !self.overflow.is_empty() {
+            if self.enter(0)? == 0 {
+                return Ok(());
+            }
+            while self.overflow.front().cloned().is_some_and(|entry| self.try_push(&entry)) {
+                self.overflow.pop_front();
+            }
+        }
+        self.enter(block.into()).map(drop)
+    }
+
+    /// The next completion. The previous one's buffer goes back to the kernel.
+    pub(crate) fn next(&mut self) -> Option<Completion> {
+        self.buffers.give_back();
+        let entry = self.ring.completion().find(|entry| entry.user_data() != IGNORED)?;
+        let result =
+            u32::try_from(entry.result()).map_err(|_| Errno::from_raw_os_error(-entry.result()));
+        if let Some(id) = cqueue::buffer_select(entry.flags()) {
+            // SAFETY: the completion was just taken off this ring, and is seen only once.
+            unsafe { self.buffers.take(id, result.unwrap_or(0) as usize) };
+        }
+        let accepted = (entry.user_data() & ACCEPT_BIT != 0 && result.is_ok()).then(|| {
+            // SAFETY: only accepts carry the bit, and their result is a descriptor nobody owns yet.
+            unsafe { OwnedFd::from_raw_fd(entry.result()) }
+        });
+        let key = entry.user_data() & !ACCEPT_BIT;
+        Some(Completion { key, result, accepted, more: cqueue::more(entry.flags()) })
+    }
+
+    /// The bytes of the last completion.
+    pub(crate) fn received(&self) -> &[u8] {
+        self.buffers.bytes()
+    }
+
+    pub(crate) fn buffers_lent(&self) -> usize {
+        self.buffers.is_lent().into()
+    }
+
+    fn push(&mut self, entry: squeue::Entry) {
+        // Order is kept, so a cancellation never overtakes its target.
+        if !self.overflow.is_empty() || !self.try_push(&entry) {
+            self.overflow.push_back(entry);
+        }
+    }
+
+    fn try_push(&mut self, entry: &squeue::Entry) -> bool {
+        // SAFETY: no entry built in this file refers to memory.
+        unsafe { self.ring.submission().push(entry) }.is_ok()
+    }
+
+    /// Returns how many entries the kernel took.
+    fn enter(&mut self, wait_for: u32) -> io::Result<usize> {
+        let queued = self.ring.submission().len() as u32;
+        let flags = self.enter_flags.bits();
+        // SAFETY: no argument is passed, and the flags ask for none.
+        let entered =
+            unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, wait_for, flags, None) };
+        match entered.as_ref().map_err(Errno::from_io_error) {
+            // The caller reaps what there is and comes back.
+            Err(Some(Errno::INTR | Errno::BUSY | Errno::AGAIN)) => Ok(0),
+            _ => entered,
+        }
+    }
+}
+
+fn user_data(key: u64, operation: Operation) -> u64 {
+    assert!(key < IGNORED);
+    if matches!(operation, Operation::Accept) { key | ACCEPT_BIT } else { key }
+}
