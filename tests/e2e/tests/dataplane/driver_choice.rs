@@ -8,7 +8,7 @@ use hawser_rig::{Driver, Hawser, HawserBuilder, PATIENCE, command, hawser_binary
 fn denied(driver: Driver, server: &Server, action: impl ToString) -> HawserBuilder {
     let mut launcher = command(env!("CARGO_BIN_EXE_deny_io_uring"));
     launcher.arg(action.to_string()).arg(hawser_binary());
-    proxy(driver, [server], "--probe http").launcher(launcher)
+    proxy(driver, [server], "--probe http --listen 127.0.0.1:0").launcher(launcher)
 }
 
 fn assert_serves_and_stops(hawser: &Hawser, server: &Server) {

@@ -66,9 +66,10 @@ fn a_pause_of_hawser_itself_cuts_nothing(driver: Driver) {
 
     // The worst moment: a ping is outstanding, and will look ten seconds overdue.
     let in_use = server_at(&mut servers, idle.backend);
-    in_use.set_probes(Probes::Hang);
+    wait_until("the watch to open", PATIENCE, || in_use.seen().pings > 0);
     let pings = in_use.seen().pings;
-    wait_until("a ping", PATIENCE, || in_use.seen().pings > pings);
+    in_use.set_probes(Probes::Hang);
+    wait_until("another ping", PATIENCE, || in_use.seen().pings > pings);
     hawser.freeze();
     in_use.set_probes(Probes::Answer);
     thread::sleep(seconds(10));
