@@ -6,6 +6,7 @@
 
 mod credentials;
 mod discovery;
+pub mod egress;
 pub mod judge;
 mod monitor;
 mod probe;
@@ -13,6 +14,6 @@ pub mod text;
 mod transport;
 
 pub use credentials::{CredentialError, CredentialFiles};
-pub use discovery::{Target, affinity, reaches};
+pub use discovery::{Address, Target, affinity, reaches};
 pub use monitor::{Hints, Monitor, Relay, Settings};
 pub use probe::ProbeKind;

@@ -1,6 +1,5 @@
 //! One backend's state machine: from the findings of its tests to its state and rank.
 
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::clock::Clock;
@@ -9,6 +8,7 @@ use super::latency::{LINK_PATIENCE_MAX, Latency};
 use super::schedule::HintBudget;
 use super::track::{Finding, Track};
 use super::vocabulary::{Action, Policy, Role, Standing, State, Test, Tests, Traffic};
+use crate::Address;
 
 /// The wait before a backend that failed once is ready again. It doubles with each failure.
 const RETURN_WAIT: Duration = Duration::from_secs(1);
@@ -19,7 +19,7 @@ const RETRY_UNPROBED_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub(super) struct Backend {
-    pub(super) address: SocketAddr,
+    pub(super) address: Address,
     pub(super) role: Role,
     /// Since when it has had this role or, if `unlisted`, none.
     pub(super) role_since: Instant,
@@ -30,6 +30,8 @@ pub(super) struct Backend {
     /// Its heartbeat answers, but only as far as a certificate that we do not trust.
     pub(super) untrusted: bool,
     pub(super) unfit: bool,
+    /// Something else on its host is down, so it is second choice.
+    pub(super) handicapped: bool,
     pub(super) traffic: Traffic,
     pub(super) hints: HintBudget,
     /// A draw from 0 to 1, which spreads a fleet's resets over time.
@@ -57,7 +59,7 @@ enum Ground {
 }
 
 impl Backend {
-    pub(super) fn new(now: Instant, address: SocketAddr, role: Role, lot: f32) -> Self {
+    pub(super) fn new(now: Instant, address: Address, role: Role, lot: f32) -> Self {
         Self {
             address,
             role,
@@ -68,6 +70,7 @@ impl Backend {
             dial_failed_at: None,
             untrusted: false,
             unfit: false,
+            handicapped: false,
             traffic: Traffic::default(),
             hints: HintBudget::new(now),
             lot,
@@ -223,16 +226,17 @@ impl Backend {
     /// Lower is better (rules 1, 5, 7 and 8).
     pub(super) fn rank(&self) -> u8 {
         match (self.state, self.role) {
-            (State::Ready, Role::Member) => 0,
-            (State::Recovering, Role::Member) => 1,
-            (State::Ready | State::Recovering, Role::Fallback) => 2,
-            (State::Unknown, Role::Member) if self.heartbeat.has_passed() => 3,
-            (State::Unknown, Role::Fallback) if self.heartbeat.has_passed() => 4,
-            (State::Unknown, _) => 5,
-            (State::Leaving, _) => 6,
-            (State::Suspect, _) => 7,
-            (State::NotReady, _) => 8,
-            (State::Down, _) => 9,
+            (State::Ready, Role::Member) if !self.handicapped => 0,
+            (State::Ready, Role::Member) => 1,
+            (State::Recovering, Role::Member) => 2,
+            (State::Ready | State::Recovering, Role::Fallback) => 3,
+            (State::Unknown, Role::Member) if self.heartbeat.has_passed() => 4,
+            (State::Unknown, Role::Fallback) if self.heartbeat.has_passed() => 5,
+            (State::Unknown, _) => 6,
+            (State::Leaving, _) => 7,
+            (State::Suspect, _) => 8,
+            (State::NotReady, _) => 9,
+            (State::Down, _) => 10,
         }
     }
 

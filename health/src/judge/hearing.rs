@@ -4,7 +4,6 @@
 //! put to the same test at the same moment. It is evicted only if one of them passes and it does
 //! not. With nobody fit to testify, its connections are held.
 
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::Judge;
@@ -12,6 +11,7 @@ use super::backend::Backend;
 use super::clock::Clock;
 use super::schedule::WITNESSES_MAX;
 use super::vocabulary::{Action, Role, State, Test};
+use crate::Address;
 
 /// How long the others get to follow the first one back from a shared failure.
 const SHARED_FAILURE_GRACE: Duration = Duration::from_secs(10);
@@ -44,7 +44,7 @@ struct Charge {
 pub(super) struct Hearing {
     offence: Offence,
     opened_at: Instant,
-    witnesses: Vec<SocketAddr>,
+    witnesses: Vec<Address>,
 }
 
 impl Judge {

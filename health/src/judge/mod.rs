@@ -12,13 +12,13 @@ mod schedule;
 mod track;
 mod vocabulary;
 
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use self::backend::Backend;
 use self::clock::Clock;
 use self::track::{Finding, OUTAGE_AT_LEAST};
 pub use self::vocabulary::*;
+use crate::Address;
 
 /// Being later than this for a step means that we were not running.
 const PAUSE_AT_LEAST: Duration = Duration::from_millis(100);
@@ -64,7 +64,7 @@ impl Judge {
     }
 
     /// The backends, in order of preference. One that is left out drains and is then forgotten.
-    pub fn set_backends(&mut self, now: Instant, listed: &[(SocketAddr, Role)]) {
+    pub fn set_backends(&mut self, now: Instant, listed: &[(Address, Role)]) {
         let mut earlier = std::mem::take(&mut self.backends);
         for &(address, role) in listed {
             let mut backend = match earlier.iter().position(|known| known.address == address) {
@@ -81,6 +81,22 @@ impl Judge {
                 (backend.unlisted, backend.role_since) = (true, now);
             }
             self.backends.push(backend);
+        }
+    }
+
+    /// Ranks a ready backend below the other ready ones. It never costs a connection.
+    pub fn set_handicapped(&mut self, is_handicapped: impl Fn(Address) -> bool) {
+        for backend in &mut self.backends {
+            backend.handicapped = is_handicapped(backend.address);
+        }
+    }
+
+    /// Verdicts are kept, unless they rest on other tests.
+    pub fn set_policy(&mut self, policy: Policy) {
+        if std::mem::replace(&mut self.policy, policy).tests != policy.tests {
+            for backend in &mut self.backends {
+                (backend.heartbeat, backend.readiness) = Default::default();
+            }
         }
     }
 
@@ -119,7 +135,7 @@ impl Judge {
         }
     }
 
-    pub fn on_hint(&mut self, now: Instant, backend: SocketAddr, hint: Hint) {
+    pub fn on_hint(&mut self, now: Instant, backend: Address, hint: Hint) {
         self.notice_pause(now);
         let Some(at) = self.position(backend) else { return };
         if hint == Hint::DialFailed {
@@ -129,7 +145,7 @@ impl Judge {
     }
 
     /// Call this after every input and at `deadline`.
-    pub fn step(&mut self, now: Instant, traffic: impl Fn(SocketAddr) -> Traffic) -> Vec<Action> {
+    pub fn step(&mut self, now: Instant, traffic: impl Fn(Address) -> Traffic) -> Vec<Action> {
         self.notice_pause(now);
         let clock = Clock::new(now);
         let patience = self.least_patience(&clock);
@@ -172,7 +188,7 @@ impl Judge {
         self.settle_by.is_some()
     }
 
-    fn position(&self, address: SocketAddr) -> Option<usize> {
+    fn position(&self, address: Address) -> Option<usize> {
         self.backends.iter().position(|backend| backend.address == address)
     }
 
@@ -244,7 +260,8 @@ impl Judge {
                 backend.address,
                 backend.track(test).describe(clock.now)
             );
-            self.actions.push(Action::OwnTrouble { reason });
+            self.actions
+                .push(Action::OwnTrouble { rejected: backend.track(test).is_rejected(), reason });
         }
     }
 

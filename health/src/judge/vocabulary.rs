@@ -1,8 +1,9 @@
 //! What goes into the judge and what comes out.
 
 use std::fmt;
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
+
+use crate::Address;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
@@ -51,7 +52,7 @@ pub enum Role {
 /// A question to put to a backend. One that gets no answer need not be reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Probe {
-    pub backend: SocketAddr,
+    pub backend: Address,
     pub test: Test,
     pub asked_at: Instant,
     /// Do not use a kept connection. A probe also gets a new one while the kept one is busy.
@@ -126,25 +127,26 @@ impl State {
 pub enum Action {
     Ask(Probe),
     Changed {
-        backend: SocketAddr,
+        backend: Address,
         from: State,
         to: State,
         reason: String,
     },
     /// Reset the backend's connections.
     Evict {
-        backend: SocketAddr,
-        witness: SocketAddr,
+        backend: Address,
+        witness: Address,
         connections: u32,
         reason: String,
     },
     /// The backend deserves eviction, but there is nowhere better to go.
     Hold {
-        backend: SocketAddr,
+        backend: Address,
         reason: String,
     },
     /// Readiness cannot be told for a reason on our side.
     OwnTrouble {
+        rejected: bool,
         reason: String,
     },
 }
@@ -152,7 +154,7 @@ pub enum Action {
 /// How a backend may be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Standing {
-    pub backend: SocketAddr,
+    pub backend: Address,
     pub state: State,
     /// Lower is better.
     pub rank: u8,

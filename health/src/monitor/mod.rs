@@ -16,9 +16,10 @@ use tracing::{info, warn};
 use self::probing::Probers;
 use self::reloading::Reloader;
 use crate::discovery::{Catalog, dns};
+use crate::egress::{Egress, Way};
 use crate::judge::{Action, Hint, Judge, Outcome, Policy, Probe, Standing, State, Traffic};
-use crate::transport::Transport;
-use crate::{CredentialError, CredentialFiles, ProbeKind, Target, reaches};
+use crate::transport::{Router, Transport};
+use crate::{Address, CredentialError, CredentialFiles, ProbeKind, Target, reaches};
 
 const INPUTS_MAX: usize = 256;
 
@@ -32,19 +33,20 @@ pub struct Settings {
     pub probe: ProbeKind,
     pub probe_path: Option<String>,
     pub credentials: CredentialFiles,
+    pub egress: Option<Egress>,
     pub failover_after: Duration,
     pub refuse_unready: bool,
 }
 
 /// The data plane, as a monitor sees it.
 pub trait Relay {
-    fn traffic(&self, backend: SocketAddr) -> Traffic;
+    fn traffic(&self, backend: Address) -> Traffic;
 
     /// The addresses that this process listens on, which must never be dialled.
     fn listeners(&self) -> Vec<SocketAddr>;
 
     /// Called when something has changed. While `settling`, clients should wait.
-    fn route(&self, standings: &[Standing], settling: bool);
+    fn route(&self, routes: &[(Standing, Way)], settling: bool);
 }
 
 /// Carries hints to a monitor. When it is busy they are dropped.
@@ -52,14 +54,14 @@ pub trait Relay {
 pub struct Hints(mpsc::Sender<Input>);
 
 impl Hints {
-    pub fn send(&self, backend: SocketAddr, hint: Hint) {
+    pub fn send(&self, backend: Address, hint: Hint) {
         let _ = self.0.try_send(Input::Hint(backend, hint));
     }
 }
 
 enum Input {
     Answer(Probe, Outcome, Option<Duration>),
-    Hint(SocketAddr, Hint),
+    Hint(Address, Hint),
     Resolved(String, Result<Vec<IpAddr>, String>),
     NewCredentials,
 }
@@ -68,11 +70,12 @@ pub struct Monitor {
     settings: Settings,
     judge: Judge,
     catalog: Catalog,
+    router: Rc<Router>,
     probers: Probers,
     reloader: Rc<Reloader>,
     sender: mpsc::Sender<Input>,
     inputs: mpsc::Receiver<Input>,
-    published: Option<(Vec<Standing>, bool)>,
+    published: Option<(Vec<(Standing, Way)>, bool)>,
 }
 
 impl Monitor {
@@ -81,14 +84,22 @@ impl Monitor {
         let tls = settings.probe.uses_tls(!settings.credentials.is_empty());
         let (reloader, credentials) = Reloader::new(&settings, tls)?;
         let credentials = RefCell::new(Rc::new(credentials));
-        let transport =
-            Rc::new(Transport { tls, shared_name: settings.probe.shared_name(), credentials });
+        let router = Rc::new(Router::new(settings.egress.clone(), settings.backends.clone()));
+        let transport = Rc::new(Transport {
+            router: Rc::clone(&router),
+            tls,
+            shared_name: settings.probe.shared_name(),
+            credentials,
+        });
         let (sender, inputs) = mpsc::channel(INPUTS_MAX);
         let Settings { failover_after, refuse_unready, .. } = settings;
         let policy = Policy { failover_after, tests: settings.probe.tests(), refuse_unready };
         Ok(Self {
             judge: Judge::new(Instant::now(), policy, fastrand::u64(..)),
-            catalog: Catalog::new(settings.node_name.clone(), &settings.backends),
+            catalog: Catalog::new(settings.node_name.clone(), &settings.backends, |target| {
+                router.is_proxied(target)
+            }),
+            router,
             probers: Probers::new(&settings, transport, sender.clone()),
             reloader: Rc::new(reloader),
             sender,
@@ -123,16 +134,13 @@ impl Monitor {
 
     fn spawn_helpers(&self) -> JoinSet<()> {
         let mut helpers = JoinSet::new();
-        for target in &self.settings.backends {
-            if let Target::Name(name, _) = target {
-                let (name, sender) = (name.clone(), self.sender.clone());
-                helpers.spawn_local(async move {
-                    let report = async |answer| {
-                        drop(sender.send(Input::Resolved(name.clone(), answer)).await)
-                    };
-                    dns::follow(&name, report).await;
-                });
-            }
+        for name in self.router.names() {
+            let sender = self.sender.clone();
+            helpers.spawn_local(async move {
+                let report =
+                    async |answer| drop(sender.send(Input::Resolved(name.clone(), answer)).await);
+                dns::follow(&name, report).await;
+            });
         }
         if !self.settings.credentials.is_empty() {
             helpers.spawn_local(
@@ -151,6 +159,7 @@ impl Monitor {
             Input::Hint(backend, hint) => self.judge.on_hint(now, backend, hint),
             Input::Resolved(name, Ok(addresses)) => {
                 self.catalog.set_resolved(&name, &addresses);
+                self.router.set_resolved(&name, &addresses);
                 self.list_backends(relay);
             }
             Input::Resolved(name, Err(reason)) => {
@@ -174,18 +183,24 @@ impl Monitor {
     fn list_backends(&mut self, relay: &impl Relay) {
         let listeners = relay.listeners();
         let mut backends = self.catalog.backends();
-        backends
-            .retain(|&(backend, _)| !listeners.iter().any(|&listener| reaches(backend, listener)));
+        backends.retain(|&(backend, _)| match backend {
+            Address::Ip(backend) => !listeners.iter().any(|&listener| reaches(backend, listener)),
+            Address::Name(..) => true,
+        });
         self.judge.set_backends(Instant::now(), &backends);
     }
 
     fn step(&mut self, relay: &impl Relay) {
         let actions = self.judge.step(Instant::now(), |backend| relay.traffic(backend));
-        let routing = (self.judge.standings(), self.judge.is_settling());
+        let standings = self.judge.standings();
+        let way = |backend| self.router.way(backend, self.catalog.name_of(backend).is_some());
+        let routes: Vec<_> =
+            standings.iter().map(|&standing| (standing, way(standing.backend))).collect();
+        let routing = (routes, self.judge.is_settling());
         if self.published.as_ref() != Some(&routing) {
             relay.route(&routing.0, routing.1);
         }
-        self.probers.keep(&routing.0, &self.catalog, |backend| relay.traffic(backend).open > 0);
+        self.probers.keep(&standings, &self.catalog, |backend| relay.traffic(backend).open > 0);
         self.published = Some(routing);
         actions.into_iter().for_each(|action| self.perform(action));
     }
@@ -210,8 +225,14 @@ impl Monitor {
                 warn!(event = "held", service, %backend, reason, "{backend} keeps its connections: {reason}");
             }
             // The missing file has had its warning.
-            Action::OwnTrouble { .. } if self.reloader.is_waiting() => {}
-            Action::OwnTrouble { reason } => {
+            Action::OwnTrouble { rejected: true, .. } if self.reloader.is_waiting() => {}
+            Action::OwnTrouble { rejected: false, reason } => {
+                warn!(
+                    event = "cannot_probe",
+                    service, reason, "cannot probe, which is no backend's fault: {reason}"
+                );
+            }
+            Action::OwnTrouble { reason, .. } => {
                 warn!(
                     event = "credentials",
                     service,

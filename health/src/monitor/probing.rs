@@ -1,7 +1,6 @@
 //! The probes in flight. Dropping this ends them all.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,11 +9,11 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
 use super::{Hints, Input, Settings};
-use crate::ProbeKind;
 use crate::discovery::Catalog;
 use crate::judge::{Hint, Probe, Standing};
 use crate::probe::Prober;
 use crate::transport::{Endpoint, Transport};
+use crate::{Address, ProbeKind};
 
 /// A late answer is still good news, so this is far longer than it takes to evict.
 const PROBE_LIMIT: Duration = Duration::from_secs(15);
@@ -26,7 +25,7 @@ pub(super) struct Probers {
     path: Option<String>,
     transport: Rc<Transport>,
     sender: mpsc::Sender<Input>,
-    backends: BTreeMap<SocketAddr, Probed>,
+    backends: BTreeMap<Address, Probed>,
 }
 
 struct Probed {
@@ -67,7 +66,7 @@ impl Probers {
         &mut self,
         standings: &[Standing],
         catalog: &Catalog,
-        in_use: impl Fn(SocketAddr) -> bool,
+        in_use: impl Fn(Address) -> bool,
     ) {
         self.backends
             .retain(|&address, _| standings.iter().any(|standing| standing.backend == address));

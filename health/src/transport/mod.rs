@@ -1,13 +1,13 @@
 //! Connections from the health thread to a backend. A failure here is already a probe's outcome.
 
 mod http;
+mod route;
 mod tls;
 mod websocket;
 
 use std::cell::{Cell, RefCell};
 use std::error::Error;
 use std::io;
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -17,10 +17,11 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 pub(crate) use self::http::{Http, Reply, Version};
+pub(crate) use self::route::Router;
 pub(crate) use self::websocket::Websocket;
 use crate::credentials::Credentials;
 use crate::judge::Outcome;
-use crate::text;
+use crate::{Address, text};
 
 const KEEPALIVE_WATCHED: Duration = Duration::from_secs(1);
 const KEEPALIVE_OTHERWISE: Duration = Duration::from_secs(15);
@@ -33,6 +34,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// How one service's backends are reached.
 pub(crate) struct Transport {
+    pub(crate) router: Rc<Router>,
     pub(crate) tls: bool,
     /// A name that every server of this kind has in its certificate.
     pub(crate) shared_name: Option<&'static str>,
@@ -41,7 +43,7 @@ pub(crate) struct Transport {
 
 #[derive(Clone)]
 pub(crate) struct Endpoint {
-    pub(crate) address: SocketAddr,
+    pub(crate) address: Address,
     /// The configured name that resolved to the address.
     pub(crate) name: Option<String>,
     pub(crate) transport: Rc<Transport>,
@@ -78,7 +80,7 @@ impl Endpoint {
     /// A `watched` connection notices within seconds that its host is gone, at no cost to it.
     pub(crate) async fn tcp(&self, watched: bool) -> Result<TcpStream, Outcome> {
         let began = Instant::now();
-        let stream = TcpStream::connect(self.address).await.map_err(|error| failure(&error))?;
+        let stream = self.transport.router.connect(self.address, self.name.is_some()).await?;
         let idle = if watched { KEEPALIVE_WATCHED } else { KEEPALIVE_OTHERWISE };
         let limit = idle + UNACKNOWLEDGED_MAX.max(began.elapsed() * UNACKNOWLEDGED_ROUND_TRIPS_MAX);
         let socket = SockRef::from(&stream);
@@ -94,7 +96,7 @@ impl Endpoint {
     fn authority(&self) -> String {
         match &self.name {
             Some(name) => format!("{name}:{}", self.address.port()),
-            None => SocketAddr::new(self.address.ip(), self.address.port()).to_string(),
+            None => self.address.to_string(),
         }
     }
 }

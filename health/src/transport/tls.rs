@@ -54,10 +54,12 @@ pub(super) async fn connect(
     };
     let chosen = credentials.and_then(|credentials| credentials.server_name.as_deref());
     let parse = |name: Option<&str>| ServerName::try_from(name?.to_owned()).ok();
-    let own = parse(endpoint.name.as_deref()).unwrap_or_else(|| endpoint.address.ip().into());
-    let first = parse(chosen).unwrap_or_else(|| own.clone());
-    let others =
-        [Some(own), Some(endpoint.address.ip().into()), parse(endpoint.transport.shared_name)];
+    let host = endpoint.address.host();
+    let names = [chosen, endpoint.name.as_deref(), Some(&host), endpoint.transport.shared_name];
+    let mut names = names.into_iter().filter_map(parse);
+    let first = names
+        .next()
+        .ok_or_else(|| Outcome::Unasked(format!("{host} is not a name that TLS allows")))?;
 
     #[expect(
         deprecated,
@@ -65,8 +67,7 @@ pub(super) async fn connect(
     )]
     let provider = Arc::new(ring::default_provider());
     let algorithms = provider.signature_verification_algorithms;
-    let verifier =
-        Verifier { roots, other_names: others.into_iter().flatten().collect(), algorithms };
+    let verifier = Verifier { roots, other_names: names.collect(), algorithms };
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(|error| Outcome::Unasked(error.to_string()))?

@@ -87,6 +87,7 @@ impl ServiceConfig {
                 probe,
                 probe_path: flags.probe_path,
                 credentials,
+                egress: None,
                 failover_after: flags.failover_after.unwrap_or(FAILOVER_AFTER),
                 refuse_unready,
             },

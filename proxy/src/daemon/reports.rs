@@ -3,19 +3,17 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use hawser_health::judge::Hint;
 use hawser_health::text;
-use rustix::io::Errno;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tracing::warn;
 
 use super::switchboard::Switchboard;
-use crate::dataplane::{Report, Symptom};
+use crate::dataplane::{Cause, FailedDial, Report, Symptom};
 
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -104,12 +102,22 @@ fn act(board: &Switchboard, throttle: &mut Throttle, report: Report) {
     }
 }
 
-fn describe(failures: &[(SocketAddr, Errno)]) -> String {
+fn describe(failures: &[FailedDial]) -> String {
     if failures.is_empty() {
         return "no backend is known to be ready".to_owned();
     }
-    let each = failures
-        .iter()
-        .map(|&(backend, errno)| format!("{backend}: {}", text::plain(&errno.into())));
+    let each = failures.iter().map(|FailedDial { backend, proxy, cause }| {
+        let cause = match *cause {
+            Cause::Socket(errno) if proxy.is_some() => {
+                format!("is unreachable: {}", text::plain(&errno.into()))
+            }
+            Cause::Socket(errno) => text::plain(&errno.into()),
+            Cause::Tunnel(refusal) => refusal.to_string(),
+            Cause::TunnelSilent => "did not reach it in time".to_owned(),
+            Cause::Withdrawn => "was not waited for".to_owned(),
+        };
+        let proxy = proxy.as_ref().map(|proxy| format!("{proxy} ")).unwrap_or_default();
+        format!("{backend}: {proxy}{cause}")
+    });
     each.collect::<Vec<_>>().join(", ")
 }

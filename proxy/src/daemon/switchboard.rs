@@ -7,8 +7,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
+use hawser_health::egress::Way;
 use hawser_health::judge::{Standing, State, Traffic};
-use hawser_health::{Hints, Relay};
+use hawser_health::{Address, Hints, Relay};
 use tracing::info;
 
 use super::listeners::Listener;
@@ -90,7 +91,7 @@ impl Switchboard {
 }
 
 impl Service {
-    fn backend(&self, address: SocketAddr) -> Option<&Arc<Backend>> {
+    fn backend(&self, address: Address) -> Option<&Arc<Backend>> {
         self.plan
             .routes
             .iter()
@@ -100,7 +101,7 @@ impl Service {
 }
 
 impl Relay for Line {
-    fn traffic(&self, address: SocketAddr) -> Traffic {
+    fn traffic(&self, address: Address) -> Traffic {
         let services = self.board.services.borrow();
         let backend = services.get(&self.service).and_then(|service| service.backend(address));
         backend.map_or_else(Traffic::default, |backend| Traffic {
@@ -113,12 +114,13 @@ impl Relay for Line {
         self.board.addresses()
     }
 
-    fn route(&self, standings: &[Standing], settling: bool) {
+    fn route(&self, routes: &[(Standing, Way)], settling: bool) {
         if let Some(service) = self.board.services.borrow_mut().get_mut(&self.service) {
             let new = |address| {
                 Arc::new(Backend::new(address, self.board.pool.workers(), Instant::now()))
             };
-            let routes = standings.iter().map(|standing| Route {
+            let routes = routes.iter().map(|(standing, way)| Route {
+                way: way.clone(),
                 backend: service
                     .backend(standing.backend)
                     .cloned()

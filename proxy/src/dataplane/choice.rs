@@ -43,13 +43,18 @@ mod tests {
     use super::*;
 
     fn route(port: u16, rank: u8, usage: Usage, open: u32) -> Route {
-        let backend = Backend::new(([127, 0, 0, 1], port).into(), 1, Instant::now());
+        let backend = Backend::new(
+            std::net::SocketAddr::from(([127, 0, 0, 1], port)).into(),
+            1,
+            Instant::now(),
+        );
         (0..open).for_each(|_| backend.note_opened());
         let backend = Arc::new(backend);
         Route {
             backend,
             rank,
             usage,
+            way: hawser_health::egress::Way { dial: None, proxy: None },
             evictions: 0,
             round_trip: Duration::ZERO,
             reachable_since: None,
@@ -65,7 +70,7 @@ mod tests {
         ];
         assert_eq!(next_route(&routes, true, false, 0, |_| true), Some(1));
         assert_eq!(next_route(&routes, false, false, 0, |_| true), Some(0));
-        assert_eq!(next_route(&routes, true, false, 0, |r| r.backend.address.port() != 2), Some(0));
+        assert_eq!(next_route(&routes, true, false, 0, |r| r.backend.open() != 3), Some(0));
     }
 
     #[test]

@@ -13,7 +13,9 @@ mod socket;
 mod table;
 mod worker;
 
-pub(crate) use plan::{Backend, Plan, Report, Route, ServicePlan, Symptom, Usage};
+pub(crate) use plan::{
+    Backend, Cause, FailedDial, Plan, Report, Route, ServicePlan, Symptom, Usage,
+};
 pub(crate) use pool::{DriverChoice, Pool, PoolSettings};
 pub(crate) use socket::listen;
 

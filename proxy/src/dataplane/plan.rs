@@ -3,13 +3,14 @@
 //! A plan is a whole state rather than a list of orders: a worker that misses one loses nothing,
 //! and a backend leaves the choice in the same step in which it is evicted.
 
-use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
+use hawser_health::Address;
+use hawser_health::egress::{Proxy, Refusal, Way};
 use rustix::io::Errno;
 
 #[derive(Clone, Default)]
@@ -34,6 +35,7 @@ pub(crate) struct ServicePlan {
 #[derive(Clone)]
 pub(crate) struct Route {
     pub(crate) backend: Arc<Backend>,
+    pub(crate) way: Way,
     /// Lower is better.
     pub(crate) rank: u8,
     pub(crate) usage: Usage,
@@ -54,7 +56,7 @@ pub(crate) enum Usage {
 
 /// A backend's traffic, as all workers see it.
 pub(crate) struct Backend {
-    pub(crate) address: SocketAddr,
+    pub(crate) address: Address,
     /// Connections and dials in progress.
     open: CachePadded<AtomicU32>,
     created: Instant,
@@ -63,7 +65,7 @@ pub(crate) struct Backend {
 }
 
 impl Backend {
-    pub(crate) fn new(address: SocketAddr, workers: usize, now: Instant) -> Self {
+    pub(crate) fn new(address: Address, workers: usize, now: Instant) -> Self {
         let heard = (0..workers).map(|_| CachePadded::default()).collect();
         Self { address, open: CachePadded::default(), created: now, heard }
     }
@@ -96,20 +98,38 @@ impl Backend {
 pub(crate) enum Report {
     Symptom {
         service: u32,
-        backend: SocketAddr,
+        backend: Address,
         symptom: Symptom,
     },
     /// A client was reset because no backend could be reached.
     Unserved {
         service: u32,
-        failures: Vec<(SocketAddr, Errno)>,
+        failures: Vec<FailedDial>,
     },
     FlowLost {
         service: u32,
-        backend: SocketAddr,
+        backend: Address,
     },
     /// Clients are being turned away: for this error, or else at the connection limit.
     Refusing(Option<Errno>),
+}
+
+#[derive(Debug)]
+pub(crate) struct FailedDial {
+    pub(crate) backend: Address,
+    pub(crate) proxy: Option<Arc<Proxy>>,
+    pub(crate) cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// Of connecting to the backend or, if there is one, to the proxy.
+    Socket(Errno),
+    Tunnel(Refusal),
+    /// The proxy was still trying.
+    TunnelSilent,
+    /// We changed our mind.
+    Withdrawn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

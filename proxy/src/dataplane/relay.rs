@@ -74,12 +74,15 @@ struct Fault {
 }
 
 impl Relay {
-    pub(super) fn start(client: Socket, backend: Socket, driver: &mut impl Driver) -> Self {
-        let halves = [client, backend].map(|source| {
-            driver.arm(&source, Wait::Receive);
-            Half { source, flow: Flow::Reading, short_splices_left: 0, watched: false }
-        });
-        Self { halves, fault: None }
+    /// `early` is what the backend said before the relay began.
+    pub(super) fn start(legs: [Socket; 2], early: Vec<u8>, io: &mut Io<impl Driver>) -> Self {
+        let half =
+            |source| Half { source, flow: Flow::Reading, short_splices_left: 0, watched: false };
+        let mut relay = Self { halves: legs.map(half), fault: None };
+        relay.read(Leg::Client, io);
+        let unsent = (!early.is_empty()).then(|| Unsent::Bytes { bytes: early.into(), sent: 0 });
+        relay.after_write(Leg::Backend, Ok(unsent), io);
+        relay
     }
 
     pub(super) fn socket(&self, leg: Leg) -> &Socket {

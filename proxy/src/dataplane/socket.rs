@@ -43,6 +43,12 @@ pub(super) fn dial(address: SocketAddr) -> Result<OwnedFd, Errno> {
     }
 }
 
+/// Sends a message that fits the empty buffer of a new connection.
+pub(super) fn send_small(socket: BorrowedFd<'_>, bytes: &[u8]) -> Result<(), Errno> {
+    let sent = net::send(socket, bytes, net::SendFlags::NOSIGNAL)?;
+    if sent == bytes.len() { Ok(()) } else { Err(Errno::NOBUFS) }
+}
+
 /// Why a connect failed.
 pub(super) fn take_error(socket: BorrowedFd<'_>) -> Errno {
     sockopt::socket_error(socket).flatten().err().unwrap_or(Errno::CONNABORTED)

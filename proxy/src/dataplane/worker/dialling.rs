@@ -1,15 +1,16 @@
 //! Finds a backend for a client. No client byte is read until one has accepted, so any attempt
 //! can be abandoned.
 
-use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hawser_health::egress::{Handshake, Step};
 use rustix::io::Errno;
 
 use super::{Connection, Worker};
 use crate::dataplane::choice::next_route;
 use crate::dataplane::driver::{Descriptor, Driver, Event, Leg, Owner, Socket, Wait};
-use crate::dataplane::plan::{Report, Route, Symptom, Usage};
+use crate::dataplane::plan::{Cause, FailedDial, Report, Route, Symptom, Usage};
 use crate::dataplane::pool::Client;
 use crate::dataplane::socket;
 use crate::dataplane::table::Slot;
@@ -26,7 +27,7 @@ pub(super) struct Dial {
     /// Its key in the worker's `dials`.
     due: Instant,
     attempts: [Option<Attempt>; PARALLEL_ATTEMPTS_MAX],
-    failures: Vec<(SocketAddr, Errno)>,
+    failures: Vec<FailedDial>,
 }
 
 struct Attempt {
@@ -35,6 +36,14 @@ struct Attempt {
     /// The lane's count when the attempt began.
     evictions: u32,
     slow_at: Instant,
+    is_proxied: bool,
+    handshake: Option<Box<Handshake>>,
+}
+
+impl Attempt {
+    fn timed_out(&self) -> Cause {
+        if self.handshake.is_some() { Cause::TunnelSilent } else { Cause::Socket(Errno::TIMEDOUT) }
+    }
 }
 
 impl<D: Driver> Worker<'_, D> {
@@ -55,22 +64,58 @@ impl<D: Driver> Worker<'_, D> {
 
     pub(super) fn on_attempt_event(&mut self, slot: Slot, number: u8, event: &Event) {
         let mut dial = self.take_dial(slot);
-        let attempt = dial.attempts[usize::from(number)].take().expect("the attempt is pending");
+        let place = usize::from(number);
+        let mut attempt = dial.attempts[place].take().expect("the attempt is pending");
+        match self.continue_attempt(&mut attempt, event) {
+            Ok(None) => dial.attempts[place] = Some(attempt),
+            Ok(Some(early)) => {
+                self.drop_attempts(&mut dial);
+                return self.begin_session(
+                    slot,
+                    [dial.client, attempt.socket],
+                    attempt.lane,
+                    early,
+                );
+            }
+            Err(cause) => self.fail_attempt(&mut dial, attempt, cause),
+        }
+        self.advance(slot, dial);
+    }
+
+    /// Once the backend is reached, returns what it has already said through a tunnel.
+    fn continue_attempt(
+        &mut self,
+        attempt: &mut Attempt,
+        event: &Event,
+    ) -> Result<Option<Vec<u8>>, Cause> {
         let route = &self.lanes[attempt.lane].route;
-        let errno = match event {
-            Event::Broken => socket::take_error(self.driver.fd(&attempt.socket)),
-            Event::Failed(errno) => *errno,
+        let (fd, received) = (self.driver.fd(&attempt.socket), self.driver.received());
+        let step = match (event, &mut attempt.handshake, &route.way.proxy) {
+            (Event::Broken, ..) => return Err(Cause::Socket(socket::take_error(fd))),
+            (Event::Failed(errno), ..) => return Err(Cause::Socket(*errno)),
             // The backend was taken away while this was on its way.
             _ if route.evictions != attempt.evictions || route.usage == Usage::Never => {
-                Errno::CANCELED
+                return Err(Cause::Withdrawn);
             }
-            _ => {
-                self.drop_attempts(&mut dial);
-                return self.begin_session(slot, dial.client, attempt.socket, attempt.lane);
+            _ if route.way.proxy.is_some() != attempt.is_proxied => return Err(Cause::Withdrawn),
+            (_, Some(handshake), _) => handshake.feed(received).map_err(Cause::Tunnel)?,
+            (_, None, Some(proxy)) => {
+                let (handshake, greeting) =
+                    Handshake::begin(Arc::clone(proxy), route.backend.address);
+                attempt.handshake = Some(Box::new(handshake));
+                Step::Send(greeting)
             }
+            (_, None, None) => Step::Open { surplus: 0 },
         };
-        self.fail_attempt(&mut dial, attempt, errno);
-        self.advance(slot, dial);
+        match step {
+            Step::Open { surplus } => {
+                return Ok(Some(received[received.len() - surplus..].to_vec()));
+            }
+            Step::Send(bytes) => socket::send_small(fd, &bytes).map_err(Cause::Socket)?,
+            Step::Receive => {}
+        }
+        self.driver.arm(&attempt.socket, Wait::Receive);
+        Ok(None)
     }
 
     pub(super) fn advance_due_dials(&mut self) {
@@ -130,20 +175,27 @@ impl<D: Driver> Worker<'_, D> {
     fn start_attempt(&mut self, slot: Slot, dial: &mut Dial, service: usize) {
         // Each failure rules out one route.
         while let Some(lane) = self.next_lane(dial, service) {
-            let Route { backend, evictions, round_trip, .. } = &self.lanes[lane].route;
-            let (address, evictions) = (backend.address, *evictions);
+            let Route { way, evictions, round_trip, .. } = &self.lanes[lane].route;
+            let (is_proxied, evictions) = (way.proxy.is_some(), *evictions);
             let slow_at = self.now + HEAD_START + *round_trip * 2;
-            match socket::dial(address) {
+            match way.dial.ok_or(Errno::DESTADDRREQ).and_then(socket::dial) {
                 Ok(fd) => {
                     let number = self.make_room(dial);
                     let owner = Owner::Attempt { slot, number: number as u8 };
                     let socket = self.driver.add(Descriptor::Own(fd), owner);
                     self.driver.arm(&socket, Wait::Connected);
                     self.lanes[lane].enter();
-                    dial.attempts[number] = Some(Attempt { socket, lane, evictions, slow_at });
+                    dial.attempts[number] = Some(Attempt {
+                        socket,
+                        lane,
+                        evictions,
+                        slow_at,
+                        is_proxied,
+                        handshake: None,
+                    });
                     return;
                 }
-                Err(errno) => self.note_failure(dial, lane, errno),
+                Err(errno) => self.note_failure(dial, lane, Cause::Socket(errno)),
             }
         }
     }
@@ -155,7 +207,7 @@ impl<D: Driver> Worker<'_, D> {
         let is_untried = |route: &Route| {
             let address = route.backend.address;
             !pending().any(|pending| pending.backend.address == address)
-                && !dial.failures.iter().any(|&(failed, _)| failed == address)
+                && !dial.failures.iter().any(|failed| failed.backend == address)
         };
         let (plan, service) = (&self.plan.services[service], &mut self.services[service]);
         let position = next_route(&plan.routes, plan.spread, racing, service.turn, is_untried)?;
@@ -168,7 +220,8 @@ impl<D: Driver> Worker<'_, D> {
         let age = |number: &usize| dial.attempts[*number].as_ref().map(|attempt| attempt.slow_at);
         let number = (0..PARALLEL_ATTEMPTS_MAX).min_by_key(age).unwrap_or(0);
         if let Some(oldest) = dial.attempts[number].take() {
-            self.fail_attempt(dial, oldest, Errno::TIMEDOUT);
+            let cause = oldest.timed_out();
+            self.fail_attempt(dial, oldest, cause);
         }
         number
     }
@@ -176,22 +229,36 @@ impl<D: Driver> Worker<'_, D> {
     fn drop_attempts(&mut self, dial: &mut Dial) {
         for number in 0..PARALLEL_ATTEMPTS_MAX {
             if let Some(attempt) = dial.attempts[number].take() {
-                let errno =
-                    if attempt.slow_at <= self.now { Errno::TIMEDOUT } else { Errno::CANCELED };
-                self.fail_attempt(dial, attempt, errno);
+                let cause = if attempt.slow_at <= self.now {
+                    attempt.timed_out()
+                } else {
+                    Cause::Withdrawn
+                };
+                self.fail_attempt(dial, attempt, cause);
             }
         }
     }
 
-    fn fail_attempt(&mut self, dial: &mut Dial, attempt: Attempt, errno: Errno) {
-        self.note_failure(dial, attempt.lane, errno);
+    fn fail_attempt(&mut self, dial: &mut Dial, attempt: Attempt, cause: Cause) {
+        self.note_failure(dial, attempt.lane, cause);
         self.lanes[attempt.lane].leave();
         self.driver.close(attempt.socket);
     }
 
-    fn note_failure(&mut self, dial: &mut Dial, lane: usize, errno: Errno) {
-        dial.failures.push((self.lanes[lane].route.backend.address, errno));
-        if errno != Errno::CANCELED && !socket::is_shortage(errno) {
+    fn note_failure(&mut self, dial: &mut Dial, lane: usize, cause: Cause) {
+        let Route { backend, way, .. } = &self.lanes[lane].route;
+        dial.failures.push(FailedDial {
+            backend: backend.address,
+            proxy: way.proxy.clone(),
+            cause,
+        });
+        let is_the_backends = match cause {
+            Cause::Socket(errno) => way.proxy.is_none() && !socket::is_shortage(errno),
+            Cause::Tunnel(refusal) => refusal.is_about_the_backend(),
+            Cause::TunnelSilent => true,
+            Cause::Withdrawn => false,
+        };
+        if is_the_backends {
             self.report_symptom(lane, Symptom::DialFailed);
         }
     }

@@ -20,12 +20,17 @@ impl<D: Driver> Worker<'_, D> {
     pub(super) fn begin_session(
         &mut self,
         slot: Slot,
-        client: Socket,
-        backend: Socket,
+        legs: [Socket; 2],
         lane: usize,
+        early: Vec<u8>,
     ) {
-        self.driver.set_owner(&backend, Owner::Leg { slot, leg: Leg::Backend });
-        let relay = Relay::start(client, backend, &mut self.driver);
+        self.driver.set_owner(&legs[Leg::Backend as usize], Owner::Leg { slot, leg: Leg::Backend });
+        let counters = &self.desk.counters;
+        let relay = Relay::start(
+            legs,
+            early,
+            &mut Io { driver: &mut self.driver, pipes: &mut self.pipes, counters },
+        );
         let evictions = self.lanes[lane].route.evictions;
         let session = Session { relay, lane, evictions, vitals: Vitals::default() };
         self.connections.put(slot, Connection::Relaying(session));

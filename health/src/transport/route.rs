@@ -1,0 +1,136 @@
+//! Whether a backend is dialled directly or through the egress proxy.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::failure;
+use crate::egress::{Egress, Handshake, Proxy, Refusal, Step, Way};
+use crate::judge::Outcome;
+use crate::{Address, Target, text};
+
+const PROXY_CONNECT_LIMIT: Duration = Duration::from_secs(4);
+
+pub(crate) struct Router {
+    egress: Option<Egress>,
+    configured: Vec<Target>,
+    /// The one in front is in use.
+    proxy_addresses: RefCell<VecDeque<SocketAddr>>,
+}
+
+impl Router {
+    pub(crate) fn new(egress: Option<Egress>, configured: Vec<Target>) -> Self {
+        let known = match egress.as_ref().map(|egress| &egress.proxy.target) {
+            Some(Target::Address(address)) => VecDeque::from([*address]),
+            _ => VecDeque::new(),
+        };
+        Self { egress, configured, proxy_addresses: RefCell::new(known) }
+    }
+
+    /// The names that this host has to resolve itself.
+    pub(crate) fn names(&self) -> Vec<String> {
+        let direct = self.configured.iter().filter(|target| !self.is_proxied(target));
+        let targets = direct.chain(self.egress.as_ref().map(|egress| &egress.proxy.target));
+        let mut names: Vec<_> =
+            targets.filter_map(|target| Some(target.name()?.to_owned())).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    pub(crate) fn set_resolved(&self, name: &str, ips: &[IpAddr]) {
+        if let Some(Target::Name(proxy, port)) =
+            self.egress.as_ref().map(|egress| &egress.proxy.target)
+            && proxy == name
+        {
+            let mut addresses = self.proxy_addresses.borrow_mut();
+            let in_use = addresses.front().copied();
+            *addresses = ips.iter().map(|&ip| SocketAddr::new(ip, *port)).collect();
+            addresses.make_contiguous().sort_by_key(|&address| Some(address) != in_use);
+        }
+    }
+
+    pub(crate) fn is_proxied(&self, target: &Target) -> bool {
+        self.egress.as_ref().is_some_and(|egress| egress.applies_to(target))
+    }
+
+    /// `resolved`: the address is one of a configured name's, which we would not know if proxied.
+    pub(crate) fn way(&self, backend: Address, resolved: bool) -> Way {
+        let Address::Ip(address) = backend else { return self.through_proxy() };
+        let own = Target::Address(address);
+        // As in RKE2 and k3s, discovered servers are reached in the way of the configured one.
+        let decisive =
+            self.configured.first().filter(|_| !self.configured.contains(&own)).unwrap_or(&own);
+        if !resolved && self.is_proxied(decisive) {
+            self.through_proxy()
+        } else {
+            Way { dial: Some(address), proxy: None }
+        }
+    }
+
+    fn through_proxy(&self) -> Way {
+        let proxy = self.egress.as_ref().map(|egress| Arc::clone(&egress.proxy));
+        Way { dial: self.proxy_addresses.borrow().front().copied(), proxy }
+    }
+
+    pub(super) async fn connect(
+        &self,
+        backend: Address,
+        resolved: bool,
+    ) -> Result<TcpStream, Outcome> {
+        let (proxy, dial) = match self.way(backend, resolved) {
+            Way { dial: Some(address), proxy: None } => {
+                return TcpStream::connect(address).await.map_err(|error| failure(&error));
+            }
+            Way { dial: Some(address), proxy: Some(proxy) } => (proxy, address),
+            Way { dial: None, .. } => {
+                return Err(Outcome::Unasked("the proxy's name has not resolved".to_owned()));
+            }
+        };
+        let connected = timeout(PROXY_CONNECT_LIMIT, TcpStream::connect(dial))
+            .await
+            .unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into()));
+        let mut stream = connected.map_err(|error| {
+            let mut addresses = self.proxy_addresses.borrow_mut();
+            if addresses.front() == Some(&dial) {
+                addresses.rotate_left(1);
+            }
+            Outcome::Unasked(format!("{proxy} is unreachable: {}", text::plain(&error)))
+        })?;
+        match tunnel(&mut stream, Arc::clone(&proxy), backend).await {
+            Ok(()) => Ok(stream),
+            Err(Refusal::Refused) => Err(Outcome::Refused),
+            Err(refusal) if refusal.is_about_the_backend() => {
+                Err(Outcome::Failed(format!("{proxy} {refusal}")))
+            }
+            Err(refusal) => Err(Outcome::Unasked(format!("{proxy} {refusal}"))),
+        }
+    }
+}
+
+async fn tunnel(
+    stream: &mut TcpStream,
+    proxy: Arc<Proxy>,
+    backend: Address,
+) -> Result<(), Refusal> {
+    let (mut handshake, greeting) = Handshake::begin(proxy, backend);
+    let mut step = Step::Send(greeting);
+    let mut buffer = [0; 512];
+    // The handshake bounds what it is fed.
+    loop {
+        match step {
+            // Probes speak first, so whatever a backend volunteers is not for them.
+            Step::Open { .. } => return Ok(()),
+            Step::Send(bytes) => stream.write_all(&bytes).await.map_err(|_| Refusal::Closed)?,
+            Step::Receive => {}
+        }
+        let received = stream.read(&mut buffer).await.unwrap_or(0);
+        step = handshake.feed(&buffer[..received])?;
+    }
+}
