@@ -113,7 +113,10 @@ impl Apiserver {
 }
 
 fn launch(host: &Host, arguments: &[OsString]) -> Daemon {
-    let mut apiserver = host.command("kube-apiserver");
+    // Under one host name they would fight over one identity Lease.
+    let mut apiserver = host.command("unshare");
+    apiserver.args(["--uts", "sh", "-c", r#"hostname "$0" && exec kube-apiserver "$@""#]);
+    apiserver.arg(format!("server-{}", host.ip().octets()[3]));
     apiserver.args(arguments);
     Daemon::spawn(format!("kube-apiserver {}", host.ip()), apiserver)
 }
