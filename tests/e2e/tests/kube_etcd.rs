@@ -1,0 +1,131 @@
+//! Real etcd clusters: behind hawser, and underneath the apiservers that are.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use hawser_rig::kube::{ControlPlane, Etcd, Fault, Kubelet};
+use hawser_rig::{Driver, Hawser, Host, Https, Network, PATIENCE, wait_until};
+
+/// Three voters and a learner, and a host for their client.
+fn cluster_with_a_learner() -> (Etcd, usize, Host) {
+    let network = Network::new();
+    let mut etcd = Etcd::start(&[(); 3].map(|()| network.host()), Etcd::DEFAULT_ELECTION_TIMEOUT);
+    let learner = etcd.add_learner(&network.host());
+    (etcd, learner, network.host())
+}
+
+/// Returns once the voters are ready. Spreads connections, so that every member would get some.
+fn start_hawser(etcd: &Etcd, learner: usize, node: &Host) -> Hawser {
+    let hawser = Hawser::builder(Driver::Uring)
+        .in_host(node)
+        .args(["--probe", "etcd", "--balance", "least-connections"])
+        .arg("--ca")
+        .arg(etcd.ca.path())
+        .arg("--cert")
+        .arg(&etcd.client.cert_path)
+        .arg("--key")
+        .arg(&etcd.client.key_path)
+        .backends(etcd.members.iter().map(|member| member.address()))
+        .start();
+    for voter in &etcd.members[..learner] {
+        hawser.wait_for_state(voter.address(), "ready", PATIENCE);
+    }
+    hawser
+}
+
+/// Twelve connections, each with the index of its member.
+fn connect_many(etcd: &Etcd, node: &Host, hawser: &Hawser) -> Vec<(usize, Https)> {
+    let connect = |_| {
+        let connection = Https::connect(node, hawser.address(), &etcd.tls).unwrap();
+        (etcd.member_with(connection.server_certificate()), connection)
+    };
+    (0..12).map(connect).collect()
+}
+
+#[test]
+#[ignore = "needs root and etcd"]
+fn a_learner_is_never_routed_to_and_a_frozen_member_is_left() {
+    let (etcd, learner, node) = cluster_with_a_learner();
+    let hawser = start_hawser(&etcd, learner, &node);
+    let mut connections = connect_many(&etcd, &node, &hawser);
+    let is_used = |member| connections.iter().any(|(used, _)| *used == member);
+    assert!((0..learner).all(is_used) && !is_used(learner));
+    hawser.wait_for_state(etcd.members[learner].address(), "not-ready", PATIENCE);
+
+    let frozen = (etcd.leader() + 1) % learner;
+    etcd.members[frozen].daemon.freeze();
+    let address = etcd.members[frozen].address();
+    hawser.wait_for_event("an eviction", PATIENCE, |event| event.is_about("evicted", address));
+    for (member, connection) in &mut connections {
+        let start = Instant::now();
+        assert_eq!(Etcd::reads(connection), *member != frozen, "a connection to member {member}");
+        assert!(start.elapsed() < PATIENCE, "the connection hung instead of being reset");
+    }
+    for (member, _) in connect_many(&etcd, &node, &hawser) {
+        assert!(member != frozen && member != learner);
+    }
+}
+
+#[test]
+#[ignore = "needs root and etcd"]
+fn loss_of_quorum_resets_nothing() {
+    let (etcd, learner, node) = cluster_with_a_learner();
+    let hawser = start_hawser(&etcd, learner, &node);
+    let mut connections = connect_many(&etcd, &node, &hawser);
+
+    // Every member answers its clients, and none hears a peer.
+    let start = Instant::now();
+    for member in &etcd.members {
+        member.host.reject_incoming(Etcd::PEER_PORT);
+    }
+    hawser.wait_for_event("the loss to be noticed", PATIENCE, |event| {
+        event.is("held") && event.at > start
+    });
+    thread::sleep(Duration::from_secs(8));
+    for member in &etcd.members {
+        member.host.heal();
+    }
+
+    for voter in &etcd.members[..learner] {
+        hawser.wait_for_state(voter.address(), "ready", 2 * PATIENCE);
+    }
+    for (member, connection) in &mut connections {
+        wait_until(&format!("a read on the old connection to member {member}"), PATIENCE, || {
+            Etcd::reads(connection)
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs root, Kubernetes and etcd"]
+fn a_powered_off_leader_is_left_without_waiting_for_the_election() {
+    let plane = ControlPlane::stacked(Duration::from_secs(5));
+    let user = plane.node_user("node");
+    let hawser =
+        plane.hawser(Driver::Uring, &user).args(["--balance", "least-connections"]).start();
+    plane.wait_until_all_ready(&hawser);
+    let clients = Kubelet::on_each_server(&plane, "node", hawser.address());
+    let leader = plane.etcd.leader();
+    let survivors = [1, 2].map(|offset| (leader + offset) % 3);
+
+    let start = Instant::now();
+    plane.servers[leader].suffer(Fault::PowerOff);
+    // Holding the election open makes the order of events certain on a machine of any speed.
+    let voter = &plane.servers[survivors[0]].host;
+    voter.reject_incoming(Etcd::PEER_PORT);
+    voter.reject_outgoing(Etcd::PEER_PORT);
+    wait_until("the client to leave the leader", PATIENCE, || {
+        clients[leader].connected_to().is_some_and(|server| server != leader)
+    });
+    println!("left the leader after {:.2?}", start.elapsed());
+    voter.heal();
+
+    clients[leader].wait_until_served_since(Instant::now());
+    for survivor in survivors {
+        hawser.wait_for_state(plane.servers[survivor].address(), "ready", 2 * PATIENCE);
+        clients[survivor].assert_undisturbed();
+        let gap = clients[survivor].renewals().longest_gap_since(start);
+        assert!(gap > Duration::from_secs(3), "there was no election to wait for: {gap:?}");
+    }
+    assert_eq!(clients[leader].resets(), 1);
+}

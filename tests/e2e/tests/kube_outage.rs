@@ -1,0 +1,53 @@
+//! The outage that hawser exists to end, judged by a real kube-controller-manager.
+
+use std::thread;
+use std::time::Duration;
+
+use hawser_rig::kube::{Balancer, ControlPlane, Fault, Kubelet};
+use hawser_rig::{Driver, PATIENCE, wait_until};
+use serde_json::json;
+
+/// Kubernetes waits 50 s. This still exceeds the 16 s that hawser may take on a loaded machine.
+const GRACE_PERIOD: Duration = Duration::from_secs(22);
+
+#[test]
+#[ignore = "needs root, Kubernetes, etcd and nginx"]
+fn losing_etcd_turns_a_node_not_ready_behind_nginx_but_not_behind_hawser() {
+    let plane = ControlPlane::start();
+    let hawser = plane.hawser(Driver::Uring, &plane.node_user("behind-hawser")).start();
+    plane.wait_until_all_ready(&hawser);
+    let nginx = Balancer::plain_nginx(&plane.node, &plane.addresses());
+    let behind_hawser = Kubelet::start(&plane, "behind-hawser", hawser.address());
+    let zombie = behind_hawser.connected_to().unwrap();
+    let behind_nginx =
+        Kubelet::start_on(&plane, "behind-nginx", nginx.address, zombie, Kubelet::INTERVAL);
+
+    let healthy = (zombie + 1) % 3;
+    let mut admin = plane.connect(&plane.admin, plane.servers[healthy].address());
+    for name in ["behind-hawser", "behind-nginx"] {
+        let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        let node = json!({"metadata": {"name": name}, "status": status});
+        admin.request("POST", "/api/v1/nodes", Some(&node)).unwrap().json();
+    }
+    // Nothing here ever sets the condition back, so a Node that is Ready has always been.
+    let mut is_ready = |name: &str| {
+        let node = admin.get(&format!("/api/v1/nodes/{name}")).unwrap().json();
+        let conditions = node["status"]["conditions"].as_array().unwrap();
+        conditions
+            .iter()
+            .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+    };
+    let controller = plane.node_controller(healthy, GRACE_PERIOD);
+    controller.wait_until_ready(|| controller.log().matches("observed a new Node").count() == 2);
+    assert!(is_ready("behind-hawser") && is_ready("behind-nginx"));
+
+    plane.servers[zombie].suffer(Fault::LostEtcd);
+    wait_until("the Node behind nginx to turn NotReady", GRACE_PERIOD + PATIENCE, || {
+        !is_ready("behind-nginx")
+    });
+    assert_eq!(behind_nginx.connected_to(), Some(zombie));
+    // Both Leases stopped together, so the controller's next few passes would catch the other.
+    thread::sleep(Duration::from_secs(5));
+    assert!(is_ready("behind-hawser"));
+    behind_hawser.wait_until_served_by_other_than(zombie);
+}
