@@ -140,7 +140,7 @@ fn a_malformed_file_is_not_quoted() {
         (kubeconfig, format!("users: {SECRET}")),
         (ca, pem("CERTIFICATE", SECRET)),
         (ca, pem("CERTIFICATE", "AAAA")),
-        (cert, pem("CERTIFICATE", "AAAA")),
+        (cert, pem("CERTIFICATE", SECRET)),
         (key, pem("PRIVATE KEY", SECRET)),
         (key, pem("PRIVATE KEY", "AAAA")),
         (key, format!("-----BEGIN {SECRET}")),
@@ -150,6 +150,12 @@ fn a_malformed_file_is_not_quoted() {
         let complaint = assert_file_refused(flags, Some(content.as_bytes()));
         assert!(!complaint.contains(&format!("{:?}", SECRET.as_bytes())[1..20]), "{complaint}");
     }
+}
+
+#[test]
+fn a_certificate_that_cannot_be_parsed() {
+    let pem = b"-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
+    assert_file_refused(FILE_FLAGS[2], Some(pem));
 }
 
 #[test]
