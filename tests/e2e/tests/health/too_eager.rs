@@ -61,8 +61,8 @@ fn an_etcd_stall_on_every_server_cuts_nothing_though_ours_recovers_last() {
 
 fn a_pause_of_hawser_itself_cuts_nothing(driver: Driver) {
     let (hawser, mut servers, _pki) = cluster(driver);
+    // No busy client: its traffic would vouch for the backend and hide a wrong verdict.
     let mut idle = Session::open(hawser.address());
-    let busy = Session::open(hawser.address()).chatter();
 
     // The worst moment: a ping is outstanding, and will look ten seconds overdue.
     let in_use = server_at(&mut servers, idle.backend);
@@ -77,7 +77,6 @@ fn a_pause_of_hawser_itself_cuts_nothing(driver: Driver) {
 
     hawser.assert_cuts_nothing_for(seconds(8));
     idle.assert_works();
-    busy.stop().unwrap();
 }
 
 fn a_silent_connection_and_stalled_readers_outlive_the_lost_flow_limit(driver: Driver) {

@@ -34,8 +34,10 @@ fn a_slow_and_lossy_link_cuts_nothing_yet_a_power_off_is_left() {
     });
     let (mut idle, busy) = (cluster.session(), cluster.session().chatter());
 
-    cluster.hawser.assert_cuts_nothing_for(Duration::from_secs(30));
+    cluster.hawser.assert_cuts_nothing_for(Duration::from_secs(15));
     busy.stop().unwrap();
+    // Now only probes speak for the server.
+    cluster.hawser.assert_cuts_nothing_for(Duration::from_secs(20));
     idle.assert_works();
 
     cluster.backend(idle.backend).0.power_off();
