@@ -75,7 +75,8 @@ fn a_pause_of_hawser_itself_cuts_nothing(driver: Driver) {
     thread::sleep(seconds(10));
     hawser.thaw();
 
-    hawser.assert_cuts_nothing_for(seconds(8));
+    // A wrong verdict could hide behind the 10 s that follow a shared failure, and added patience.
+    hawser.assert_cuts_nothing_for(seconds(30));
     idle.assert_works();
 }
 
