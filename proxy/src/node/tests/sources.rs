@@ -1,0 +1,224 @@
+//! Where settings come from, and files as people save them.
+
+use super::*;
+
+fn k3s_server(config: impl AsRef<[u8]>) -> Node {
+    let node = Node::with("k3s", "k3s server");
+    node.write(K3S_CONFIG, config);
+    node
+}
+
+fn kubeconfig(server: &str) -> String {
+    format!(
+        "apiVersion: v1\nclusters:\n- cluster:\n    server: {server}\n    certificate-authority: ca.crt\n  name: local\ncontexts:\n- name: Default\n"
+    )
+}
+
+#[test]
+fn the_command_line_outranks_files_which_outrank_the_environment() {
+    let mut node = Node::with("k3s-agent", "k3s agent");
+    let server = |node: &Node| node.ports()[0].replace("Api 127.0.0.1:6444 ", "");
+    node.own.set("K3S_URL", "https://own:1", "test");
+    assert_eq!(server(&node), "own:1");
+    node.write("/etc/default/k3s-agent", "K3S_URL=https://default:1\n");
+    assert_eq!(server(&node), "default:1");
+    node.write("/etc/systemd/system/k3s-agent.service.env", "K3S_URL='https://env:1'\n");
+    assert_eq!(server(&node), "env:1");
+    node.write(&format!("{K3S_CONFIG}.d/10-a.yml"), "server: https://ten:1");
+    assert_eq!(server(&node), "ten:1");
+    node.write(K3S_CONFIG, "server: https://main:1");
+    node.write(&format!("{K3S_CONFIG}.d/9-b.YAML"), "server: https://nine:1");
+    node.write(&format!("{K3S_CONFIG}.d/99.yaml.bak"), "server: https://backup:1");
+    node.write(&format!("{K3S_CONFIG}.d/z.yaml/inner.yaml"), "server: https://inner:1");
+    assert_eq!(server(&node), "nine:1");
+    node.install("k3s-agent", &format!("k3s agent --token {TOKEN} -s https://argument:1"));
+    assert_eq!(server(&node), "argument:1");
+}
+
+#[test]
+fn the_config_file_and_data_directory_can_be_moved() {
+    let mut node = Node::with("k3s-agent", "k3s agent -c /argument.yaml");
+    assert!(node.problem().starts_with("/argument.yaml: it does not exist"));
+    let ca = |node: &Node| node.survey().ports.unwrap()[0].credentials.ca.clone().unwrap();
+    for name in ["argument", "variable", "flag"] {
+        node.write(&format!("/{name}.yaml"), format!("data-dir: {name}"));
+    }
+    assert_eq!(ca(&node), node.path("/argument/agent/server-ca.crt"));
+    node.write("/etc/default/k3s-agent", "K3S_CONFIG_FILE=https://user:hunter2@a/config.yaml");
+    assert!(node.problem().starts_with("/etc/default/k3s-agent:1: the configuration is at a URL"));
+    node.write("/etc/default/k3s-agent", "K3S_CONFIG_FILE=/variable.yaml");
+    assert_eq!(ca(&node), node.path("/variable/agent/server-ca.crt"));
+    node.options.config = Some(node.path("/flag.yaml"));
+    assert_eq!(ca(&node), node.path("/flag/agent/server-ca.crt"));
+    node.options.data_dir = Some(node.path("/data"));
+    assert_eq!(ca(&node), node.path("/data/agent/server-ca.crt"));
+}
+
+#[test]
+fn a_key_with_a_plus_appends_and_a_plain_one_replaces() {
+    for (main, drop_in, listen) in [
+        ("node-ip: fd00::9", "node-ip+: 10.0.0.9", "[::1]"),
+        ("node-ip: fd00::9", "node-ip: [10.0.0.9]", "127.0.0.1"),
+        ("node-ip: 10.0.0.9,fd00::9", "node-ip+:\n- fd00::8", "127.0.0.1"),
+        ("", "node-ip+: fd00::9, 10.0.0.9", "[::1]"),
+        ("node-ip: 10.0.0.9\nnode-ip+: 10.0.0.8\nnode-ip: fd00::9", "node-ip+:", "[::1]"),
+        ("node-ip+: fd00::9\nnode-ip+: 10.0.0.9", "", "[::1]"),
+    ] {
+        let node = Node::with("k3s-agent", "k3s agent");
+        node.write(K3S_CONFIG, main);
+        node.write(&format!("{K3S_CONFIG}.d/more.yaml"), drop_in);
+        assert_eq!(node.ports(), [format!("Api {listen}:6444")], "{main:?} and {drop_in:?}");
+    }
+}
+
+#[test]
+fn keys_of_another_role_or_distribution_are_skipped() {
+    let node = Node::with("rke2-agent", "rke2 agent");
+    node.write(
+        RKE2_CONFIG,
+        "disable-apiserver-lb: true\ndisable-etcd: maybe\nhttps-listen-port: 1",
+    );
+    let ports = node.survey().ports.unwrap();
+    assert_eq!(ports.iter().map(|port| port.backend_port).collect::<Vec<_>>(), [6443, 9345]);
+}
+
+#[test]
+fn a_config_is_read_however_it_was_saved() {
+    let plain = "server: https://a:6443\ndisable-apiserver: true\nlb-server-port: 7000\n";
+    let utf16 = [0xFEFF].into_iter().chain(plain.encode_utf16()).flat_map(u16::to_le_bytes);
+    let texts = [
+        plain.replace('\n', "\r\n"),
+        plain.replace('\n', "\r"),
+        plain.replace('\n', " \t\n\n"),
+        plain.replace('\n', " # note\n# server: https://b\n"),
+        plain.replace(": ", ":\t"),
+        plain.replace(": ", " : "),
+        plain.replace(": ", ": \"").replace('\n', "\"\n"),
+        plain.replace("true", "yes"),
+        plain.replace("true", "On"),
+        plain.replace("true", "'True'"),
+        plain.replace("true", "1"),
+        plain.replace("a:6443", "A:6443/"),
+        plain.replace("https://", ">\n  https://"),
+        plain.replace("a:6443", "user:hunter2@a:6443"),
+        plain.trim_end().to_owned(),
+        format!("\u{feff}{plain}"),
+        format!("# ours\n---\n{plain}...\n"),
+        format!("{plain}---\ndisable-apiserver: false\n"),
+        format!("disable-apiserver: false\ntoken: a\n{plain}token: {TOKEN}\n"),
+        format!("{plain}tls-san: [\n\"a\",\n\"b\"\n]\n1: 2\nwrite-kubeconfig-mode: 0644\nx: {{y: .inf}}\n"),
+        r#"{"server": "https://a:6443", "disable-apiserver": true, "lb-server-port": 7000}"#.into(),
+        "{\n\t\"server\":\"https://a:6443\",\n\t\"disable-apiserver\":true,\n\t\"lb-server-port\":7000\n}".into(),
+    ];
+    for bytes in texts.map(String::into_bytes).into_iter().chain([utf16.collect()]) {
+        let text = String::from_utf8_lossy(&bytes);
+        let survey = k3s_server(&bytes).survey();
+        let ports = brief(&survey.ports.unwrap_or_default());
+        assert_eq!(ports, ["Api 127.0.0.1:7000 a:6443"], "{text:?}: {:?}", survey.notes);
+    }
+    let no_port = k3s_server(plain.replace(":6443", ""));
+    assert_eq!(no_port.ports(), ["Api 127.0.0.1:7000 a:443"]);
+    for empty in ["", "\n", "# nothing\n", "---\n"] {
+        assert_eq!(k3s_server(empty).ports(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_malformed_config_is_named_with_its_line_and_cause_and_never_quoted() {
+    for (second_line, cause) in [
+        ("disable-apiserver: hunter2", "disable-apiserver is neither true nor false"),
+        ("disable-apiserver: \"yes\"", "disable-apiserver is neither true nor false"),
+        ("disable-etcd:", "disable-etcd is neither true nor false"),
+        ("lb-server-port: 70000", "lb-server-port is not a port"),
+        ("server: hunter2:6443", "server is not a server's URL"),
+        ("server: http://hunter2:6443", "server is not a server's URL"),
+        ("server: https://fd00::1:6443", "server is not a server's URL"),
+        ("token: \"hunter2", "this is not YAML"),
+        ("\ttoken: hunter2", "this is not YAML"),
+        ("disable-apiserver:\u{a0}true", "this is not YAML"),
+        ("```", "this is not YAML"),
+        ("token: hunter2: x", "this is not YAML"),
+    ] {
+        let problem = k3s_server(format!("debug: true\n{second_line}")).problem();
+        assert!(
+            problem.starts_with(&format!("{K3S_CONFIG}:2: {cause}")),
+            "{second_line}: {problem}"
+        );
+    }
+    assert!(k3s_server("hunter2").problem().contains(":1: this is not YAML"));
+    assert!(k3s_server(b"a: \xFF").problem().contains("not UTF-8"));
+}
+
+#[test]
+fn an_environment_file_is_read_as_systemd_reads_it() {
+    for text in [
+        "\u{feff}K3S_URL=https://a:6443\r\n",
+        "A=b\rK3S_URL=https://a:6443\r",
+        "# ours\n; K3S_URL=https://b\n\n  K3S_URL = \"https://a:6443/\" \t\n",
+        "K3S_URL=https://b\nK3S_URL='https://a:6443'",
+        "K3S_URL=https://a\\\n:6443\nexport K3S_URL=https://b\nK3S_LB_SERVER_PORT=\n",
+        "K3S_TOKEN=it's-hunter2\nK3S_URL=https://a:6443\n",
+    ] {
+        let node = Node::with("k3s-agent", "k3s agent");
+        node.write("/etc/default/k3s-agent", text);
+        assert_eq!(node.ports(), ["Api 127.0.0.1:6444 a:6443"], "{text:?}");
+    }
+    // systemd has no comments after a value, so k3s is given this one too.
+    let node = Node::with("k3s-agent", "k3s agent");
+    node.write("/etc/default/k3s-agent", "A=b\r\nK3S_URL=https://a:6443 # ours");
+    assert!(node.problem().starts_with("/etc/default/k3s-agent:2: server is not"));
+}
+
+#[test]
+fn proxy_variables_are_passed_on_only_when_the_agent_may_use_them() {
+    let node = Node::with("rke2-agent", "rke2 agent");
+    let variables = "https_proxy=http://u:hunter2@p:3128\nNO_PROXY=10.0.0.0/8\nRKE2_NODE_NAME=N1\n";
+    node.write("/etc/default/rke2-agent", format!("{variables}K3S_AGENT_HTTP_PROXY_ALLOWED=true"));
+    assert!(!node.survey().proxy_allowed && node.survey().proxy_variables.is_empty());
+    node.write("/etc/default/rke2-agent", format!("{variables}RKE2_AGENT_HTTP_PROXY_ALLOWED=t"));
+    let survey = node.survey();
+    assert!(survey.proxy_allowed);
+    assert_eq!(
+        Vec::from_iter(survey.proxy_variables.values()),
+        ["10.0.0.0/8", "http://u:hunter2@p:3128"]
+    );
+    assert_eq!(survey.node_name.as_deref(), Some("n1"));
+}
+
+#[test]
+fn state_files_of_every_version_give_the_server_when_no_setting_does() {
+    for (text, server) in [
+        (r#"{"ServerURL": "https://a:6443", "ServerAddresses": []}"#, " a:6443"),
+        (r#"{"ServerURL": "https://a", "ServerAddresses": ["a:443"], "Listener": null}"#, " a:443"),
+        (r#"{"ServerURL": "https://", "ServerAddresses": null}"#, ""),
+    ] {
+        let node = Node::with("k3s-agent", "k3s agent");
+        node.write("/var/lib/rancher/k3s/agent/etc/k3s-agent-load-balancer.json", text);
+        assert_eq!(node.ports(), [format!("Api 127.0.0.1:6444{server}")]);
+    }
+}
+
+#[test]
+fn a_kubeconfig_cut_short_anywhere_never_moves_a_port() {
+    let node = Node::with("k3s-agent", "k3s agent");
+    let whole = kubeconfig("https://[::1]:7000");
+    for end in 0..=whole.len() {
+        node.write("/var/lib/rancher/k3s/agent/kubelet.kubeconfig", &whole[..end]);
+        let ports = node.survey().ports;
+        assert!(ports.is_none_or(|ports| brief(&ports) == ["Api [::1]:7000"]), "cut at {end}");
+    }
+    assert_eq!(node.ports(), ["Api [::1]:7000"]);
+}
+
+#[test]
+fn a_static_pods_manifest_keeps_its_port_until_rke2_removes_it() {
+    for (key, pod, count) in [("apiserver", "kube-apiserver", 2), ("etcd", "etcd", 1)] {
+        let node = Node::with("rke2-server", "rke2 server");
+        node.write(RKE2_CONFIG, format!("server: https://a:9345\ndisable-{key}: true"));
+        let manifest = format!("/var/lib/rancher/rke2/agent/pod-manifests/{pod}.yaml");
+        node.write(&manifest, "");
+        assert_eq!(node.ports(), [""; 0]);
+        fs::remove_file(node.path(&manifest)).unwrap();
+        assert_eq!(node.ports().len(), count);
+    }
+}
