@@ -14,6 +14,6 @@ pub mod text;
 mod transport;
 
 pub use credentials::{CredentialError, CredentialFiles};
-pub use discovery::{Address, Target, affinity, reaches};
-pub use monitor::{Hints, Monitor, Relay, Settings};
+pub use discovery::{Address, Discovery, Target, affinity, reaches};
+pub use monitor::{Handle, Monitor, Pairing, Relay, Settings, Setup};
 pub use probe::ProbeKind;

@@ -8,6 +8,7 @@ mod dataplane;
 mod demo;
 mod failure;
 mod log;
+mod node;
 mod sys;
 
 pub use cli::main;

@@ -1,6 +1,5 @@
 //! The credentials of a kubeconfig's current context. Its server address is not used.
 
-use std::io::ErrorKind;
 use std::path::Path;
 
 use base64::Engine;
@@ -148,15 +147,6 @@ impl Reader<'_> {
     ) -> Result<Option<Text>, CredentialError> {
         let Some(path) = given(path) else { return Ok(None) };
         let path = self.path.parent().unwrap_or(Path::new("")).join(path);
-        match Text::read(key, &path) {
-            Ok(text) => Ok(Some(text)),
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                self.awaited.get_or_insert_with(|| {
-                    format!("the {key} file {} does not exist yet", path.display())
-                });
-                Ok(None)
-            }
-            Err(error) => Err(unreadable(key, &path, &error)),
-        }
+        Text::read_or_await(key, &path, &mut self.awaited)
     }
 }

@@ -29,6 +29,8 @@ pub struct CredentialFiles {
     pub cert: Option<PathBuf>,
     pub key: Option<PathBuf>,
     pub token: Option<PathBuf>,
+    /// The files are another program's to write, so at start they may be missing or half written.
+    pub generated: bool,
 }
 
 /// The files' contents, to be compared with the next reading.
@@ -83,9 +85,16 @@ impl CredentialFiles {
             (&self.key, "key", &mut contents.key),
             (&self.token, "token", &mut contents.token),
         ] {
-            if let Some(path) = path {
-                *place =
-                    Some(Text::read(what, path).map_err(|error| unreadable(what, path, &error))?);
+            match path {
+                Some(path) if self.generated => {
+                    *place = Text::read_or_await(what, path, &mut contents.awaited)?
+                }
+                Some(path) => {
+                    *place = Some(
+                        Text::read(what, path).map_err(|error| unreadable(what, path, &error))?,
+                    )
+                }
+                None => {}
             }
         }
         Ok(contents)
@@ -95,6 +104,23 @@ impl CredentialFiles {
 impl Text {
     fn read(what: &str, path: &Path) -> io::Result<Self> {
         Ok(Self { origin: format!("the {what} file {}", path.display()), text: text::read(path)? })
+    }
+
+    fn read_or_await(
+        what: &str,
+        path: &Path,
+        awaited: &mut Option<String>,
+    ) -> Result<Option<Self>, CredentialError> {
+        match Self::read(what, path) {
+            Ok(text) => Ok(Some(text)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                awaited.get_or_insert_with(|| {
+                    format!("the {what} file {} does not exist yet", path.display())
+                });
+                Ok(None)
+            }
+            Err(error) => Err(unreadable(what, path, &error)),
+        }
     }
 
     fn invalid(&self, problem: &str) -> CredentialError {
@@ -123,6 +149,10 @@ fn unreadable(what: &str, path: &Path, error: &io::Error) -> CredentialError {
 }
 
 impl Contents {
+    pub(crate) fn awaiting(reason: String) -> Self {
+        Self { awaited: Some(reason), ..Self::default() }
+    }
+
     /// `needs_trust`: the probe uses TLS, so without a CA of its own it needs the system's.
     pub(crate) fn parse(
         &self,
@@ -172,13 +202,16 @@ fn identity(cert: &Text, key: &Text) -> Result<CertifiedKey, CredentialError> {
         )
     })?;
     let identity = CertifiedKey::new(chain, signer);
-    // Other errors are left to the server: Go accepts version 1 certificates, which rustls cannot read.
-    if identity.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into()) {
-        return Err(
-            key.invalid(&format!("does not belong to {}; give a matching pair", cert.origin))
-        );
+    match identity.keys_match() {
+        Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) => {
+            Err(key.invalid(&format!("does not belong to {}; give a matching pair", cert.origin)))
+        }
+        Err(rustls::Error::InvalidCertificate(rustls::CertificateError::BadEncoding)) => {
+            Err(cert.invalid("holds a certificate that cannot be parsed; copy it again"))
+        }
+        // The rest is left to the server: Go accepts version 1 certificates, which rustls does not.
+        _ => Ok(identity),
     }
-    Ok(identity)
 }
 
 fn roots(ca: &Text) -> Result<RootCertStore, CredentialError> {

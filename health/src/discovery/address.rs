@@ -29,6 +29,14 @@ impl Address {
         }
     }
 
+    pub(crate) fn with_port(mut self, port: u16) -> Self {
+        match &mut self {
+            Self::Ip(address) => address.set_port(port),
+            Self::Name(_, own) => *own = port,
+        }
+        self
+    }
+
     pub(crate) fn port(self) -> u16 {
         match self {
             Self::Ip(address) => address.port(),

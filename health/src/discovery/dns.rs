@@ -17,7 +17,7 @@ const REFRESH_HOSTS_AFTER: Duration = Duration::from_secs(5);
 const RETRY_AFTER_MAX: Duration = Duration::from_secs(8);
 
 /// Reports each answer, and the first of each run of failures.
-pub(crate) async fn follow(name: &str, mut report: impl AsyncFnMut(Result<Vec<IpAddr>, String>)) {
+pub(crate) async fn follow(name: &str, report: impl AsyncFn(Result<Vec<IpAddr>, String>)) {
     let mut retry_after: Option<Duration> = None;
     loop {
         match resolve(name).await {
@@ -39,7 +39,7 @@ pub(crate) async fn follow(name: &str, mut report: impl AsyncFnMut(Result<Vec<Ip
 }
 
 /// The system's files are read each time, because at boot they may not be written yet.
-async fn resolve(name: &str) -> Result<(Vec<IpAddr>, Duration), String> {
+pub(super) async fn resolve(name: &str) -> Result<(Vec<IpAddr>, Duration), String> {
     // Asked alone first, or a name with one family there would wait for DNS about the other.
     let no_servers = ResolverConfig::from_parts(None, Vec::new(), Vec::new());
     let hosts_only =

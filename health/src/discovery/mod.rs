@@ -1,11 +1,48 @@
-//! Which backends exist.
+//! Which backends exist: those configured, those that servers list, and those remembered.
 
 mod address;
 mod catalog;
 pub(crate) mod dns;
+mod formats;
+mod lister;
+mod sources;
+pub(crate) mod store;
 mod target;
+pub(crate) mod upstream;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
 
 pub use address::Address;
 pub(crate) use catalog::Catalog;
 pub use catalog::affinity;
+pub(crate) use lister::{Informant, Lister};
 pub use target::{Target, reaches};
+
+use crate::CredentialFiles;
+
+/// A longer list is refused whole.
+const LISTED_MAX: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Discovery {
+    /// An identity with more rights to Endpoints than the probe's, to be tried first.
+    pub watch_credentials: Option<CredentialFiles>,
+    /// Where the supervisors listen, if that is not the configured backends' port.
+    pub supervisor_port: Option<u16>,
+    /// The state file of RKE2's or k3s's own balancer, which is only read.
+    pub upstream_file: Option<PathBuf>,
+    pub state_file: Option<PathBuf>,
+    /// This is one of a node's API and supervisor services, which are on the same hosts.
+    pub paired: bool,
+}
+
+/// One server's word on which servers there are.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Listing {
+    pub(crate) servers: Vec<SocketAddr>,
+    /// For those that were listed by name.
+    pub(crate) names: Vec<(SocketAddr, String)>,
+    /// Higher is newer, where the source has such a thing.
+    pub(crate) version: Option<u64>,
+}

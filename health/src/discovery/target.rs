@@ -41,6 +41,20 @@ impl FromStr for Target {
 }
 
 impl Target {
+    pub fn port(&self) -> u16 {
+        match self {
+            Self::Address(address) => address.port(),
+            Self::Name(_, port) => *port,
+        }
+    }
+
+    pub(crate) fn has_host(&self, host: &str) -> bool {
+        match self {
+            Self::Address(address) => host.parse() == Ok(address.ip()),
+            Self::Name(name, _) => name == host,
+        }
+    }
+
     pub(crate) fn name(&self) -> Option<&str> {
         match self {
             Self::Address(_) => None,

@@ -2,41 +2,25 @@
 
 mod probing;
 mod reloading;
+mod setup;
 
 use std::cell::RefCell;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use tokio::sync::{mpsc, watch};
 use tokio::time::sleep_until;
 use tracing::{info, warn};
 
-use self::probing::Probers;
-use self::reloading::Reloader;
-use crate::discovery::{Catalog, dns};
-use crate::egress::{Egress, Way};
-use crate::judge::{Action, Hint, Judge, Outcome, Policy, Probe, Standing, State, Traffic};
-use crate::transport::{Router, Transport};
-use crate::{Address, CredentialError, CredentialFiles, ProbeKind, Target, reaches};
+use self::setup::Input;
+pub use self::setup::{Settings, Setup};
+use crate::discovery::{Informant, Listing};
+use crate::egress::Way;
+use crate::judge::{Action, Hint, Judge, Standing, State, Traffic};
+use crate::{Address, ProbeKind, reaches};
 
 const INPUTS_MAX: usize = 256;
-
-/// One service's.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Settings {
-    pub service: String,
-    /// Decides which backend this node prefers.
-    pub node_name: String,
-    pub backends: Vec<Target>,
-    pub probe: ProbeKind,
-    pub probe_path: Option<String>,
-    pub credentials: CredentialFiles,
-    pub egress: Option<Egress>,
-    pub failover_after: Duration,
-    pub refuse_unready: bool,
-}
 
 /// The data plane, as a monitor sees it.
 pub trait Relay {
@@ -49,121 +33,104 @@ pub trait Relay {
     fn route(&self, routes: &[(Standing, Way)], settling: bool);
 }
 
-/// Carries hints to a monitor. When it is busy they are dropped.
-#[derive(Clone)]
-pub struct Hints(mpsc::Sender<Input>);
+/// What a node's API and supervisor services tell each other.
+#[derive(Clone, Default)]
+pub struct Pairing {
+    apiservers: watch::Sender<Vec<SocketAddr>>,
+    hosts_without_supervisor: Rc<RefCell<Vec<String>>>,
+}
 
-impl Hints {
-    pub fn send(&self, backend: Address, hint: Hint) {
-        let _ = self.0.try_send(Input::Hint(backend, hint));
+/// Reaches a running monitor.
+#[derive(Clone)]
+pub struct Handle(mpsc::Sender<Request>);
+
+enum Request {
+    Hint(Address, Hint),
+    Replace(Box<Setup>),
+}
+
+impl Handle {
+    /// Dropped if the monitor is busy.
+    pub fn hint(&self, backend: Address, hint: Hint) {
+        let _ = self.0.try_send(Request::Hint(backend, hint));
+    }
+
+    /// Backends that stay keep their verdicts and connections. The others drain.
+    pub async fn replace(&self, setup: Setup) {
+        let _ = self.0.send(Request::Replace(Box::new(setup))).await;
     }
 }
 
-enum Input {
-    Answer(Probe, Outcome, Option<Duration>),
-    Hint(Address, Hint),
-    Resolved(String, Result<Vec<IpAddr>, String>),
-    NewCredentials,
-}
-
 pub struct Monitor {
-    settings: Settings,
+    setup: Setup,
     judge: Judge,
-    catalog: Catalog,
-    router: Rc<Router>,
-    probers: Probers,
-    reloader: Rc<Reloader>,
-    sender: mpsc::Sender<Input>,
-    inputs: mpsc::Receiver<Input>,
+    pairing: Pairing,
+    handle: Handle,
+    requests: mpsc::Receiver<Request>,
     published: Option<(Vec<(Standing, Way)>, bool)>,
 }
 
 impl Monitor {
-    /// Reads the credentials, and touches no network.
-    pub fn new(settings: Settings) -> Result<Self, CredentialError> {
-        let tls = settings.probe.uses_tls(!settings.credentials.is_empty());
-        let (reloader, credentials) = Reloader::new(&settings, tls)?;
-        let credentials = RefCell::new(Rc::new(credentials));
-        let router = Rc::new(Router::new(settings.egress.clone(), settings.backends.clone()));
-        let transport = Rc::new(Transport {
-            router: Rc::clone(&router),
-            tls,
-            shared_name: settings.probe.shared_name(),
-            credentials,
-        });
-        let (sender, inputs) = mpsc::channel(INPUTS_MAX);
-        let Settings { failover_after, refuse_unready, .. } = settings;
-        let policy = Policy { failover_after, tests: settings.probe.tests(), refuse_unready };
-        Ok(Self {
-            judge: Judge::new(Instant::now(), policy, fastrand::u64(..)),
-            catalog: Catalog::new(settings.node_name.clone(), &settings.backends, |target| {
-                router.is_proxied(target)
-            }),
-            router,
-            probers: Probers::new(&settings, transport, sender.clone()),
-            reloader: Rc::new(reloader),
-            sender,
-            inputs,
-            published: None,
-            settings,
-        })
+    pub fn new(setup: Setup, pairing: Pairing) -> Self {
+        let judge = Judge::new(Instant::now(), setup.policy(), fastrand::u64(..));
+        let (sender, requests) = mpsc::channel(INPUTS_MAX);
+        Self { setup, judge, pairing, handle: Handle(sender), requests, published: None }
     }
 
-    pub fn hints(&self) -> Hints {
-        Hints(self.sender.clone())
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
     }
 
     /// Runs until dropped. It must be on a tokio `LocalSet`.
     pub async fn run(mut self, relay: impl Relay) {
-        let _helpers = self.spawn_helpers();
+        self.setup.start(&self.pairing);
         self.list_backends(&relay);
         loop {
             self.step(&relay);
-            let first = tokio::select! {
+            tokio::select! {
                 biased;
-                input = self.inputs.recv() => input,
-                () = sleep_until(self.judge.deadline().into()) => None,
-            };
+                Some(input) = self.setup.inputs.recv() => self.take_in(input, &relay),
+                Some(request) = self.requests.recv() => self.grant(request, &relay),
+                () = sleep_until(self.judge.deadline().into()) => {}
+            }
             // Every answer that has arrived is heard before anything is decided.
-            let waiting = std::iter::from_fn(|| self.inputs.try_recv().ok()).take(INPUTS_MAX);
-            for input in first.into_iter().chain(waiting).collect::<Vec<_>>() {
+            for _ in 0..INPUTS_MAX {
+                let Ok(input) = self.setup.inputs.try_recv() else { break };
                 self.take_in(input, &relay);
             }
         }
     }
 
-    fn spawn_helpers(&self) -> JoinSet<()> {
-        let mut helpers = JoinSet::new();
-        for name in self.router.names() {
-            let sender = self.sender.clone();
-            helpers.spawn_local(async move {
-                let report =
-                    async |answer| drop(sender.send(Input::Resolved(name.clone(), answer)).await);
-                dns::follow(&name, report).await;
-            });
+    fn grant(&mut self, request: Request, relay: &impl Relay) {
+        match request {
+            Request::Hint(backend, hint) => self.judge.on_hint(Instant::now(), backend, hint),
+            Request::Replace(setup) => {
+                self.setup = *setup;
+                self.judge.set_policy(self.setup.policy());
+                self.setup.start(&self.pairing);
+                self.list_backends(relay);
+            }
         }
-        if !self.settings.credentials.is_empty() {
-            helpers.spawn_local(
-                Rc::clone(&self.reloader).run(self.probers.transport(), self.sender.clone()),
-            );
-        }
-        helpers
     }
 
     fn take_in(&mut self, input: Input, relay: &impl Relay) {
         let now = Instant::now();
         match input {
             Input::Answer(probe, outcome, latency) => {
-                self.judge.on_answer(now, probe, outcome, latency)
+                return self.judge.on_answer(now, probe, outcome, latency);
             }
-            Input::Hint(backend, hint) => self.judge.on_hint(now, backend, hint),
+            Input::LinkLost(backend) => return self.judge.on_hint(now, backend, Hint::Disturbance),
+            Input::NewCredentials => {
+                for standing in self.judge.standings() {
+                    self.judge.on_hint(now, standing.backend, Hint::Disturbance);
+                }
+            }
             Input::Resolved(name, Ok(addresses)) => {
-                self.catalog.set_resolved(&name, &addresses);
-                self.router.set_resolved(&name, &addresses);
-                self.list_backends(relay);
+                self.setup.catalog.set_resolved(&name, &addresses);
+                self.setup.transport.router.set_resolved(&name, &addresses);
             }
             Input::Resolved(name, Err(reason)) => {
-                let service = &self.settings.service;
+                let service = &self.setup.settings.service;
                 warn!(
                     event = "dns_failed",
                     service,
@@ -172,17 +139,38 @@ impl Monitor {
                     "cannot resolve {name}: {reason}; its last addresses stay in use"
                 );
             }
-            Input::NewCredentials => {
-                for standing in self.judge.standings() {
-                    self.judge.on_hint(now, standing.backend, Hint::Disturbance);
-                }
+            Input::Listed(from, listing) => self.take_list(from, listing),
+            Input::Remembered(servers) => self.setup.catalog.set_remembered(servers),
+            Input::Seeded(servers) => {
+                self.setup.catalog.set_seeds(servers, &self.judge.standings())
             }
+        }
+        self.list_backends(relay);
+    }
+
+    fn take_list(&mut self, from: Option<Address>, listing: Listing) {
+        let Setup { catalog, lists, settings, .. } = &mut self.setup;
+        if !catalog.offer(from, listing, &self.judge.standings())
+            || !update(lists, catalog.listed().to_vec())
+        {
+            return;
+        }
+        let servers =
+            catalog.listed().iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
+        info!(
+            event = "discovered",
+            service = settings.service,
+            servers,
+            "the servers are {servers}"
+        );
+        if self.setup.is_paired(ProbeKind::Apiserver) {
+            update(&self.pairing.apiservers, self.setup.catalog.listed().to_vec());
         }
     }
 
     fn list_backends(&mut self, relay: &impl Relay) {
         let listeners = relay.listeners();
-        let mut backends = self.catalog.backends();
+        let mut backends = self.setup.catalog.backends();
         backends.retain(|&(backend, _)| match backend {
             Address::Ip(backend) => !listeners.iter().any(|&listener| reaches(backend, listener)),
             Address::Name(..) => true,
@@ -191,24 +179,74 @@ impl Monitor {
     }
 
     fn step(&mut self, relay: &impl Relay) {
+        if self.setup.is_paired(ProbeKind::Apiserver) {
+            // `kubectl exec` and `logs` through such a server do not work.
+            let hosts = self.pairing.hosts_without_supervisor.borrow();
+            self.judge
+                .set_handicapped(|backend| !hosts.is_empty() && hosts.contains(&backend.host()));
+        }
         let actions = self.judge.step(Instant::now(), |backend| relay.traffic(backend));
         let standings = self.judge.standings();
-        let way = |backend| self.router.way(backend, self.catalog.name_of(backend).is_some());
-        let routes: Vec<_> =
-            standings.iter().map(|&standing| (standing, way(standing.backend))).collect();
+        // A logged state is already in force, and an eviction is logged before it begins.
+        if actions.iter().any(|action| matches!(action, Action::Evict { .. })) {
+            let not_yet_evicted = |&standing: &Standing| {
+                let is_new = |action: &Action| matches!(action, Action::Evict { backend, .. } if *backend == standing.backend);
+                Standing {
+                    evictions: standing.evictions.wrapping_sub(actions.iter().any(is_new).into()),
+                    ..standing
+                }
+            };
+            self.publish(&standings.iter().map(not_yet_evicted).collect::<Vec<_>>(), relay);
+        } else {
+            self.publish(&standings, relay);
+        }
+        self.setup
+            .probers
+            .keep(&standings, &self.setup.catalog, |backend| relay.traffic(backend).open > 0);
+        self.inform_discovery(&standings);
+        if !actions.is_empty() {
+            actions.into_iter().for_each(|action| self.perform(action));
+            self.publish(&standings, relay);
+        }
+    }
+
+    fn publish(&mut self, standings: &[Standing], relay: &impl Relay) {
+        let Setup { catalog, transport, .. } = &self.setup;
+        let way = |backend| transport.router.way(backend, catalog.name_of(backend).is_some());
+        let routes =
+            standings.iter().map(|&standing| (standing, way(standing.backend))).collect::<Vec<_>>();
         let routing = (routes, self.judge.is_settling());
         if self.published.as_ref() != Some(&routing) {
             relay.route(&routing.0, routing.1);
+            self.published = Some(routing);
         }
-        self.probers.keep(&standings, &self.catalog, |backend| relay.traffic(backend).open > 0);
-        self.published = Some(routing);
-        actions.into_iter().for_each(|action| self.perform(action));
+    }
+
+    fn inform_discovery(&mut self, standings: &[Standing]) {
+        if self.setup.is_paired(ProbeKind::Supervisor) {
+            let down = standings.iter().filter(|standing| standing.state >= State::NotReady);
+            self.pairing
+                .hosts_without_supervisor
+                .replace(down.map(|standing| standing.backend.host()).collect());
+        }
+        let Setup { catalog, informants, .. } = &mut self.setup;
+        catalog.note_standings(standings);
+        let informant = |&Standing { backend: address, state, .. }| Informant {
+            address,
+            name: catalog.name_of(address),
+            state,
+            is_member: catalog.is_member(address),
+        };
+        // The first verdicts say whom to ask.
+        if !self.judge.is_settling() {
+            update(informants, standings.iter().map(informant).collect());
+        }
     }
 
     fn perform(&mut self, action: Action) {
-        let service = &self.settings.service;
+        let service = &self.setup.settings.service;
         match action {
-            Action::Ask(probe) => self.probers.ask(probe),
+            Action::Ask(probe) => self.setup.probers.ask(probe),
             Action::Changed { backend, from, to, reason } => {
                 let (from, state) = (from.name(), to.name());
                 if to >= State::Suspect {
@@ -225,7 +263,7 @@ impl Monitor {
                 warn!(event = "held", service, %backend, reason, "{backend} keeps its connections: {reason}");
             }
             // The missing file has had its warning.
-            Action::OwnTrouble { rejected: true, .. } if self.reloader.is_waiting() => {}
+            Action::OwnTrouble { rejected: true, .. } if self.setup.reloader.is_waiting() => {}
             Action::OwnTrouble { rejected: false, reason } => {
                 warn!(
                     event = "cannot_probe",
@@ -242,4 +280,13 @@ impl Monitor {
             }
         }
     }
+}
+
+/// Returns whether that was a change.
+fn update<T: PartialEq>(channel: &watch::Sender<T>, new: T) -> bool {
+    channel.send_if_modified(|value| {
+        let is_changed = *value != new;
+        *value = new;
+        is_changed
+    })
 }

@@ -8,9 +8,9 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
-use super::{Hints, Input, Settings};
+use super::{Input, Settings};
 use crate::discovery::Catalog;
-use crate::judge::{Hint, Probe, Standing};
+use crate::judge::{Probe, Standing};
 use crate::probe::Prober;
 use crate::transport::{Endpoint, Transport};
 use crate::{Address, ProbeKind};
@@ -57,10 +57,6 @@ impl Probers {
         }
     }
 
-    pub(super) fn transport(&self) -> Rc<Transport> {
-        Rc::clone(&self.transport)
-    }
-
     /// Keeps a prober for each of these backends and for no other.
     pub(super) fn keep(
         &mut self,
@@ -68,8 +64,11 @@ impl Probers {
         catalog: &Catalog,
         in_use: impl Fn(Address) -> bool,
     ) {
-        self.backends
-            .retain(|&address, _| standings.iter().any(|standing| standing.backend == address));
+        self.backends.retain(|&address, probed| {
+            let is_renamed =
+                catalog.name_of(address).is_some() && probed.prober.endpoint.name.is_none();
+            !is_renamed && standings.iter().any(|standing| standing.backend == address)
+        });
         for &Standing { backend: address, .. } in standings {
             let probed = self.backends.entry(address).or_insert_with(|| {
                 let endpoint = Endpoint {
@@ -77,8 +76,8 @@ impl Probers {
                     name: catalog.name_of(address),
                     transport: Rc::clone(&self.transport),
                 };
-                let hints = Hints(self.sender.clone());
-                let on_loss = Rc::new(move || hints.send(address, Hint::Disturbance));
+                let sender = self.sender.clone();
+                let on_loss = Rc::new(move || drop(sender.try_send(Input::LinkLost(address))));
                 let prober = Rc::new(Prober::new(self.kind, self.path.clone(), endpoint, on_loss));
                 Probed { prober, in_flight: VecDeque::new(), holding: None }
             });

@@ -34,8 +34,15 @@ impl Reloader {
     ) -> Result<(Self, Credentials), CredentialError> {
         let token_use =
             if settings.probe == ProbeKind::Supervisor { TokenUse::Join } else { TokenUse::Bearer };
-        let contents = settings.credentials.read()?;
-        let credentials = contents.parse(token_use, tls)?;
+        let load = |contents: Contents| {
+            Ok::<_, CredentialError>((contents.parse(token_use, tls)?, contents))
+        };
+        let (credentials, contents) = match settings.credentials.read().and_then(load) {
+            Err(error) if settings.credentials.generated => {
+                load(Contents::awaiting(error.to_string()))?
+            }
+            loaded => loaded?,
+        };
         let (service, files) = (settings.service.clone(), settings.credentials.clone());
         Ok((Self { service, files, token_use, tls, in_force: RefCell::new(contents) }, credentials))
     }
@@ -51,10 +58,7 @@ impl Reloader {
     ) {
         let service = &self.service;
         if let Some(reason) = &self.in_force.borrow().awaited {
-            warn!(
-                event = "credentials",
-                service, reason, "{reason}; probing without it until it does"
-            );
+            warn!(event = "credentials", service, reason, "{reason}; probing without it meanwhile");
         }
         let mut bad_readings: u32 = 0;
         loop {

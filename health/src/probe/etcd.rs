@@ -54,7 +54,7 @@ pub(super) async fn readiness(link: &mut Link) -> Result<Outcome, Outcome> {
 }
 
 /// The outer error is the connection's, the inner one the server's answer.
-async fn call<R: Message + Default>(
+pub(crate) async fn call<R: Message + Default>(
     link: &mut Link,
     method: &str,
     request: &impl Message,

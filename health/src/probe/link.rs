@@ -10,8 +10,8 @@ use crate::credentials::Credentials;
 use crate::judge::Outcome;
 use crate::transport::{Endpoint, Http, Reply, Tripwire, Version, Websocket};
 
-pub(super) struct Link {
-    pub(super) endpoint: Endpoint,
+pub(crate) struct Link {
+    pub(crate) endpoint: Endpoint,
     version: Version,
     credentials: Rc<Credentials>,
     on_loss: Option<Rc<dyn Fn()>>,
@@ -24,7 +24,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(endpoint: Endpoint, version: Version, on_loss: Option<Rc<dyn Fn()>>) -> Self {
+    pub(crate) fn new(endpoint: Endpoint, version: Version, on_loss: Option<Rc<dyn Fn()>>) -> Self {
         let credentials = endpoint.credentials();
         Self {
             endpoint,
@@ -50,7 +50,7 @@ impl Link {
         Ok(reply)
     }
 
-    pub(super) async fn get(&mut self, path: &str) -> Result<Reply, Outcome> {
+    pub(crate) async fn get(&mut self, path: &str) -> Result<Reply, Outcome> {
         self.exchange(|http| http.get(path), Bytes::new()).await
     }
 
@@ -76,6 +76,14 @@ impl Link {
 
     pub(super) fn close(&mut self) {
         (self.http, self.websocket) = (None, None);
+    }
+
+    /// After a long rest the server may have hung up, or the credentials changed.
+    pub(crate) fn drop_if_closed(&mut self) {
+        if !self.is_open() || !self.is_current() {
+            self.credentials = self.endpoint.credentials();
+            self.close();
+        }
     }
 
     pub(super) fn is_open(&self) -> bool {

@@ -13,7 +13,8 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 
-use self::link::Link;
+pub(crate) use self::etcd::call as grpc_call;
+pub(crate) use self::link::Link;
 use crate::judge::{Outcome, Probe, Test, Tests};
 use crate::text::printable;
 use crate::transport::{Endpoint, Reply, Version};
@@ -60,7 +61,7 @@ impl ProbeKind {
 pub(crate) struct Prober {
     kind: ProbeKind,
     path: Option<String>,
-    endpoint: Endpoint,
+    pub(crate) endpoint: Endpoint,
     /// Called when an idle connection that is being watched is lost.
     on_loss: Rc<dyn Fn()>,
     /// An idle connection for each test. A probe that finds none opens its own.

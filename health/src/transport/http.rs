@@ -117,6 +117,14 @@ impl Http {
         self.finish(response, began).await
     }
 
+    pub(crate) async fn stream(
+        &mut self,
+        request: Builder,
+    ) -> Result<(StatusCode, Lines), Outcome> {
+        let response = self.send(request, Bytes::new()).await?;
+        Ok((response.status(), Lines { frames: response.into_body(), unread: Vec::new() }))
+    }
+
     pub(super) async fn send(
         &mut self,
         request: Builder,
@@ -156,7 +164,7 @@ impl Http {
     }
 
     pub(crate) fn is_reusable(&self) -> bool {
-        self.reusable
+        self.reusable && !self.sender.is_closed()
     }
 
     fn scheme(&self) -> &'static str {
@@ -164,7 +172,37 @@ impl Http {
     }
 }
 
+/// The lines of a body that may never end.
+pub(crate) struct Lines {
+    frames: Incoming,
+    unread: Vec<u8>,
+}
+
+impl Lines {
+    pub(crate) async fn next(&mut self) -> Result<Option<Vec<u8>>, Outcome> {
+        let mut searched = 0;
+        while searched <= BODY_BYTES_MAX {
+            if let Some(end) = self.unread[searched..].iter().position(|&byte| byte == b'\n') {
+                return Ok(Some(self.unread.drain(..=searched + end).collect()));
+            }
+            searched = self.unread.len();
+            let Some(frame) = self.frames.frame().await else { return Ok(None) };
+            self.unread.extend(
+                frame.map_err(|error| super::failure(&error))?.into_data().unwrap_or_default(),
+            );
+        }
+        Err(Outcome::Failed(format!("a line is longer than {} KiB", BODY_BYTES_MAX / 1024)))
+    }
+}
+
 impl Sender {
+    fn is_closed(&self) -> bool {
+        match self {
+            Self::Http1(sender) => sender.is_closed(),
+            Self::Http2(sender) => sender.is_closed(),
+        }
+    }
+
     async fn ready(&mut self) -> hyper::Result<()> {
         match self {
             Self::Http1(sender) => sender.ready().await,

@@ -3,17 +3,21 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
 use hawser_health::{ProbeKind, Target};
 
 use super::values::{self, Listen};
 use crate::dataplane::DriverChoice;
 use crate::log::LogFormat;
+use crate::node::{Distribution, NodeRole};
 
 #[derive(Args, Debug, Default)]
 pub(crate) struct RunFlags {
     #[command(flatten, next_help_heading = "Service")]
     pub(crate) service: ServiceFlags,
+    #[command(flatten, next_help_heading = "RKE2 and k3s")]
+    pub(crate) node: NodeFlags,
     #[command(flatten, next_help_heading = "Process")]
     pub(crate) process: ProcessFlags,
 }
@@ -67,17 +71,52 @@ pub(crate) struct ServiceFlags {
     /// What to do while no backend is ready [default: try]
     #[arg(long, env = "HAWSER_WHEN_NONE_READY", value_name = "ACTION")]
     pub(crate) when_none_ready: Option<WhenNoneReady>,
+
+    /// Follow the servers' own list of servers, starting from --backend
+    #[arg(long, env = "HAWSER_DISCOVER", value_parser = BoolishValueParser::new())]
+    pub(crate) discover: bool,
+
+    /// Take over the port from RKE2's or k3s's built-in balancer, which stays as the fallback
+    #[arg(long, env = "HAWSER_SHARE_PORT", value_parser = BoolishValueParser::new())]
+    pub(crate) share_port: bool,
+
+    /// Reach backends through HTTPS_PROXY, except those in NO_PROXY
+    #[arg(long, env = "HAWSER_EGRESS_PROXY", value_parser = BoolishValueParser::new())]
+    pub(crate) egress_proxy: bool,
+}
+
+#[derive(Args, Debug, Default)]
+pub(crate) struct NodeFlags {
+    /// Work out the ports, servers and credentials from this node's files
+    #[arg(long, env = "HAWSER_NODE", value_name = "DISTRIBUTION", num_args = 0..=1, default_missing_value = "auto")]
+    pub(crate) node: Option<Node>,
+
+    /// The node's role [default: that of the one enabled or running unit]
+    #[arg(long, env = "HAWSER_ROLE")]
+    pub(crate) role: Option<NodeRole>,
+
+    /// RKE2's or k3s's data directory [default: as the node is configured]
+    #[arg(long, env = "HAWSER_DATA_DIR", value_name = "DIR")]
+    pub(crate) data_dir: Option<PathBuf>,
+
+    /// RKE2's or k3s's config.yaml [default: as the node is configured]
+    #[arg(long, env = "HAWSER_NODE_CONFIG", value_name = "FILE")]
+    pub(crate) node_config: Option<PathBuf>,
 }
 
 #[derive(Args, Debug, Default)]
 pub(crate) struct ProcessFlags {
-    /// Relay threads [default: one for each core]
+    /// Relay threads [default: one for each core; with --node, at most two]
     #[arg(long, env = "HAWSER_WORKERS", value_name = "N", allow_negative_numbers = true, value_parser = values::workers)]
     pub(crate) workers: Option<usize>,
 
     /// How workers wait for sockets [default: auto]
     #[arg(long, env = "HAWSER_IO", value_name = "DRIVER")]
     pub(crate) io: Option<DriverChoice>,
+
+    /// Where discovered servers are remembered [default: nowhere; with --node, /var/lib/hawser]
+    #[arg(long, env = "HAWSER_STATE_DIR", value_name = "DIR")]
+    pub(crate) state_dir: Option<PathBuf>,
 
     /// The form of the log on standard error [default: text]
     #[arg(long, env = "HAWSER_LOG_FORMAT", value_name = "FORMAT")]
@@ -102,6 +141,24 @@ pub(crate) enum Probe {
     Apiserver,
     Supervisor,
     Etcd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Node {
+    #[value(alias = "true", alias = "1")]
+    Auto,
+    Rke2,
+    K3s,
+}
+
+impl Node {
+    pub(super) fn distribution(self) -> Option<Distribution> {
+        match self {
+            Self::Auto => None,
+            Self::Rke2 => Some(Distribution::Rke2),
+            Self::K3s => Some(Distribution::K3s),
+        }
+    }
 }
 
 impl From<Probe> for ProbeKind {

@@ -18,7 +18,7 @@ pub(super) fn pool_settings(config: &Config) -> PoolSettings {
         RESERVED_MAX.min(descriptors / 4) + workers * (DESCRIPTORS_PER_WORKER + pipes * 2);
     PoolSettings {
         workers: config.workers,
-        pin: true,
+        pin: config.node.is_none(),
         driver: config.driver,
         max_connections: (descriptors.saturating_sub(reserved) / 2).max(1) as u32,
         sizes: Sizes { pipes: pipes as usize, ..config.sizes },

@@ -1,9 +1,10 @@
 //! Opens a service's listeners, and says what to do when it cannot.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hawser_health::text;
 use rustix::io::Errno;
@@ -13,6 +14,9 @@ use crate::config::Listen;
 use crate::dataplane;
 use crate::failure::Failure;
 
+const BUSY_RETRIES: u32 = 25;
+const BUSY_RETRY_INTERVAL: Duration = Duration::from_millis(20);
+
 pub(super) struct Listener {
     /// With the real port, if any was asked for.
     pub(super) address: SocketAddr,
@@ -20,30 +24,47 @@ pub(super) struct Listener {
 }
 
 pub(super) fn open(listen: &[Listen]) -> Result<Vec<Listener>, Failure> {
-    let mut listeners = Vec::new();
+    let mut listeners: Vec<Listener> = Vec::new();
     for &listen in listen {
-        let (opened_before, mut missing) = (listeners.len(), None);
-        for mut address in listen.addresses() {
-            if let Some(Listener { address: first, .. }) = listeners.get(opened_before) {
-                address.set_port(first.port());
-            }
-            match bind(address) {
-                Ok(listener) => listeners.push(listener),
-                Err(error) if is_missing(&error) => missing = Some(explain(address, &error)),
-                Err(error) => return Err(explain(address, &error)),
-            }
-        }
-        if let Some(failure) = missing.filter(|_| listeners.len() == opened_before) {
-            return Err(failure);
+        let first = listeners.len();
+        for mut address in present(listen) {
+            // Both families get the same port, also when the kernel chooses it.
+            address.set_port(
+                listeners.get(first).map_or(address.port(), |first| first.address.port()),
+            );
+            listeners
+                .push(bind_patiently(address).map_err(|error| explain(address, &error, false))?);
         }
     }
     Ok(listeners)
 }
 
-fn bind(address: SocketAddr) -> io::Result<Listener> {
-    let fd = dataplane::listen(address)?;
+/// The addresses that `listen` stands for on this host. A missing family is no error.
+pub(super) fn present(listen: Listen) -> Vec<SocketAddr> {
+    let is_present = |address: &SocketAddr| {
+        !UdpSocket::bind((address.ip(), 0)).is_err_and(|error| is_missing(&error))
+    };
+    let present: Vec<_> = listen.addresses().into_iter().filter(is_present).collect();
+    if present.is_empty() { listen.addresses() } else { present }
+}
+
+pub(super) fn bind(address: SocketAddr, shared: bool) -> io::Result<Listener> {
+    let fd = dataplane::listen(address, shared)?;
     let address = SockRef::from(&fd).local_addr()?.as_socket().unwrap_or(address);
     Ok(Listener { address, fd: Arc::new(fd) })
+}
+
+/// A killed predecessor's ring holds its listeners for a moment after the process is gone.
+fn bind_patiently(address: SocketAddr) -> io::Result<Listener> {
+    for _ in 0..BUSY_RETRIES {
+        match bind(address, false) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                std::thread::sleep(BUSY_RETRY_INTERVAL)
+            }
+            result => return result,
+        }
+    }
+    bind(address, false)
 }
 
 /// This host lacks the address, or its whole family.
@@ -51,12 +72,15 @@ fn is_missing(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::ADDRNOTAVAIL | Errno::AFNOSUPPORT))
 }
 
-fn explain(address: SocketAddr, error: &io::Error) -> Failure {
+pub(super) fn explain(address: SocketAddr, error: &io::Error, shared: bool) -> Failure {
     let cause = format!("cannot listen on {address}: {}", text::plain(error));
     match Errno::from_io_error(error) {
-        Some(Errno::ADDRINUSE) => {
-            Failure::Runtime(format!("{cause}; stop what listens there, or choose another port"))
-        }
+        Some(Errno::ADDRINUSE) if shared => Failure::Runtime(format!(
+            "{cause}; a port can be shared only with a listener that has SO_REUSEPORT and runs as the same user"
+        )),
+        Some(Errno::ADDRINUSE) => Failure::Runtime(format!(
+            "{cause}; stop what listens there, choose another port, or add --share-port if it is RKE2's or k3s's balancer"
+        )),
         Some(Errno::ACCESS) => Failure::Runtime(format!(
             "{cause}; choose a port above 1023, or grant CAP_NET_BIND_SERVICE"
         )),

@@ -1,20 +1,23 @@
 //! The running proxy: workers on their threads, and everything else on this one.
 
+mod following;
 mod limits;
 mod listeners;
 mod reports;
+mod services;
+mod sharing;
 mod switchboard;
 
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use hawser_health::Monitor;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::task::{JoinSet, LocalSet};
+use tokio::task::{LocalSet, spawn_local};
 use tokio::time::sleep;
 use tracing::info;
 
+use self::services::{Prepared, Services};
 use self::switchboard::Switchboard;
 use crate::config::Config;
 use crate::dataplane::{DriverChoice, Pool};
@@ -26,17 +29,20 @@ const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(crate) struct Daemon {
     board: Rc<Switchboard>,
-    tasks: JoinSet<()>,
+    services: Services,
 }
 
 /// Serves until SIGTERM or SIGINT.
 pub(crate) fn run(config: Config) -> Result<(), Failure> {
     on_this_thread(async {
         let mut stop = StopSignals::new().map_err(Failure::cannot("listen for signals"))?;
-        let daemon = Daemon::start(config)?;
-        stop.next().await;
+        let mut daemon = Daemon::start(&config)?;
+        let result = tokio::select! {
+            () = stop.next() => Ok(()),
+            failure = daemon.serve(&config) => Err(failure),
+        };
         daemon.stop(stop.next()).await;
-        Ok(())
+        result
     })
 }
 
@@ -52,18 +58,16 @@ pub(crate) fn on_this_thread(
 }
 
 impl Daemon {
-    pub(crate) fn start(config: Config) -> Result<Self, Failure> {
-        let monitors = config.services.iter().map(|service| Monitor::new(service.health.clone()));
-        let monitors = monitors.collect::<Result<Vec<_>, _>>()?;
-        let pool = Pool::start(limits::pool_settings(&config)).map_err(|error| {
+    pub(crate) fn start(config: &Config) -> Result<Self, Failure> {
+        let pool = Pool::start(limits::pool_settings(config)).map_err(|error| {
             let remedy = match config.driver {
                 DriverChoice::Uring => "allow io_uring, or use --io auto",
                 _ => "raise the process's limits, or use fewer --workers",
             };
             Failure::Runtime(format!("cannot start the workers: {error}; {remedy}"))
         })?;
-        let listeners = config.services.iter().map(|service| listeners::open(&service.listen));
-        let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
+        let prepared =
+            config.services.iter().cloned().map(Prepared::new).collect::<Result<Vec<_>, _>>()?;
 
         let (driver, reason, workers) = (pool.driver, &pool.reason, pool.workers());
         let (version, plural) = (env!("CARGO_PKG_VERSION"), if workers == 1 { "" } else { "s" });
@@ -77,25 +81,29 @@ impl Daemon {
         );
 
         let board = Rc::new(Switchboard::new(pool));
-        let mut tasks = JoinSet::new();
-        tasks.spawn_local(
+        spawn_local(
             reports::follow(Rc::clone(&board)).map_err(Failure::cannot("watch the workers"))?,
         );
-        for ((service, monitor), listeners) in config.services.iter().zip(monitors).zip(listeners) {
-            let line = board.add(service, listeners, monitor.hints());
-            tasks.spawn_local(monitor.run(line));
+        let mut services = Services::new(Rc::clone(&board));
+        prepared.into_iter().for_each(|service| services.start(service));
+        Ok(Self { board, services })
+    }
+
+    async fn serve(&mut self, config: &Config) -> Failure {
+        match &config.node {
+            Some(node) => following::follow(node, &mut self.services).await,
+            None => self.services.failure().await,
         }
-        Ok(Self { board, tasks })
     }
 
     pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
-        self.board.addresses()
+        self.board.claims()
     }
 
     /// Stops accepting, and lets connections end until the limit or `impatience`.
-    pub(crate) async fn stop(mut self, impatience: impl Future<Output = ()>) {
+    pub(crate) async fn stop(self, impatience: impl Future<Output = ()>) {
         let stop_at = Instant::now() + STOP_WITHIN;
-        self.board.close_listeners();
+        self.services.close_ports().await;
         let connections = self.board.pool().connections();
         let seconds = STOP_WITHIN.as_secs();
         info!(
@@ -111,7 +119,7 @@ impl Daemon {
             () = drained => {}
             () = impatience => {}
         }
-        self.tasks.shutdown().await;
+        drop(self.services);
         for (worker, (counters, left)) in self.board.pool().stop().into_iter().enumerate() {
             let connections = counters.connections.get();
             let (copied_bytes, spliced_bytes) =

@@ -67,25 +67,23 @@ fn act(board: &Switchboard, throttle: &mut Throttle, report: Report) {
                 Symptom::DialSlow => Hint::DialSlow,
                 Symptom::Reset | Symptom::Unanswered => Hint::Disturbance,
             };
-            board.with_service(service, |service| service.hints.send(backend, hint));
+            board.hint(service, backend, hint);
         }
         Report::Unserved { service, failures } => {
             let Some(more) = throttle.admit(now, Topic::Unserved(service)) else { return };
             let reason = describe(&failures);
-            board.with_service(service, |service| {
-                warn!(
-                    event = "dial_failed",
-                    service = service.name,
-                    reason,
-                    "a client was reset{more}: {reason}"
-                );
-            });
+            let service = board.name(service);
+            warn!(
+                event = "dial_failed",
+                service = service.as_deref(),
+                reason,
+                "a client was reset{more}: {reason}"
+            );
         }
         Report::FlowLost { service, backend } => {
             let Some(more) = throttle.admit(now, Topic::FlowLost(service)) else { return };
-            board.with_service(service, |service| {
-                warn!(event = "flow_lost", service = service.name, %backend, "a connection was reset{more}: {backend} answers probes, but has acknowledged nothing on it for 30 s");
-            });
+            let service = board.name(service);
+            warn!(event = "flow_lost", service = service.as_deref(), %backend, "a connection was reset{more}: {backend} answers probes, but has acknowledged nothing on it for 30 s");
         }
         Report::Refusing(errno) => {
             let Some(more) = throttle.admit(now, Topic::Refusing) else { return };

@@ -3,41 +3,59 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
 use hawser_health::egress::Way;
-use hawser_health::judge::{Standing, State, Traffic};
-use hawser_health::{Address, Hints, Relay};
+use hawser_health::judge::{Hint, Standing, State, Traffic};
+use hawser_health::{Address, Handle, Relay};
+use tokio::sync::{Mutex, watch};
 use tracing::info;
 
 use super::listeners::Listener;
-use crate::config::ServiceConfig;
 use crate::dataplane::{Backend, Plan, Pool, Route, ServicePlan, Usage};
 
 pub(super) struct Switchboard {
     pool: Pool,
     services: RefCell<BTreeMap<u32, Service>>,
     next_id: Cell<u32>,
+    /// The workers look out for one canary at a time.
+    canary: Mutex<()>,
 }
 
-pub(super) struct Service {
-    pub(super) name: String,
-    pub(super) hints: Hints,
-    addresses: Vec<SocketAddr>,
-    plan: ServicePlan,
+struct Service {
+    name: Rc<str>,
+    monitor: Handle,
+    /// Where it listens or is about to.
+    claims: Vec<SocketAddr>,
+    listeners: Vec<(SocketAddr, Arc<OwnedFd>)>,
+    spread: bool,
+    settling: bool,
+    routes: Vec<Route>,
+    news: watch::Sender<Option<Known>>,
 }
 
-/// One monitor's end of the switchboard.
+/// What a shared port waits for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Known {
+    pub(super) has_backend: bool,
+    /// At any time since the start.
+    pub(super) has_reached_backend: bool,
+}
+
+/// One service's end of the switchboard.
+#[derive(Clone)]
 pub(super) struct Line {
     board: Rc<Switchboard>,
-    service: u32,
+    id: u32,
+    name: Rc<str>,
 }
 
 impl Switchboard {
     pub(super) fn new(pool: Pool) -> Self {
-        Self { pool, services: RefCell::default(), next_id: Cell::new(0) }
+        Self { pool, services: RefCell::default(), next_id: Cell::new(0), canary: Mutex::new(()) }
     }
 
     pub(super) fn pool(&self) -> &Pool {
@@ -46,85 +64,152 @@ impl Switchboard {
 
     pub(super) fn add(
         self: &Rc<Self>,
-        config: &ServiceConfig,
-        listeners: Vec<Listener>,
-        hints: Hints,
+        name: &str,
+        claims: Vec<SocketAddr>,
+        spread: bool,
+        monitor: Handle,
     ) -> Line {
-        let id = self.next_id.replace(self.next_id.get() + 1);
-        let name = config.health.service.clone();
-        let (addresses, listeners): (Vec<_>, _) =
-            listeners.into_iter().map(|open| (open.address, open.fd)).unzip();
-        for address in &addresses {
-            info!(event = "listening", service = name, %address, "listening on {address}");
-        }
-        let plan = ServicePlan {
-            id,
+        let (id, name) = (self.next_id.replace(self.next_id.get() + 1), Rc::<str>::from(name));
+        let (listeners, routes, news) = Default::default();
+        let service = Service {
+            name: Rc::clone(&name),
+            monitor,
+            claims,
             listeners,
-            spread: config.spread,
+            spread,
             settling: true,
-            routes: Vec::new(),
+            routes,
+            news,
         };
-        self.services.borrow_mut().insert(id, Service { name, hints, addresses, plan });
-        self.publish();
-        Line { board: Rc::clone(self), service: id }
+        self.services.borrow_mut().insert(id, service);
+        Line { board: Rc::clone(self), id, name }
     }
 
-    pub(super) fn with_service(&self, id: u32, action: impl FnOnce(&Service)) {
-        self.services.borrow().get(&id).map(action);
+    pub(super) fn name(&self, service: u32) -> Option<Rc<str>> {
+        self.services.borrow().get(&service).map(|service| Rc::clone(&service.name))
     }
 
-    pub(super) fn addresses(&self) -> Vec<SocketAddr> {
-        self.services.borrow().values().flat_map(|service| &service.addresses).copied().collect()
+    pub(super) fn hint(&self, service: u32, backend: Address, hint: Hint) {
+        self.services.borrow().get(&service).inspect(|service| service.monitor.hint(backend, hint));
     }
 
-    /// A listener closes when the last worker has let go of it.
-    pub(super) fn close_listeners(&self) {
-        self.services.borrow_mut().values_mut().for_each(|service| service.plan.listeners.clear());
-        self.publish();
+    pub(super) fn claims(&self) -> Vec<SocketAddr> {
+        self.services.borrow().values().flat_map(|service| &service.claims).copied().collect()
     }
 
     fn publish(&self) {
-        let services =
-            self.services.borrow().values().map(|service| service.plan.clone()).collect();
-        self.pool.publish(Plan { services, stop: false });
+        let plan = |(&id, service): (&u32, &Service)| ServicePlan {
+            id,
+            listeners: service.listeners.iter().map(|(_, fd)| Arc::clone(fd)).collect(),
+            spread: service.spread,
+            settling: service.settling,
+            routes: service.routes.clone(),
+        };
+        self.pool.publish(Plan {
+            services: self.services.borrow().iter().map(plan).collect(),
+            stop: false,
+        });
+    }
+}
+
+impl Line {
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn listen(&self, address: SocketAddr, listeners: &[Listener]) {
+        self.change(|service| {
+            service.listeners.extend(listeners.iter().map(|open| (address, Arc::clone(&open.fd))))
+        });
+        info!(event = "listening", service = self.name(), %address, "listening on {address}");
+    }
+
+    /// A listener closes when the last worker has let go of it.
+    pub(super) fn release(&self, address: SocketAddr, reason: &str) {
+        self.change(|service| service.listeners.retain(|&(open, _)| open != address));
+        info!(event = "released", service = self.name(), %address, reason, "no longer listening on {address}: {reason}");
+    }
+
+    pub(super) fn release_all(&self, reason: &str) {
+        let mut addresses = self.read(|service| {
+            service.listeners.iter().map(|&(address, _)| address).collect::<Vec<_>>()
+        });
+        addresses.dedup();
+        addresses.into_iter().for_each(|address| self.release(address, reason));
+    }
+
+    pub(super) fn set_spread(&self, spread: bool) {
+        self.change(|service| service.spread = spread);
+    }
+
+    pub(super) fn connections(&self) -> u32 {
+        self.read(|service| service.routes.iter().map(|route| route.backend.open()).sum())
+    }
+
+    pub(super) fn remove(&self) {
+        self.board.services.borrow_mut().remove(&self.id);
+        self.board.publish();
+    }
+
+    /// Nothing until the monitor has spoken.
+    pub(super) fn news(&self) -> watch::Receiver<Option<Known>> {
+        self.read(|service| service.news.clone()).subscribe()
+    }
+
+    pub(super) async fn with_canary<T>(
+        &self,
+        from: SocketAddr,
+        visit: impl Future<Output = T>,
+    ) -> T {
+        struct Expecting<'a>(&'a Pool);
+        impl Drop for Expecting<'_> {
+            fn drop(&mut self) {
+                self.0.expect_canary(None);
+            }
+        }
+        let _turn = self.board.canary.lock().await;
+        self.board.pool.expect_canary(Some(from));
+        let _expecting = Expecting(&self.board.pool);
+        visit.await
+    }
+
+    fn read<T: Default>(&self, look: impl FnOnce(&Service) -> T) -> T {
+        self.board.services.borrow().get(&self.id).map(look).unwrap_or_default()
+    }
+
+    fn change(&self, edit: impl FnOnce(&mut Service)) {
+        self.board.services.borrow_mut().get_mut(&self.id).map(edit);
+        self.board.publish();
     }
 }
 
 impl Service {
     fn backend(&self, address: Address) -> Option<&Arc<Backend>> {
-        self.plan
-            .routes
-            .iter()
-            .map(|route| &route.backend)
-            .find(|backend| backend.address == address)
+        self.routes.iter().map(|route| &route.backend).find(|backend| backend.address == address)
     }
 }
 
 impl Relay for Line {
     fn traffic(&self, address: Address) -> Traffic {
-        let services = self.board.services.borrow();
-        let backend = services.get(&self.service).and_then(|service| service.backend(address));
-        backend.map_or_else(Traffic::default, |backend| Traffic {
-            open: backend.open(),
-            heard_at: backend.heard_at(),
-        })
+        let traffic =
+            |backend: &Arc<Backend>| Traffic { open: backend.open(), heard_at: backend.heard_at() };
+        self.read(|service| service.backend(address).map(traffic).unwrap_or_default())
     }
 
     fn listeners(&self) -> Vec<SocketAddr> {
-        self.board.addresses()
+        self.board.claims()
     }
 
     fn route(&self, routes: &[(Standing, Way)], settling: bool) {
-        if let Some(service) = self.board.services.borrow_mut().get_mut(&self.service) {
-            let new = |address| {
-                Arc::new(Backend::new(address, self.board.pool.workers(), Instant::now()))
-            };
-            let routes = routes.iter().map(|(standing, way)| Route {
-                way: way.clone(),
+        let new =
+            |address| Arc::new(Backend::new(address, self.board.pool.workers(), Instant::now()));
+        self.change(|service| {
+            let route = |(standing, way): &(Standing, Way)| Route {
                 backend: service
                     .backend(standing.backend)
                     .cloned()
                     .unwrap_or_else(|| new(standing.backend)),
+                way: way.clone(),
                 rank: standing.rank,
                 usage: match standing.state {
                     _ if !standing.usable => Usage::Never,
@@ -134,9 +219,19 @@ impl Relay for Line {
                 evictions: standing.evictions,
                 round_trip: standing.round_trip,
                 reachable_since: standing.reachable_since,
+            };
+            (service.routes, service.settling) = (routes.iter().map(route).collect(), settling);
+
+            let is_reached = |(standing, _): &(Standing, Way)| {
+                standing.reachable_since.is_some() || standing.state == State::Ready
+            };
+            let reached_before =
+                service.news.borrow().is_some_and(|known| known.has_reached_backend);
+            let known = Some(Known {
+                has_backend: !routes.is_empty(),
+                has_reached_backend: reached_before || routes.iter().any(is_reached),
             });
-            (service.plan.routes, service.plan.settling) = (routes.collect(), settling);
-        }
-        self.board.publish();
+            service.news.send_if_modified(|news| std::mem::replace(news, known) != known);
+        });
     }
 }

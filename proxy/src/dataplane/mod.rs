@@ -16,7 +16,7 @@ mod worker;
 pub(crate) use plan::{
     Backend, Cause, FailedDial, Plan, Report, Route, ServicePlan, Symptom, Usage,
 };
-pub(crate) use pool::{DriverChoice, Pool, PoolSettings};
+pub(crate) use pool::{CANARY_GREETING, DriverChoice, Pool, PoolSettings};
 pub(crate) use socket::listen;
 
 /// Each worker's share of kernel resources.

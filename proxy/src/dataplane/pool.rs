@@ -3,12 +3,13 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use crossbeam_utils::CachePadded;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -19,6 +20,8 @@ use super::mailbox::Mailbox;
 use super::plan::{Plan, Report};
 use super::worker::{Leftovers, Worker};
 
+/// What a worker says to the canary, in place of relaying it.
+pub(crate) const CANARY_GREETING: &[u8; 6] = b"hawser";
 const HANDOFFS_MAX: usize = 256;
 const REPORTS_MAX: usize = 256;
 
@@ -47,6 +50,8 @@ pub(crate) struct PoolSettings {
 pub(super) struct Shared {
     pub(super) settings: PoolSettings,
     pub(super) plan: ArcSwap<Plan>,
+    /// A client from this address is our own check that connections reach us.
+    pub(super) canary: ArcSwapOption<SocketAddr>,
     pub(super) desks: Box<[Desk]>,
     pub(super) reports: Mailbox<Report>,
 }
@@ -97,6 +102,10 @@ impl Pool {
         self.shared.desks.iter().for_each(|desk| desk.clients.ring());
     }
 
+    pub(crate) fn expect_canary(&self, from: Option<SocketAddr>) {
+        self.shared.canary.store(from.map(Arc::new));
+    }
+
     pub(crate) fn reports(&self) -> &Mailbox<Report> {
         &self.shared.reports
     }
@@ -125,6 +134,7 @@ impl Pool {
         let shared = Arc::new(Shared {
             settings,
             plan: ArcSwap::default(),
+            canary: ArcSwapOption::empty(),
             desks: (0..settings.workers).map(desk).collect::<io::Result<_>>()?,
             reports: Mailbox::new(REPORTS_MAX)?,
         });

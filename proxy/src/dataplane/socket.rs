@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -18,16 +18,19 @@ const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 const KEEPALIVE_COUNT: u32 = 58;
 
 /// Opens a listener. Accepted sockets inherit its options, which saves calls for each client.
-pub(crate) fn listen(address: SocketAddr) -> io::Result<OwnedFd> {
+pub(crate) fn listen(address: SocketAddr, shared: bool) -> io::Result<OwnedFd> {
     let socket = stream_socket(address)?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
+    if shared {
+        sockopt::set_socket_reuseport(&socket, true)?;
+    }
     if address.is_ipv6() {
         // So that `[::]` and `0.0.0.0` can both be listened on, whatever the host's default.
         sockopt::set_ipv6_v6only(&socket, true)?;
     }
     // A client on loopback cannot vanish without its socket being closed.
     if !address.ip().is_loopback() {
-        keep_alive(std::os::fd::AsFd::as_fd(&socket))?;
+        keep_alive(socket.as_fd())?;
     }
     net::bind(&socket, &address)?;
     net::listen(&socket, BACKLOG)?;

@@ -2,8 +2,10 @@
 #![allow(unsafe_code)]
 
 mod buffers;
+mod reuseport;
 mod ring;
 mod tcp_info;
 
+pub(crate) use reuseport::steer;
 pub(crate) use ring::{Completion, Operation, Ring};
 pub(crate) use tcp_info::{Acknowledgements, acknowledgements};

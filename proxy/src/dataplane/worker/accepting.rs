@@ -12,7 +12,7 @@ use super::Worker;
 use crate::dataplane::choice::least_loaded;
 use crate::dataplane::driver::{Descriptor, Driver, Event, Owner, Socket, Wait};
 use crate::dataplane::plan::Report;
-use crate::dataplane::pool::Client;
+use crate::dataplane::pool::{CANARY_GREETING, Client};
 use crate::dataplane::socket;
 
 /// How long to leave the listeners alone after running out of descriptors or memory.
@@ -66,6 +66,12 @@ impl<D: Driver> Worker<'_, D> {
     }
 
     fn deal(&mut self, mut client: Client) {
+        if let Some(canary) = &*self.shared.canary.load()
+            && rustix::net::getpeername(&client.socket) == Ok(Some((**canary).into()))
+        {
+            let _ = socket::send_small(client.socket.as_fd(), CANARY_GREETING);
+            return;
+        }
         let desks = &self.shared.desks;
         let load = |worker: usize| desks[worker].load.load(Relaxed);
         if (0..desks.len()).map(load).sum::<u32>() >= self.shared.settings.max_connections {

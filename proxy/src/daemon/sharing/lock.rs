@@ -1,0 +1,59 @@
+//! One hawser for each shared address: two would break the rule that keeps the traffic ours.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+
+use crate::failure::Failure;
+
+/// An abstract Unix socket: it belongs to the network namespace as the port does, needs no disk,
+/// and cannot outlive its process.
+pub(crate) struct Lock {
+    _socket: Option<OwnedFd>,
+}
+
+impl Lock {
+    pub(crate) fn take(address: SocketAddr) -> Result<Self, Failure> {
+        match bind(address) {
+            Ok(socket) => Ok(Self { _socket: Some(socket) }),
+            // Anybody can take the name, but only our own user can share the port.
+            Err(error)
+                if error.kind() == ErrorKind::AddrInUse
+                    && is_a_strangers(address).unwrap_or(false) =>
+            {
+                Ok(Self { _socket: None })
+            }
+            Err(error) if error.kind() == ErrorKind::AddrInUse => Err(Failure::Runtime(format!(
+                "another hawser already shares {address}; stop it first"
+            ))),
+            Err(error) => Err(Failure::cannot(&format!("take the lock for {address}"))(error)),
+        }
+    }
+}
+
+fn socket(address: SocketAddr) -> io::Result<(OwnedFd, SocketAddrUnix)> {
+    let socket = net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::STREAM,
+        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+        None,
+    )?;
+    Ok((socket, SocketAddrUnix::new_abstract_name(format!("hawser/shared/{address}").as_bytes())?))
+}
+
+fn bind(address: SocketAddr) -> io::Result<OwnedFd> {
+    let (socket, name) = socket(address)?;
+    net::bind(&socket, &name)?;
+    // Only so that others can see whose it is. Nothing is ever accepted.
+    net::listen(&socket, 64)?;
+    Ok(socket)
+}
+
+fn is_a_strangers(address: SocketAddr) -> io::Result<bool> {
+    let (socket, name) = socket(address)?;
+    net::connect(&socket, &name)?;
+    let holder = sockopt::socket_peercred(&socket)?.uid;
+    Ok(holder != rustix::process::geteuid() && !holder.is_root())
+}
