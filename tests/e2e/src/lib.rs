@@ -1,5 +1,6 @@
 //! Scripted servers and clients for testing the built binary from the outside.
 
+mod builtin;
 mod link;
 mod pki;
 mod port;
@@ -8,6 +9,7 @@ mod server;
 mod session;
 pub mod traffic;
 
+pub use builtin::BuiltinBalancer;
 pub use link::{End, Link};
 pub use pki::Pki;
 pub use port::{RefusingPort, SilentPort};
