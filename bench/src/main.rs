@@ -1,6 +1,10 @@
 //! Benchmarks of hawser, with its peers measured in the same run.
 
+mod compare;
 mod failover;
+mod load;
+mod table;
+mod uring_relay;
 
 use clap::{Parser, Subcommand};
 
@@ -13,14 +17,26 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// A load generator that checks every byte, and its backend, for use with any TCP proxy.
+    Load(load::Options),
+    /// CPU, latency, memory and eviction against HAProxy, nginx and Go, with each target's verdict.
+    ///
+    /// Needs root and two cores. `tests/run --exec` provides the programs.
+    Compare(compare::Options),
     /// Failover time, probe cost and false resets against tuned HAProxy, on a real control plane.
     ///
     /// Needs root, Kubernetes, etcd and HAProxy. `tests/run --exec` provides the programs.
     Failover(failover::Options),
+    /// The plain tokio-uring relay that `compare` starts.
+    #[command(hide = true)]
+    UringRelay(uring_relay::Options),
 }
 
 fn main() -> anyhow::Result<()> {
     match Cli::parse().command {
+        Command::Load(options) => load::run(&options),
+        Command::Compare(options) => compare::run(&options),
         Command::Failover(options) => failover::run(&options),
+        Command::UringRelay(options) => uring_relay::run(&options),
     }
 }

@@ -1,0 +1,87 @@
+//! What a process and its descendants use.
+
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::Context;
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+
+/// The kernel brings a thread's clock up to date when it goes to sleep.
+const SETTLING: Duration = Duration::from_micros(500);
+
+pub(super) struct Meter {
+    pub(super) processes: Vec<u32>,
+}
+
+impl Meter {
+    pub(super) fn of(root: Option<u32>) -> Self {
+        let mut processes = Vec::from_iter(root);
+        let mut searched = 0;
+        while let Some(&process) = processes.get(searched) {
+            for thread in threads(process) {
+                let children = fs::read_to_string(thread.join("children")).unwrap_or_default();
+                processes.extend(children.split_whitespace().flat_map(str::parse::<u32>));
+            }
+            searched += 1;
+        }
+        Self { processes }
+    }
+
+    /// To the nanosecond, with the kernel's io_uring workers and threads that have ended.
+    pub(super) fn cpu(&self) -> anyhow::Result<Duration> {
+        thread::sleep(SETTLING);
+        let read = |&process: &u32| {
+            let clock = clock_getcpuclockid(Pid::from_raw(process.cast_signed()))?;
+            Ok(Duration::from(clock.now()?))
+        };
+        self.processes.iter().map(read).sum()
+    }
+
+    pub(super) fn cpu_of_thread(&self, name: &str) -> anyhow::Result<Duration> {
+        thread::sleep(SETTLING);
+        let is_named = |thread: &PathBuf| {
+            fs::read_to_string(thread.join("comm")).is_ok_and(|comm| comm.trim() == name)
+        };
+        let thread = self.processes.iter().flat_map(|&process| threads(process)).find(is_named);
+        let thread = thread.with_context(|| format!("no thread is named {name}"))?;
+        Ok(Duration::from_nanos(first_number(&fs::read_to_string(thread.join("schedstat"))?)?))
+    }
+
+    /// Counted page by page, since `statm` lags. The kernel's memory for sockets is not in it.
+    pub(super) fn resident_bytes(&self) -> anyhow::Result<f64> {
+        let read = |process| {
+            let summary = fs::read_to_string(format!("/proc/{process}/smaps_rollup"))?;
+            let (_, kibibytes) = summary.split_once("Rss:").context("no Rss in smaps_rollup")?;
+            Ok(first_number(kibibytes)? as f64 * 1024.0)
+        };
+        self.processes.iter().map(read).sum()
+    }
+
+    pub(super) fn descriptors(&self) -> anyhow::Result<usize> {
+        let count = |process| Ok(fs::read_dir(format!("/proc/{process}/fd"))?.count());
+        self.processes.iter().map(count).sum()
+    }
+}
+
+pub(super) fn describe_machine() -> String {
+    let processors = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = processors.lines().find_map(|line| line.strip_prefix("model name"));
+    let model = model.map_or("unknown processor", |rest| rest.trim_start_matches([' ', '\t', ':']));
+    let cores = thread::available_parallelism().map_or(0, usize::from);
+    format!("{model}, {cores} cores, Linux {}", rustix::system::uname().release().to_string_lossy())
+}
+
+pub(super) fn load_average() -> Option<f64> {
+    fs::read_to_string("/proc/loadavg").ok()?.split(' ').next()?.parse().ok()
+}
+
+fn threads(process: u32) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten();
+    entries.flatten().map(|entry| entry.path())
+}
+
+fn first_number(text: &str) -> anyhow::Result<u64> {
+    Ok(text.split_whitespace().next().unwrap_or_default().parse()?)
+}

@@ -1,0 +1,193 @@
+//! The server behind the proxy. It checks requests and answers them, and answers HTTP health
+//! checks on the same port. It resets a connection on which it gets wrong bytes.
+
+use std::io::{self, ErrorKind, Write};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+
+use anyhow::{bail, ensure};
+use rustix::event::epoll::{self, EventFlags};
+use rustix::net::{SocketFlags, accept_with};
+use slab::Slab;
+use socket2::{Domain, Socket, Type};
+
+use super::link::{Link, Owner, Token};
+use super::wire::{CHUNK_BYTES, HEADER_BYTES, MAGIC, Request, Span};
+
+/// A client with this many replies unread is not read from.
+const WAITING_REPLIES_MAX: usize = 1024;
+const END_OF_HTTP_HEAD: u32 = u32::from_be_bytes(*b"\r\n\r\n");
+
+/// One listening address.
+pub(crate) struct Port {
+    socket: Socket,
+    pub(crate) address: SocketAddr,
+    /// Whether health checks get 200 or 503.
+    pub(crate) healthy: bool,
+    /// Open connections that have carried a request.
+    pub(crate) clients: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Backend {
+    pub(crate) ports: Vec<Port>,
+    connections: Slab<Connection>,
+    /// Why it last reset a client.
+    pub(super) complaint: Option<anyhow::Error>,
+}
+
+struct Connection {
+    link: Link,
+    port: usize,
+    speech: Speech,
+}
+
+enum Speech {
+    Unknown,
+    Http { last_bytes: u32 },
+    Requests(Parser),
+}
+
+#[derive(Default)]
+struct Parser {
+    header: [u8; HEADER_BYTES],
+    header_filled: usize,
+    current: Option<(Request, Span)>,
+}
+
+impl Backend {
+    pub(super) fn listen(&mut self, poller: &OwnedFd, address: SocketAddr) -> io::Result<usize> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        socket.set_reuse_address(true)?;
+        // Accepted sockets inherit it.
+        socket.set_tcp_nodelay(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(i32::MAX)?;
+        let index = self.ports.len();
+        epoll::add(poller, &socket, Token::new(Owner::Listener, index).into(), EventFlags::IN)?;
+        let address = socket.local_addr()?.as_socket().unwrap_or(address);
+        self.ports.push(Port { socket, address, healthy: true, clients: 0 });
+        Ok(index)
+    }
+
+    pub(crate) fn clients(&self) -> usize {
+        self.ports.iter().map(|port| port.clients).sum()
+    }
+
+    pub(super) fn accept(&mut self, poller: &OwnedFd, port: usize) -> io::Result<()> {
+        loop {
+            let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+            let socket = match accept_with(&self.ports[port].socket, flags).map_err(io::Error::from)
+            {
+                Ok(socket) => socket,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
+                Err(error) => return Err(error),
+            };
+            let entry = self.connections.vacant_entry();
+            let mut link = Link::new(socket.into(), Token::new(Owner::Backend, entry.key()));
+            link.flush(poller, EventFlags::IN)?;
+            entry.insert(Connection { link, port, speech: Speech::Unknown });
+        }
+    }
+
+    pub(super) fn serve(
+        &mut self,
+        poller: &OwnedFd,
+        index: usize,
+        flags: EventFlags,
+        scratch: &mut [u8],
+    ) {
+        let connection = &mut self.connections[index];
+        let port = &mut self.ports[connection.port];
+        let outcome = connection.serve(poller, port, flags, scratch);
+        if let Ok(true) = outcome {
+            return;
+        }
+        let Connection { link, speech, .. } = self.connections.remove(index);
+        let is_client = matches!(speech, Speech::Requests(_));
+        port.clients -= usize::from(is_client);
+        if let Err(error) = outcome {
+            link.reset();
+            if is_client && !error.is::<io::Error>() {
+                self.complaint = Some(error);
+            }
+        }
+    }
+}
+
+impl Connection {
+    /// Whether it stays open.
+    fn serve(
+        &mut self,
+        poller: &OwnedFd,
+        port: &mut Port,
+        flags: EventFlags,
+        scratch: &mut [u8],
+    ) -> anyhow::Result<bool> {
+        if flags != EventFlags::OUT {
+            let Some(received) = self.link.read(scratch)? else { return Ok(false) };
+            self.take_in(port, received)?;
+        }
+        let has_room = self.link.outbox.len() < WAITING_REPLIES_MAX;
+        self.link.flush(poller, if has_room { EventFlags::IN } else { EventFlags::empty() })?;
+        Ok(true)
+    }
+
+    fn take_in(&mut self, port: &mut Port, received: &[u8]) -> anyhow::Result<()> {
+        match &mut self.speech {
+            Speech::Unknown => {
+                self.speech = match received.first() {
+                    None => return Ok(()),
+                    Some(b'A'..=b'Z') => Speech::Http { last_bytes: 0 },
+                    Some(&MAGIC) => {
+                        port.clients += 1;
+                        Speech::Requests(Parser::default())
+                    }
+                    Some(_) => bail!("neither a request nor a health check"),
+                };
+                self.take_in(port, received)
+            }
+            Speech::Http { last_bytes } => {
+                // Health checks have no body, and their paths do not matter.
+                for &byte in received {
+                    *last_bytes = *last_bytes << 8 | u32::from(byte);
+                    if *last_bytes == END_OF_HTTP_HEAD {
+                        let status = if port.healthy { "200 OK" } else { "503 Unavailable" };
+                        let reply = format!("HTTP/1.1 {status}\r\ncontent-length: 0\r\n\r\n");
+                        self.link.socket.write_all(reply.as_bytes())?;
+                    }
+                }
+                Ok(())
+            }
+            Speech::Requests(parser) => parser.take_in(received, &mut self.link),
+        }
+    }
+}
+
+impl Parser {
+    fn take_in(&mut self, mut received: &[u8], link: &mut Link) -> anyhow::Result<()> {
+        while !received.is_empty() {
+            if self.current.is_none() {
+                let room = &mut self.header[self.header_filled..];
+                self.header_filled += io::Read::read(&mut received, room)?;
+                if self.header_filled < HEADER_BYTES {
+                    break;
+                }
+                let request = Request::from_header(&self.header)?;
+                ensure!(request.reply_bytes > 0, "a request for an empty reply");
+                link.token.bulky =
+                    request.payload_bytes.max(request.reply_bytes) as usize >= CHUNK_BYTES;
+                (self.header_filled, self.current) = (0, Some((request, request.payload())));
+            }
+            if let Some((request, payload)) = &mut self.current {
+                payload.check(&mut received)?;
+                if payload.is_empty() {
+                    link.outbox.push_reply(*request);
+                    self.current = None;
+                }
+            }
+        }
+        Ok(())
+    }
+}
