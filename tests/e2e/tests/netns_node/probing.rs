@@ -1,0 +1,79 @@
+//! What the probes of a node use, and how one port's verdicts bear on another's.
+
+use std::time::Duration;
+
+use hawser_e2e::HawserExt;
+use hawser_rig::{PATIENCE, wait_until};
+
+use crate::cluster::TOKEN;
+use crate::node::{K3S_AGENT, Node, RKE2_AGENT};
+
+const API: &str = "127.0.0.1:6443";
+
+#[test]
+#[ignore = "needs root, ip and nft"]
+fn certificates_that_appear_later_are_used_and_the_join_token_never_is() {
+    for (program, routes) in [("rke2", RKE2_AGENT), ("k3s", K3S_AGENT)] {
+        let node = Node::new(program);
+        node.enable("agent");
+        node.configure("JOIN\ntoken-file: /etc/token");
+        node.write("/etc/token", TOKEN);
+        node.write_data("server/token", TOKEN);
+        let variable = format!("{}_TOKEN={TOKEN}", program.to_uppercase());
+        node.write(&format!("/etc/default/{program}-agent"), &variable);
+        let hawser = node.start("");
+        node.assert_only_ever(&hawser, routes);
+        let mut session = node.session(routes[0].0);
+
+        node.write_certificates();
+        let first = &node.servers[0];
+        let probed = [(&first.apiserver, "/readyz"), (&first.supervisor, "/v1-rke2/readyz")];
+        for (server, path) in &probed[..routes.len()] {
+            wait_until(&format!("{path} to be asked as the kubelet"), PATIENCE, || {
+                let seen = server.seen();
+                let mut requests = seen.requests_for(path).into_iter();
+                requests.any(|r| r.client_certificate.as_ref() == Some(node.pki.client.der()))
+            });
+            hawser.wait_until_ready([*server]);
+        }
+        session.assert_works();
+
+        assert_eq!(hawser.stop().code(), Some(0));
+        let servers = [&first.apiserver, &first.supervisor, &first.etcd];
+        for request in servers.iter().flat_map(|server| server.seen().requests) {
+            assert_eq!(request.header("authorization"), None, "{request:?}");
+            assert!(!format!("{request:?}").contains("join-secret"), "{request:?}");
+            assert!(!request.path.ends_with("/connect"), "the tunnel is the agent's");
+        }
+        assert!(!format!("{:?}", hawser.events()).contains("join-secret"));
+    }
+}
+
+#[test]
+#[ignore = "needs root, ip and nft"]
+fn a_host_whose_supervisor_is_down_ranks_lower_for_the_api_and_keeps_its_connections() {
+    let mut node = Node::new("rke2");
+    node.enable("agent");
+    node.configure("JOIN");
+    node.has_run(API);
+    let hawser = node.start("");
+    hawser.wait_until_ready(node.servers.iter().flat_map(|s| [&s.apiserver, &s.supervisor]));
+    let session = node.session(API);
+    let used = usize::from(session.backend == node.servers[1].apiserver.address);
+    let (favourite, other) = (session.backend, node.servers[1 - used].apiserver.address);
+    let chatter = session.chatter();
+
+    node.servers[used].supervisor.kill();
+    // A supervisor on standby is asked only every few seconds.
+    wait_until("new connections to avoid that host", PATIENCE, || {
+        node.session(API).backend == other
+    });
+    // Past the 30 s after which a draining backend's connections are reset.
+    hawser.assert_cuts_nothing_for(Duration::from_secs(35));
+    assert_eq!(node.session(API).backend, other);
+    chatter.stop().expect("the connection survives");
+
+    // Lower is not last: it still beats a server that is gone.
+    node.servers[1 - used].apiserver.kill();
+    assert_eq!(node.session(API).backend, favourite);
+}
