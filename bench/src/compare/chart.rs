@@ -61,7 +61,7 @@ fn panel(title: &str, bars: &[Bar]) -> String {
         let (top, median) = ((index + 1) * LINE_HEIGHT + 2, ratio.median);
         let (middle, baseline) = (top + 7, top + 11);
         let (width, low, high) = (x(median) - BARS_LEFT, x(ratio.low), x(ratio.high));
-        let (name_end, value_start) = (BARS_LEFT - 6.0, high + 5.0);
+        let (name_end, value_start) = (BARS_LEFT - 6.0, high.max(x(1.0)) + 5.0);
         panel += &format!(
             "<text x='{name_end}' y='{baseline}' text-anchor='end'>{name}</text>\
              <rect x='{BARS_LEFT}' y='{top}' width='{width:.1}' height='14' fill='{colour}'/>\

@@ -41,6 +41,8 @@ fn start_relay(backend: SocketAddr, connections: usize, fault: Fault) -> SocketA
                 thread::spawn(move || forward(from, to, way, fault));
             }
         }
+        // Or a late connection could reach whoever gets the port next.
+        std::mem::forget(listener);
     });
     address
 }
@@ -70,6 +72,10 @@ fn forward(mut from: TcpStream, mut to: TcpStream, way: Way, fault: Fault) {
 
 fn settings() -> Settings {
     Settings { sizes: SIZE..=SIZE, rate: 1000, patience: Duration::from_secs(30) }
+}
+
+fn hasty() -> Settings {
+    Settings { patience: Duration::from_millis(200), ..settings() }
 }
 
 fn backend() -> (Reactor, SocketAddr) {
@@ -113,11 +119,8 @@ fn every_habit_passes_through_an_honest_relay() {
 
 #[test]
 fn churn_uses_a_connection_for_each_request() {
-    let (mut reactor, address) = backend();
-    let mut generator = Generator::new(start_relay(address, 1, Fault::None), settings());
-    generator.open(&mut reactor, Habit::Churn, 1).unwrap();
-    let through_one_connection = generator.run(&mut reactor, SHORT, |_| {});
-    assert!(through_one_connection.is_err());
+    // The relay serves one connection only.
+    assert_caught(Habit::Churn, Fault::None, hasty(), "unanswered");
 
     let (mut reactor, address) = backend();
     let mut generator = Generator::new(address, settings());
@@ -151,11 +154,10 @@ fn a_byte_lost_or_repeated_in_a_stream_is_caught() {
 #[test]
 fn a_lost_last_byte_is_caught() {
     for way in [Way::Up, Way::Down] {
-        let hasty = Settings { patience: Duration::from_millis(200), ..settings() };
         assert_caught(
             Habit::PingPong,
             Fault::Lose(way, 2 * SIZE as usize - 1),
-            hasty,
+            hasty(),
             "lost bytes",
         );
     }
@@ -163,7 +165,7 @@ fn a_lost_last_byte_is_caught() {
 
 #[test]
 fn replies_that_reach_the_wrong_client_are_caught() {
-    assert_caught(Habit::PingPong, Fault::Cross, settings(), "wrong bytes");
+    assert_caught(Habit::PingPong, Fault::Cross, settings(), "crossed");
 }
 
 #[test]
