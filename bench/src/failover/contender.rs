@@ -41,10 +41,16 @@ impl Contender {
         }
     }
 
-    /// Starts `count` instances, and waits until all are ready.
+    /// Starts `count` instances and waits until all are ready. A few at a time, because the
+    /// handshakes of all would stall the servers, and stalled servers are probed harder.
     pub(super) fn start_many(self, bench: &Bench, count: usize) -> Vec<Proxy> {
-        let proxies: Vec<Proxy> = (0..count).map(|_| self.start(bench)).collect();
-        proxies.iter().for_each(|proxy| proxy.wait_until_ready(bench));
+        let mut proxies = Vec::new();
+        while proxies.len() < count {
+            let batch: Vec<Proxy> =
+                (proxies.len()..count).take(3).map(|_| self.start(bench)).collect();
+            batch.iter().for_each(|proxy| proxy.wait_until_ready(bench));
+            proxies.extend(batch);
+        }
         proxies
     }
 }

@@ -257,13 +257,28 @@ impl Hawser {
         limit: Duration,
         find: impl Fn(&[Event]) -> Option<T>,
     ) -> T {
-        let found = wait_for(what, limit, || {
-            let ended = self.reader.is_finished();
+        let start = Instant::now();
+        let (found, ended) = wait_for(what, Duration::MAX, || {
+            let (ended, late) = (self.reader.is_finished(), start.elapsed() > limit);
             let found = find(&self.events());
-            (ended || found.is_some()).then_some(found)
+            (ended || late || found.is_some()).then_some((found, ended))
         });
-        let Some(found) = found else { panic!("hawser exited while waiting for: {what}") };
+        let Some(found) = found else {
+            // Benchmarks abort on panic, so nothing is dropped there.
+            if cfg!(panic = "abort") {
+                self.print_log();
+            }
+            assert!(!ended, "hawser exited while waiting for: {what}");
+            panic!("gave up after {limit:?} waiting for: {what}");
+        };
         found
+    }
+
+    fn print_log(&self) {
+        eprintln!("--- log of hawser {} (exit status: {:?})", self.id(), self.exit_status());
+        for event in self.events() {
+            eprintln!("{event:?}");
+        }
     }
 }
 
@@ -283,10 +298,7 @@ impl Deref for Hawser {
 impl Drop for Hawser {
     fn drop(&mut self) {
         if thread::panicking() {
-            eprintln!("--- log of hawser {} (exit status: {:?})", self.id(), self.exit_status());
-            for event in self.events() {
-                eprintln!("{event:?}");
-            }
+            self.print_log();
         }
     }
 }
