@@ -7,7 +7,9 @@ use super::hearing::Hearing;
 use super::latency::{LINK_PATIENCE_MAX, Latency};
 use super::schedule::HintBudget;
 use super::track::{Finding, Track};
-use super::vocabulary::{Action, Policy, Role, Standing, State, Test, Tests, Traffic};
+use super::vocabulary::{
+    Action, Outcome, Policy, Probe, Role, Standing, State, Test, Tests, Traffic,
+};
 use crate::Address;
 
 /// The wait before a backend that failed once is ready again. It doubles with each failure.
@@ -99,13 +101,60 @@ impl Backend {
         }
     }
 
+    pub(super) fn note_answer(&mut self, now: Instant, probe: Probe, outcome: Outcome) {
+        let is_condemned_by_silence =
+            self.state == State::NotReady && self.readiness.failed_since().is_none();
+        let outcome = match (probe.test, outcome) {
+            // To reject us a server must be alive, which is all that a heartbeat asks (rule 5).
+            (
+                Test::Heartbeat,
+                outcome @ (Outcome::Passed | Outcome::Throttled | Outcome::Rejected(_)),
+            ) => {
+                self.untrusted = matches!(outcome, Outcome::Rejected(_));
+                Outcome::Passed
+            }
+            // A 429 ends the silence, and must not end the verdict with it (rule 5).
+            (Test::Readiness, Outcome::Throttled) if is_condemned_by_silence => {
+                Outcome::Failed("it was silent, and now turns the question away".to_owned())
+            }
+            (_, outcome) => outcome,
+        };
+        if probe.test == Test::Readiness && matches!(outcome, Outcome::Passed | Outcome::Unfit(_)) {
+            self.unfit = outcome != Outcome::Passed;
+        }
+        let recovered = self.track_mut(probe.test).note_answer(now, probe.asked_at, outcome);
+        if recovered && probe.test == Test::Heartbeat {
+            self.note_return(now);
+        }
+    }
+
+    pub(super) fn note_sign_of_life(&mut self, heard_at: Instant) {
+        if self.heartbeat.note_sign_of_life(heard_at) {
+            self.note_return(heard_at);
+        }
+    }
+
+    /// While its heartbeat was out, readiness had no chance.
+    fn note_return(&mut self, now: Instant) {
+        match self.state {
+            State::Down => self.readiness.expire(),
+            _ => self.readiness.restart_clock(now),
+        }
+    }
+
     /// Patience is the configured time, or more if the link needs it (rule 4).
     pub(super) fn set_patience(&mut self, least: Duration) {
         let measured = [&self.heartbeat, &self.readiness].map(|t| t.latency.map(|l| l.patience()));
         let [heartbeat, readiness] = measured;
-        let patience = |link: Option<Duration>| least.max(link.unwrap_or(LINK_PATIENCE_MAX));
-        self.heartbeat.patience = patience(heartbeat.or(readiness));
-        self.readiness.patience = patience(heartbeat.max(readiness));
+        for (track, link) in [
+            (&mut self.heartbeat, heartbeat.or(readiness)),
+            (&mut self.readiness, heartbeat.max(readiness)),
+        ] {
+            // Only an answer may undo a verdict.
+            if self.state < State::NotReady || track.silent_since.is_none() {
+                track.patience = least.max(link.unwrap_or(LINK_PATIENCE_MAX));
+            }
+        }
     }
 
     /// Whether the server slowed down before it fell silent, as an overloaded one does.
@@ -246,14 +295,14 @@ impl Backend {
     }
 
     pub(super) fn standing(&self, policy: &Policy) -> Standing {
-        let floor = self.heartbeat.latency.map_or(Duration::ZERO, |latency| latency.floor);
+        let round_trip = self.heartbeat.round_trip();
         Standing {
             backend: self.address,
             state: self.state,
             rank: self.rank(),
             usable: self.is_usable(policy),
             evictions: self.evictions,
-            round_trip: Duration::from_millis(floor.as_millis() as u64 / 10 * 10),
+            round_trip: Duration::from_millis(round_trip.as_millis() as u64 / 10 * 10),
             reachable_since: self.reachable_since.filter(|_| self.state != State::Suspect),
         }
     }

@@ -10,11 +10,10 @@ use super::Judge;
 use super::backend::Backend;
 use super::clock::Clock;
 use super::schedule::WITNESSES_MAX;
+use super::track::Track;
 use super::vocabulary::{Action, Role, State, Test};
 use crate::Address;
 
-/// How long the others get to follow the first one back from a shared failure.
-const SHARED_FAILURE_GRACE: Duration = Duration::from_secs(10);
 pub(super) const DRAIN: Duration = Duration::from_secs(30);
 /// Added at random to the drain of an address that may be a VIP.
 const FALLBACK_SPREAD: Duration = Duration::from_secs(25);
@@ -44,7 +43,21 @@ struct Charge {
 pub(super) struct Hearing {
     offence: Offence,
     opened_at: Instant,
+    /// When we came back from the first short pause in it.
+    resumed_at: Option<Instant>,
     witnesses: Vec<Address>,
+}
+
+impl Hearing {
+    /// The accused's answer may be waiting unread, so its time starts again. Only once, or a host
+    /// that is always late would never evict.
+    pub(super) fn adjourn(&mut self, now: Instant) {
+        self.resumed_at.get_or_insert(now);
+    }
+
+    fn closes_at(&self, charge: &Charge) -> Instant {
+        charge.due.max(self.resumed_at.unwrap_or(self.opened_at) + charge.allowance)
+    }
 }
 
 impl Judge {
@@ -70,7 +83,7 @@ impl Judge {
                 if let Some(witness) = self.convincing_witness(clock, &hearing, charge) {
                     return self.evict(clock, at, witness, charge);
                 }
-                let ends_at = charge.due.max(hearing.opened_at + charge.allowance) + HEARING_LIMIT;
+                let ends_at = hearing.closes_at(charge) + HEARING_LIMIT;
                 if !hearing.witnesses.is_empty() && !clock.reached(ends_at) {
                     self.backends[at].hearing = Some(hearing);
                     return;
@@ -99,8 +112,7 @@ impl Judge {
             // Connections that arrive after an eviction get a hearing of their own.
             let due = due.max(backend.occupied_since.unwrap_or(clock.now) + allowance * 2);
             // We were away too, which is a failure shared with everyone.
-            let resumed = self.resumed_at.filter(|&resumed_at| since <= resumed_at);
-            let due = resumed.map_or(due, |resumed_at| due.max(resumed_at + SHARED_FAILURE_GRACE));
+            let due = self.comebacks.grace_for(since).map_or(due, |until| due.max(until));
             Charge { offence, since, due, test, allowance }
         };
         let failing = |test| {
@@ -148,10 +160,8 @@ impl Judge {
             || (charge.offence != Offence::Fallback && !member_answers());
         let passes = charge.test.is_none_or(|test| {
             let track = witness.track(test);
-            let shared_until = track
-                .recovered_at
-                .filter(|&at| at >= charge.since)
-                .map(|at| at + SHARED_FAILURE_GRACE);
+            let grace = |track: &Track| track.comebacks.grace_for(charge.since);
+            let shared_until = grace(track).max(grace(&witness.heartbeat));
             track.is_passing(clock) && shared_until.is_none_or(|until| clock.reached(until))
         });
         at != accused && is_better && is_credible && witness.is_usable(&self.policy) && passes
@@ -173,8 +183,12 @@ impl Judge {
             self.ask(clock, at, test, false);
         }
         let witnesses = witnesses.iter().map(|&witness| self.backends[witness].address).collect();
-        self.backends[at].hearing =
-            Some(Hearing { offence: charge.offence, opened_at: clock.now, witnesses });
+        self.backends[at].hearing = Some(Hearing {
+            offence: charge.offence,
+            opened_at: clock.now,
+            resumed_at: None,
+            witnesses,
+        });
         clock.reached(clock.now + charge.allowance);
         true
     }
@@ -185,7 +199,7 @@ impl Judge {
         hearing: &Hearing,
         charge: &Charge,
     ) -> Option<usize> {
-        if !clock.reached(charge.due.max(hearing.opened_at + charge.allowance)) {
+        if !clock.reached(hearing.closes_at(charge)) {
             return None;
         }
         hearing.witnesses.iter().filter_map(|&witness| self.position(witness)).find(|&witness| {
@@ -208,7 +222,7 @@ impl Judge {
         }
         let backend = &mut self.backends[at];
         backend.evictions = backend.evictions.wrapping_add(1);
-        (backend.occupied_since, backend.held, backend.lot) = (None, false, self.random.f32());
+        (backend.occupied_since, backend.held) = (None, false);
         let connections = backend.traffic.open;
         self.actions.push(Action::Evict { backend: backend.address, witness, connections, reason });
     }

@@ -6,6 +6,7 @@
 
 mod backend;
 mod clock;
+mod comebacks;
 mod hearing;
 mod latency;
 mod schedule;
@@ -16,7 +17,8 @@ use std::time::{Duration, Instant};
 
 use self::backend::Backend;
 use self::clock::Clock;
-use self::track::{Finding, OUTAGE_AT_LEAST};
+use self::comebacks::{Comebacks, OUTAGE_AT_LEAST};
+use self::track::Finding;
 pub use self::vocabulary::*;
 use crate::Address;
 
@@ -38,8 +40,8 @@ pub struct Judge {
     deadline: Instant,
     /// Latencies measured across this moment are not the network's.
     interrupted_at: Option<Instant>,
-    /// The end of the last long pause.
-    resumed_at: Option<Instant>,
+    /// Our own, from long pauses.
+    comebacks: Comebacks,
     recent_evictions: [Option<Instant>; 4],
     settle_by: Option<Instant>,
     in_own_trouble: bool,
@@ -55,7 +57,7 @@ impl Judge {
             actions: Vec::new(),
             deadline: now,
             interrupted_at: None,
-            resumed_at: None,
+            comebacks: Comebacks::default(),
             recent_evictions: [None; 4],
             settle_by: Some(now + SETTLE_WITHIN),
             in_own_trouble: false,
@@ -111,27 +113,13 @@ impl Judge {
         self.notice_pause(now);
         let Some(at) = self.position(probe.backend) else { return };
         let backend = &mut self.backends[at];
-        // To reject us a server must be alive, which is all that a heartbeat asks (rule 5).
-        let outcome = match (probe.test, outcome) {
-            (
-                Test::Heartbeat,
-                outcome @ (Outcome::Passed | Outcome::Throttled | Outcome::Rejected(_)),
-            ) => {
-                backend.untrusted = matches!(outcome, Outcome::Rejected(_));
-                Outcome::Passed
-            }
-            (_, outcome) => outcome,
-        };
-        if probe.test == Test::Readiness && matches!(outcome, Outcome::Passed | Outcome::Unfit(_)) {
-            backend.unfit = outcome != Outcome::Passed;
+        // A probe's bytes count like a client's.
+        if probe.test == Test::Readiness && latency.is_some() {
+            backend.note_sign_of_life(now);
         }
-        let track = backend.track_mut(probe.test);
-        let recovered = track.note_answer(now, probe.asked_at, outcome);
+        backend.note_answer(now, probe, outcome);
         if let Some(latency) = latency.filter(|_| self.interrupted_at < Some(probe.asked_at)) {
-            track.note_latency(now, latency);
-        }
-        if recovered && probe.test == Test::Heartbeat && backend.state == State::Down {
-            backend.readiness.expire(now);
+            backend.track_mut(probe.test).note_latency(now, probe.asked_at, latency);
         }
     }
 
@@ -152,7 +140,7 @@ impl Judge {
         for backend in &mut self.backends {
             backend.traffic = traffic(backend.address);
             if let Some(heard_at) = backend.traffic.heard_at {
-                backend.heartbeat.note_sign_of_life(heard_at);
+                backend.note_sign_of_life(heard_at);
             }
             backend.set_patience(patience);
         }
@@ -208,14 +196,17 @@ impl Judge {
             return;
         }
         for backend in &mut self.backends {
-            backend.hearing = None;
+            backend.hearing.take_if(|_| missed >= OUTAGE_AT_LEAST);
+            if let Some(hearing) = &mut backend.hearing {
+                hearing.adjourn(now);
+            }
             for track in [&mut backend.heartbeat, &mut backend.readiness] {
                 track.silent_since = track.silent_since.map(|since| (since + missed).min(now));
             }
         }
         (self.deadline, self.interrupted_at) = (now, Some(now));
         if missed >= OUTAGE_AT_LEAST {
-            self.resumed_at = Some(now);
+            self.comebacks.note(now);
         }
     }
 

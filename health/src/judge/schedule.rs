@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use super::Judge;
 use super::backend::Backend;
 use super::clock::Clock;
-use super::track::Finding;
 use super::vocabulary::{Action, Hint, Probe, State, Test, Tests};
 
 const HEARTBEAT_IN_USE: Duration = Duration::from_secs(1);
@@ -18,6 +17,10 @@ const IN_USE_AFTER_LAST_BYTE: Duration = Duration::from_secs(10);
 /// One stream may merely be in retransmission back-off, so these many probes follow each other
 /// closely, each on a new connection.
 const QUICK_TRIES: u32 = 4;
+/// Otherwise a probe that is out is waited for. A second one needs a handshake, and a fleet's
+/// handshakes keep a slow server slow. TCP goes on retransmitting meanwhile.
+const RETRY_SILENT_AFTER: Duration = Duration::from_secs(10);
+/// For a test that is answered, but not passed.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const RETRY_AFTER_MAX: Duration = Duration::from_secs(5);
 
@@ -71,7 +74,7 @@ impl Judge {
                 || traffic.open > 0
                 || traffic.heard_at.is_some_and(|heard| clock.now < heard + IN_USE_AFTER_LAST_BYTE);
             for &test in self.policy.tests.all() {
-                if is_due(&self.backends[at], test, self.policy.tests, in_use, clock) {
+                if self.is_due(clock, at, test, in_use) {
                     self.ask(clock, at, test, false);
                 }
                 if in_use {
@@ -104,9 +107,10 @@ impl Judge {
         let track = self.backends[troubled].track(test);
         let Some(since) = track.failing_since(clock).or(track.draining_since()) else { return };
         let fresh = track.is_rejected();
-        for at in
-            self.best(WITNESSES_MAX, |at, other| at != troubled && other.state <= State::Unknown)
-        {
+        let is_alternative = |at, other: &Backend| {
+            at != troubled && (other.state <= State::Unknown || other.track(test).is_passing(clock))
+        };
+        for at in self.best(WITNESSES_MAX, is_alternative) {
             let track = self.backends[at].track(test);
             if track.silent_since.is_none()
                 && track.asked_at.is_none_or(|asked_at| asked_at < since)
@@ -128,43 +132,47 @@ impl Judge {
         track.failing_since(clock);
         self.actions.push(Action::Ask(probe));
     }
-}
 
-fn is_due(backend: &Backend, test: Test, tests: Tests, in_use: bool, clock: &Clock) -> bool {
-    let track = backend.track(test);
-    let Some(asked_at) = track.asked_at else { return true };
-    let heartbeat = &backend.heartbeat;
-    let is_dead = heartbeat.failing_since(clock).or(heartbeat.draining_since()).is_some();
-    if test == Test::Readiness && is_dead {
-        return false;
-    }
-    let is_dear = test == Test::Readiness || tests == Tests::Connect;
-    let wait = if track.has_passed() && track.silent_since.is_none() {
-        match (is_dear, in_use) {
+    fn is_due(&self, clock: &Clock, at: usize, test: Test, in_use: bool) -> bool {
+        let backend = &self.backends[at];
+        let track = backend.track(test);
+        let Some(asked_at) = track.asked_at else { return true };
+        let heartbeat = &backend.heartbeat;
+        let is_dead = heartbeat.failing_since(clock).or(heartbeat.draining_since()).is_some();
+        if test == Test::Readiness && is_dead {
+            return false;
+        }
+        if self.needs_quick_try(clock, backend, test) {
+            let gap = track.allowance().min(RETRY_AFTER).max(track.round_trip() * 2);
+            return clock.reached(asked_at + gap);
+        }
+        let is_dear = test == Test::Readiness || self.policy.tests == Tests::Connect;
+        let wait = match (is_dear, in_use) {
+            _ if track.silent_since.is_some() => RETRY_SILENT_AFTER,
+            _ if !track.has_passed() => {
+                let doublings = track.tries.saturating_sub(QUICK_TRIES).min(3);
+                (RETRY_AFTER * (1 << doublings)).max(track.allowance()).min(RETRY_AFTER_MAX)
+            }
             (true, true) => READINESS_IN_USE,
             (true, false) => READINESS_STANDBY,
             // Each heartbeat of an untrusted backend costs it a handshake.
             (false, true) if !backend.untrusted => HEARTBEAT_IN_USE,
             (false, _) => HEARTBEAT_STANDBY,
-        }
-    } else {
-        let may_be_lost =
-            track.silent_since.is_some() || matches!(track.finding, Finding::Failed { .. });
-        // More handshakes are the last thing that a slowing server needs.
-        if may_be_lost
-            && backend.traffic.open > 0
+        };
+        clock.reached(asked_at + wait.mul_f32(track.jitter))
+    }
+
+    /// Quick tries are there to prevent a needless eviction, so they are made only if one is near:
+    /// there are connections to lose, and another backend has passed since the trouble began.
+    fn needs_quick_try(&self, clock: &Clock, backend: &Backend, test: Test) -> bool {
+        let track = backend.track(test);
+        let Some(since) = track.failing_since(clock) else { return false };
+        let has_passed_since = |other: &Backend| other.track(test).passed_probe_at >= Some(since);
+        backend.traffic.open > 0
             && track.tries < QUICK_TRIES
+            && !track.is_rejected()
+            // More handshakes are the last thing that a slowing server needs.
             && !backend.has_slowed(test)
-        {
-            let gap = if track.tries == 1 {
-                track.allowance()
-            } else {
-                track.allowance().min(RETRY_AFTER)
-            };
-            return clock.reached(asked_at + gap);
-        }
-        let doublings = track.tries.saturating_sub(QUICK_TRIES).min(3);
-        (RETRY_AFTER * (1 << doublings)).max(track.allowance()).min(RETRY_AFTER_MAX)
-    };
-    clock.reached(asked_at + wait.mul_f32(track.jitter))
+            && self.backends.iter().any(has_passed_since)
+    }
 }

@@ -3,11 +3,9 @@
 use std::time::{Duration, Instant};
 
 use super::clock::Clock;
-use super::latency::Latency;
+use super::comebacks::{Comebacks, OUTAGE_AT_LEAST};
+use super::latency::{LINK_PATIENCE_MAX, Latency};
 use super::vocabulary::Outcome;
-
-/// Trouble shorter than this is a hiccup, not a share in somebody else's failure (rule 3).
-pub(super) const OUTAGE_AT_LEAST: Duration = Duration::from_millis(500);
 
 /// The last thing that the test showed.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +34,7 @@ pub(super) enum Finding {
 #[derive(Debug, Default)]
 pub(super) struct Track {
     pub(super) finding: Finding,
-    /// When the first probe that is still unanswered was sent.
+    /// When the first probe that is still unanswered was sent, or the last sign of life since.
     pub(super) silent_since: Option<Instant>,
     pub(super) asked_at: Option<Instant>,
     /// Probes sent since the last pass.
@@ -46,9 +44,8 @@ pub(super) struct Track {
     /// When the newest probe that passed was sent.
     pub(super) passed_probe_at: Option<Instant>,
     passed_at: Option<Instant>,
-    alive_at: Option<Instant>,
-    /// When the last outage ended.
-    pub(super) recovered_at: Option<Instant>,
+    restarted_at: Option<Instant>,
+    pub(super) comebacks: Comebacks,
     pub(super) latency: Option<Latency>,
     /// How long a failure must last to count.
     pub(super) patience: Duration,
@@ -99,45 +96,58 @@ impl Track {
     /// A pass, however late, restarts the clock (rule 4).
     fn note_pass(&mut self, now: Instant, asked_at: Instant) -> bool {
         let troubled_since = self.failed_since().or(self.draining_since()).or(self.silent_since);
-        let outage = OUTAGE_AT_LEAST.max(self.patience / 2);
-        let recovered = troubled_since.is_some_and(|since| now - since >= outage);
-        if recovered {
-            self.recovered_at = Some(now);
-        }
+        let recovered = troubled_since.is_some_and(|since| self.end_trouble(since, now));
         (self.finding, self.silent_since, self.tries) = (Finding::Passed, None, 0);
         self.passed_probe_at = self.passed_probe_at.max(Some(asked_at));
         self.passed_at = Some(now);
         recovered
     }
 
-    pub(super) fn note_latency(&mut self, now: Instant, sample: Duration) {
+    /// Returns whether it lasted long enough to be an outage.
+    fn end_trouble(&mut self, since: Instant, now: Instant) -> bool {
+        let was_outage = now - since >= OUTAGE_AT_LEAST.max(self.patience / 2);
+        if was_outage {
+            self.comebacks.note(now);
+        }
+        was_outage
+    }
+
+    pub(super) fn note_latency(&mut self, now: Instant, asked_at: Instant, sample: Duration) {
         match &mut self.latency {
-            Some(latency) => latency.add(now, sample),
+            Some(latency) => latency.add(now, sample, self.passed_probe_at > Some(asked_at)),
             None => self.latency = Some(Latency::new(now, sample)),
         }
     }
 
-    /// Any byte from a backend shows that it was alive then (rule 2).
-    pub(super) fn note_sign_of_life(&mut self, heard_at: Instant) {
-        if self.silent_since.take_if(|since| *since < heard_at).is_some() && self.has_passed() {
-            self.tries = 0;
+    /// Any byte from a backend shows that it was alive then (rule 2). A probe that is out stays
+    /// out, since asking again would cost a handshake. Returns whether this ended an outage.
+    pub(super) fn note_sign_of_life(&mut self, heard_at: Instant) -> bool {
+        self.restart_clock(heard_at);
+        let Some(since) = self.silent_since.filter(|&since| since < heard_at) else { return false };
+        self.silent_since = Some(heard_at);
+        if self.has_passed() {
+            self.tries = 1;
         }
-        self.alive_at = Some(heard_at);
+        self.end_trouble(since, heard_at)
+    }
+
+    pub(super) fn restart_clock(&mut self, at: Instant) {
+        self.restarted_at = self.restarted_at.max(Some(at));
     }
 
     /// Drops a result that may be about a process that is gone, which makes the test due at once.
-    pub(super) fn expire(&mut self, now: Instant) {
-        *self = Self {
-            latency: self.latency,
-            recovered_at: Some(now),
-            patience: self.patience,
-            ..Self::default()
-        };
+    pub(super) fn expire(&mut self) {
+        let Self { latency, comebacks, patience, .. } = *self;
+        *self = Self { latency, comebacks, patience, ..Self::default() };
     }
 
     /// When an answer counts as late. It is also what a probe is given at a hearing.
     pub(super) fn allowance(&self) -> Duration {
-        self.patience / 4
+        self.patience.min(LINK_PATIENCE_MAX) / 4
+    }
+
+    pub(super) fn round_trip(&self) -> Duration {
+        self.latency.as_ref().map_or(Duration::ZERO, Latency::round_trip)
     }
 
     /// Since when the test has been failing, by its answers or by overdue silence.
@@ -148,7 +158,7 @@ impl Track {
 
     /// The start of the clock for a failure that began at `since`.
     pub(super) fn clock_start(&self, since: Instant) -> Instant {
-        self.alive_at.map_or(since, |alive_at| alive_at.max(since))
+        self.restarted_at.map_or(since, |at| at.max(since))
     }
 
     pub(super) fn failed_since(&self) -> Option<Instant> {
@@ -191,7 +201,7 @@ impl Track {
             (Finding::Leaving { cause, .. }, _) => format!("says: {cause}"),
             (Finding::Refused { .. }, _) => "failed: connection refused".to_owned(),
             (Finding::Passed, _) => match self.latency {
-                Some(latency) => format!("passed in {:.1} ms", latency.last.as_secs_f32() * 1e3),
+                Some(latency) => format!("passed in {:.1} ms", latency.last().as_secs_f32() * 1e3),
                 None => "passed".to_owned(),
             },
         }
