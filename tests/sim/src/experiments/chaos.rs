@@ -1,0 +1,140 @@
+//! Random settings and random faults. The record's invariants are checked throughout; afterwards
+//! a server that stays bad must be left, and once all is healed everything must recover.
+
+use hawser_health::judge::{Hint, Policy, Role, State, Tests};
+
+use crate::{Clients, Condition, Link, Setup, Sim, millis, seconds};
+
+const FAULTS: usize = 60;
+const LINKS: [Link; 5] = [
+    Link::LAN,
+    Link::LAN,
+    Link { loss: 0.05, ..Link::LAN },
+    Link { round_trip: millis(80), loss: 0.01 },
+    Link::SATELLITE,
+];
+const CONDITIONS: [Condition; 14] = [
+    Condition::DeafToPings,
+    Condition::Crashed,
+    Condition::PoweredOff,
+    Condition::Partitioned,
+    Condition::Frozen,
+    Condition::LostEtcd,
+    Condition::Swamped,
+    Condition::Starting,
+    Condition::ShuttingDown,
+    Condition::NotListening,
+    Condition::Answering(401),
+    Condition::Answering(429),
+    Condition::SlowProbes(millis(400)),
+    Condition::SlowProbes(seconds(3)),
+];
+
+/// Returns the world as it ended.
+pub fn run(seed: u64) -> Sim {
+    let mut random = fastrand::Rng::with_seed(!seed);
+    let setup = random_setup(&mut random);
+    let mut sim = Sim::new(setup, seed);
+    sim.tell(format_args!("{setup:?}"));
+    for _ in 0..FAULTS {
+        disturb(&mut sim, &mut random);
+        let longest = pick(&mut random, &[millis(300), seconds(2), seconds(10), seconds(40)]);
+        let wait = sim.between(millis(0), longest);
+        sim.run(wait);
+    }
+    if setup.servers > 1 && setup.policy.tests != Tests::None {
+        assert_a_bad_server_is_left(&mut sim, &mut random);
+    }
+    assert_everything_recovers(&mut sim);
+    sim
+}
+
+fn random_setup(random: &mut fastrand::Rng) -> Setup {
+    let pause = pick(random, &[None, Some(millis(300)), Some(seconds(10))]);
+    Setup {
+        servers: pick(random, &[1, 2, 3, 3, 3, 5]),
+        link: pick(random, &LINKS),
+        clients: Clients { per_node: random.usize(1..=4), pause, ..Clients::IDLE },
+        policy: Policy {
+            failover_after: pick(random, &[millis(200), seconds(1), seconds(1), seconds(5)]),
+            tests: match random.u8(..8) {
+                0 => Tests::None,
+                1 => Tests::Connect,
+                _ => Tests::Both,
+            },
+            refuse_unready: random.u8(..5) == 0,
+        },
+        spread: random.bool(),
+        ..Setup::default()
+    }
+}
+
+fn disturb(sim: &mut Sim, random: &mut fastrand::Rng) {
+    let servers = sim.setup.servers;
+    let server = random.usize(..servers);
+    match random.u8(..24) {
+        0..7 => sim.set(server, pick(random, &CONDITIONS)),
+        7..12 => sim.set(server, Condition::Healthy),
+        12 => sim.set_all(pick(random, &CONDITIONS)),
+        13..16 => heal(sim),
+        16 => sim.set_uplink(!sim.uplink_is_up),
+        17 => sim.pause(pick(random, &[millis(150), millis(700), seconds(10), seconds(60)])),
+        18 => sim.set_link(pick(random, &LINKS)),
+        19 => sim.blackhole_probes(server),
+        20 => sim.clock_is_wrong ^= true,
+        21 => sim.lacks_descriptors ^= true,
+        22 => sim.hint(server, pick(random, &[Hint::DialSlow, Hint::Disturbance])),
+        _ => {
+            let roles = [Some(Role::Member), Some(Role::Member), Some(Role::Fallback), None];
+            let listed = (0..servers).filter_map(|server| Some((server, pick(random, &roles)?)));
+            sim.list(&listed.collect::<Vec<_>>());
+        }
+    }
+}
+
+fn heal(sim: &mut Sim) {
+    heal_all_but(sim, None);
+}
+
+fn heal_all_but(sim: &mut Sim, spared: Option<usize>) {
+    let servers = 0..sim.setup.servers;
+    for server in servers.clone().filter(|&server| Some(server) != spared) {
+        sim.set(server, Condition::Healthy);
+    }
+    sim.set_uplink(true);
+    (sim.clock_is_wrong, sim.lacks_descriptors) = (false, false);
+    sim.list(&servers.map(|server| (server, Role::Member)).collect::<Vec<_>>());
+}
+
+/// Whatever the judge has been through, it must not be stuck on a server for good.
+fn assert_a_bad_server_is_left(sim: &mut Sim, random: &mut fastrand::Rng) {
+    let bad = sim.connections().iter().position(|&count| count > 0).unwrap_or(0);
+    let fault = match sim.setup.policy.tests {
+        Tests::Both => {
+            pick(random, &[Condition::PoweredOff, Condition::Frozen, Condition::LostEtcd])
+        }
+        _ => Condition::PoweredOff,
+    };
+    sim.set(bad, fault);
+    heal_all_but(sim, Some(bad));
+    sim.run(seconds(60));
+    assert_eq!(sim.connections()[bad], 0, "server {bad} is {fault:?} and was not left");
+}
+
+fn assert_everything_recovers(sim: &mut Sim) {
+    heal(sim);
+    sim.set_link(Link::LAN);
+    // TCP's back-off reaches two minutes.
+    sim.run(seconds(130));
+    let resets = sim.resets();
+    sim.run(seconds(70));
+    assert_eq!(sim.resets(), resets, "connections are still being reset");
+    for server in 0..sim.setup.servers {
+        assert_eq!(sim.state(server), Some(State::Ready), "server {server}");
+    }
+    sim.run_until(seconds(1), Sim::is_served);
+}
+
+fn pick<T: Copy>(random: &mut fastrand::Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}

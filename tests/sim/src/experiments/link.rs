@@ -1,0 +1,21 @@
+//! One node on one link: how often it resets for nothing, and how soon it leaves a real fault.
+
+use std::time::Duration;
+
+use crate::{Condition, Setup, Sim, seconds};
+
+/// No server has any fault, so every reset is false.
+pub fn false_resets(setup: Setup, seed: u64, duration: Duration) -> usize {
+    let mut sim = Sim::new(setup, seed);
+    sim.run(duration);
+    sim.resets()
+}
+
+/// From a fault on the server in use until its connection is gone.
+pub fn time_to_leave(setup: Setup, seed: u64, fault: Condition) -> Duration {
+    let mut sim = Sim::settled(setup, seed);
+    sim.run_until(seconds(60), |sim| sim.connections().contains(&1));
+    let server = sim.connections().iter().position(|&count| count > 0).expect("it is connected");
+    sim.set(server, fault);
+    sim.run_until(seconds(120), |sim| sim.connections()[server] == 0)
+}

@@ -1,0 +1,137 @@
+//! Prints the simulated figures of `docs/health.md`.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+use hawser_sim::experiments::fleet::{self, Report, Upset};
+use hawser_sim::experiments::link::{false_resets, time_to_leave};
+use hawser_sim::{Clients, Condition, Link, Rule, Setup, millis, seconds};
+
+const CLIENTS: [(&str, Clients); 3] =
+    [("idle", Clients::IDLE), ("every 10 s", Clients::OCCASIONAL), ("busy", Clients::BUSY)];
+/// A fault is quick to simulate, so it gets this many times the seeds.
+const FAULTS_PER_SEED: u64 = 10;
+
+/// Prints the simulated figures of docs/health.md as Markdown tables.
+#[derive(Parser)]
+struct Flags {
+    /// Print only this table
+    table: Option<Table>,
+    /// Seeds for each link
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..))]
+    seeds: u64,
+    /// Simulated hours for each seed
+    #[arg(long, default_value_t = 24)]
+    hours: u64,
+    /// Nodes in the fleet
+    #[arg(long, default_value_t = 5_000, value_parser = clap::value_parser!(u16).range(2..))]
+    nodes: u16,
+    /// Seeds for each upset of the fleet
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..))]
+    fleet_seeds: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Table {
+    Failover,
+    Links,
+    Fleet,
+}
+
+fn main() {
+    let flags = Flags::parse();
+    let tables: [(_, fn(&Flags)); 3] =
+        [(Table::Failover, failover), (Table::Links, links), (Table::Fleet, fleets)];
+    for (table, print) in tables {
+        if flags.table.is_none_or(|wanted| wanted == table) {
+            print(&flags);
+            println!();
+        }
+    }
+}
+
+fn failover(flags: &Flags) {
+    println!("| Client | Power-off | Freeze | Lost etcd |\n|---|---|---|---|");
+    for (name, clients) in CLIENTS {
+        let setup = Setup { clients, ..Setup::default() };
+        let faults = [Condition::PoweredOff, Condition::Frozen, Condition::LostEtcd];
+        println!("| {name} | {} |", faults.map(|fault| leaving(flags, setup, fault)).join(" | "));
+    }
+}
+
+fn links(flags: &Flags) {
+    println!("| Round trip | Loss | Client | False resets | Power-off left after |");
+    println!("|---|---|---|---|---|");
+    let satellite = CLIENTS.map(|clients| (Link::SATELLITE, clients));
+    let others = [(100, 0.05), (1, 0.05), (1, 0.01)]
+        .map(|(round_trip, loss)| (Link { round_trip: millis(round_trip), loss }, CLIENTS[0]));
+    for (link, (name, clients)) in satellite.into_iter().chain(others) {
+        let setup = Setup { link, clients, ..Setup::default() };
+        let duration = seconds(flags.hours * 3_600);
+        let resets = in_parallel(flags.seeds, |seed| false_resets(setup, seed, duration));
+        println!(
+            "| {} ms | {}% | {name} | {} | {} |",
+            link.round_trip.as_millis(),
+            link.loss * 100.0,
+            resets.iter().sum::<usize>(),
+            leaving(flags, setup, Condition::PoweredOff)
+        );
+    }
+}
+
+/// The median and the worst.
+fn leaving(flags: &Flags, setup: Setup, fault: Condition) -> String {
+    let seeds = flags.seeds * FAULTS_PER_SEED;
+    let mut times = in_parallel(seeds, |seed| time_to_leave(setup, seed, fault));
+    times.sort();
+    let [median, worst] = [times.len() / 2, times.len() - 1].map(|at| times[at].as_secs_f32());
+    format!("{median:.1} s ({worst:.1} s)")
+}
+
+/// Each figure is the worst of the seeds.
+fn fleets(flags: &Flags) {
+    println!(
+        "| Upset | Rule | Load | Resets | On healthy servers | In the last minute | Reconnects \
+         | Longest cut off | New connections off even | Established |"
+    );
+    println!("|---|---|---|---|---|---|---|---|---|---|");
+    for upset in [Upset::RollingRestart, Upset::RollingCrash, Upset::Stall] {
+        for rule in [Rule::Judge, Rule::Naive] {
+            let nodes = flags.nodes.into();
+            let runs = in_parallel(flags.fleet_seeds, |seed| fleet::run(nodes, rule, upset, seed));
+            let most = |count: fn(&Report) -> usize| runs.iter().map(count).fold(0, usize::max);
+            let skewed = runs.iter().max_by_key(|run| run.connections.iter().max());
+            println!(
+                "| {upset:?} | {rule:?} | {:.0}% | {} | {} | {} | {} | {:.1} s | {:.1}% | {:?} |",
+                runs[0].load * 100.0,
+                most(|run| run.resets),
+                most(|run| run.bystander_resets),
+                most(|run| run.late_resets),
+                most(|run| run.reconnects.iter().sum()),
+                runs.iter()
+                    .map(|run| run.longest_wait)
+                    .fold(Duration::ZERO, Ord::max)
+                    .as_secs_f32(),
+                runs.iter().map(Report::unevenness).fold(0.0, f64::max) * 100.0,
+                skewed.expect("there is a seed").connections,
+            );
+        }
+    }
+}
+
+/// In the order of the seeds, however many cores there are.
+fn in_parallel<T: Send>(seeds: u64, run: impl Fn(u64) -> T + Sync) -> Vec<T> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let taken = std::iter::repeat_with(|| next.fetch_add(1, Relaxed) as u64);
+        taken.take_while(|&seed| seed < seeds).map(|seed| (seed, run(seed))).collect::<Vec<_>>()
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut results: Vec<_> = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().flat_map(|worker| worker.join().expect("a run failed")).collect()
+    });
+    results.sort_by_key(|&(seed, _)| seed);
+    results.into_iter().map(|(_, result)| result).collect()
+}

@@ -1,0 +1,80 @@
+//! What a simulation is made of.
+
+use std::time::Duration;
+
+use hawser_health::judge::{Policy, Tests};
+
+use crate::{millis, seconds};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Setup {
+    pub nodes: usize,
+    pub servers: usize,
+    /// Of each server. A smaller fleet gets a fraction.
+    pub cores: f64,
+    pub link: Link,
+    pub clients: Clients,
+    pub policy: Policy,
+    /// Least connections, not affinity.
+    pub spread: bool,
+    pub rule: Rule,
+}
+
+impl Default for Setup {
+    /// One node with an idle connection, and three servers on a clean LAN.
+    fn default() -> Self {
+        Self {
+            nodes: 1,
+            servers: 3,
+            cores: 8.0,
+            link: Link::LAN,
+            clients: Clients::IDLE,
+            policy: Policy {
+                failover_after: seconds(1),
+                tests: Tests::Both,
+                refuse_unready: false,
+            },
+            spread: false,
+            rule: Rule::Judge,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Link {
+    pub round_trip: Duration,
+    /// The chance that a packet is lost, in each direction.
+    pub loss: f64,
+}
+
+impl Link {
+    pub const LAN: Self = Self { round_trip: Duration::from_micros(500), loss: 0.0 };
+    pub const SATELLITE: Self = Self { round_trip: millis(600), loss: 0.05 };
+}
+
+/// Each holds one connection, and makes a new one when it is lost.
+#[derive(Clone, Copy, Debug)]
+pub struct Clients {
+    pub per_node: usize,
+    /// The mean time from an answer to the next request. Without one, a client says nothing.
+    pub pause: Option<Duration>,
+    /// Server CPU for a request.
+    pub request_cost: Duration,
+    /// Server CPU for the first request on a connection, which restores lists and watches.
+    pub resync_cost: Duration,
+}
+
+impl Clients {
+    pub const IDLE: Self =
+        Self { per_node: 1, pause: None, request_cost: millis(1), resync_cost: millis(1) };
+    pub const BUSY: Self = Self { pause: Some(millis(20)), ..Self::IDLE };
+    pub const OCCASIONAL: Self = Self { pause: Some(seconds(10)), ..Self::IDLE };
+}
+
+/// Who decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    Judge,
+    /// The control: reset whenever a heartbeat goes unanswered for `failover_after`.
+    Naive,
+}
