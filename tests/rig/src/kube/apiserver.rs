@@ -46,6 +46,8 @@ impl Apiserver {
             &format!("--advertise-address={ip}"),
             &format!("--etcd-servers=https://{}", member.address()),
             "--anonymous-auth=false",
+            // Counting objects comes in bursts, which would drown the cost of probes.
+            "--etcd-count-metric-poll-period=0",
             "--authorization-mode=Node,RBAC",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-cluster-ip-range=10.43.0.0/16",
