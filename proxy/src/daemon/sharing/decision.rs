@@ -23,8 +23,10 @@ pub(super) struct Facts<'a> {
 pub(super) fn objection(facts: &Facts<'_>) -> Option<String> {
     // The built-in balancer listens on loopback only. Our bind would succeed beside a real server,
     // and silently take its local traffic.
+    let has_company =
+        facts.listeners.iter().filter(|&&other| other == facts.address).count() > facts.ours;
     let is_a_servers = |other: &&SocketAddr| {
-        **other != facts.address
+        (**other != facts.address || has_company)
             && (other.ip().is_unspecified() || (facts.is_inferred && !other.ip().is_loopback()))
     };
     if let Some(server) = facts.listeners.iter().find(is_a_servers) {
@@ -35,8 +37,6 @@ pub(super) fn objection(facts: &Facts<'_>) -> Option<String> {
     if !facts.knows_a_backend {
         return Some("no backend is known yet".to_owned());
     }
-    let has_company =
-        facts.listeners.iter().filter(|&&other| other == facts.address).count() > facts.ours;
     (has_company && !facts.has_reached_a_backend && facts.running_for >= PROVE_WITHIN).then(|| {
         "no backend has been reached since the start, and the other listener may do better"
             .to_owned()

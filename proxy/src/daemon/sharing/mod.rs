@@ -11,8 +11,10 @@ mod lock;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpSocket;
 use tokio::task::spawn_blocking;
@@ -29,7 +31,9 @@ use crate::sys::steer;
 
 const OUR_SLOT: u32 = 1;
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
-const CANARY_LIMIT: Duration = Duration::from_secs(1);
+const CANARY_WAIT: Duration = Duration::from_millis(500);
+/// Two, unless our own workers are behind.
+const CANARY_WAITS_MAX: usize = 20;
 const SLOTS_TRIED_MAX: usize = 8;
 const COUNT_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -82,13 +86,14 @@ impl SharedPort {
                 has_reached_a_backend: known.has_reached_backend,
                 running_for: began.elapsed(),
             };
+            let group = listeners.iter().filter(|&&other| other == self.address).count();
             match objection(&facts) {
                 // Names and files take a moment, which is not worth a line.
                 Some(_) if !known.has_backend && began.elapsed() < CHECK_INTERVAL => {}
                 Some(reason) => self.stay_off(reason),
-                None if !self.listeners.is_empty() => self.inspect(listeners.len()).await,
+                None if !self.listeners.is_empty() => self.inspect(group).await,
                 None => match (self.join(), std::mem::take(&mut may_fail)) {
-                    (Ok(()), _) => self.inspect(listeners.len() + 2).await,
+                    (Ok(()), _) => self.inspect(group + 2).await,
                     (Err(failure), true) => return failure,
                     (Err(failure), false) => self.stay_off(failure.to_string()),
                 },
@@ -147,7 +152,7 @@ impl SharedPort {
                     info!(event = "bypassing", service, %address, connections, "no connection to {address} bypasses hawser any more")
                 }
                 _ => {
-                    warn!(event = "bypassing", service, %address, connections, "{connections} connections to {address} were made while hawser was away and stay with the other listener; restart the rke2 or k3s service to move them")
+                    warn!(event = "bypassing", service, %address, connections, "the other listener on {address} has {connections} of its connections, made while hawser was away; restart the rke2 or k3s service to move them")
                 }
             }
         }
@@ -188,8 +193,27 @@ impl SharedPort {
             socket.connect(target).await?.read_exact(&mut greeting).await?;
             io::Result::Ok(greeting)
         };
-        let greeting =
-            self.line.with_canary(from, async { timeout(CANARY_LIMIT, greeting).await }).await;
-        Ok(matches!(greeting, Ok(Ok(greeting)) if &greeting == CANARY_GREETING))
+        // To take a slow worker for a stranger would have us steer real clients away from it. The
+        // second silence is for a worker that had accepted, or a process that was paused.
+        let verdict = async {
+            let (mut greeting, mut was_idle) = (pin!(greeting), false);
+            for _ in 0..CANARY_WAITS_MAX {
+                if let Ok(greeting) = timeout(CANARY_WAIT, &mut greeting).await {
+                    return Ok(greeting.is_ok_and(|greeting| &greeting == CANARY_GREETING));
+                }
+                let is_idle = !self.has_clients_waiting()?;
+                if std::mem::replace(&mut was_idle, is_idle) && is_idle {
+                    return Ok(false);
+                }
+            }
+            Err(io::ErrorKind::TimedOut.into())
+        };
+        self.line.with_canary(from, verdict).await
+    }
+
+    fn has_clients_waiting(&self) -> io::Result<bool> {
+        let mut listeners: Vec<_> =
+            self.listeners.iter().map(|open| PollFd::new(&open.fd, PollFlags::IN)).collect();
+        Ok(poll(&mut listeners, Some(&Timespec::default()))? > 0)
     }
 }
