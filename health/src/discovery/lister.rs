@@ -106,6 +106,7 @@ impl<F: AsyncFn(Address, Listing)> Lister<F> {
     }
 
     /// A server that has left the cluster may keep passing its probes, and never changes its list.
+    /// And a watch does not repeat a list that was refused while a listed server was still up.
     async fn cross_check(&self) {
         for turn in 0_usize.. {
             sleep(Duration::from_secs(fastrand::u64(CROSS_CHECK_SECONDS))).await;
@@ -117,7 +118,8 @@ impl<F: AsyncFn(Address, Listing)> Lister<F> {
                 .cloned()
                 .collect();
             let has_token = self.transport.credentials.borrow().authorization.is_some();
-            if ready.len() > 1 && !(has_token && self.kind == ProbeKind::Supervisor) {
+            let is_in_doubt = ready.len() > 1 || ready.iter().any(|only| !only.is_member);
+            if is_in_doubt && !(has_token && self.kind == ProbeKind::Supervisor) {
                 let _ = self.ask(&ready[turn % ready.len()], self.last_good.get(), false).await;
             }
         }

@@ -124,9 +124,12 @@ async fn watch(
     let mut line =
         Some(first.ok_or_else(|| Failure::Denied(format!("{collection} has no kubernetes")))?);
     let events = async {
+        // Once it has worked, an error is no reason to settle for a lesser source.
+        let mut failure: fn(String) -> Failure = Failure::Denied;
         while let Some(json) = line {
-            let listing = formats::event(&json)
-                .map_err(|cause| Failure::Denied(format!("{collection}: {cause}")))?;
+            let listing =
+                formats::event(&json).map_err(|cause| failure(format!("{collection}: {cause}")))?;
+            failure = Failure::Broken;
             if let Some(listing) = listing
                 && !take(listing).await
             {

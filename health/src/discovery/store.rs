@@ -5,10 +5,11 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tracing::{info, warn};
@@ -18,6 +19,8 @@ use crate::text;
 
 const VERSION: u64 = 1;
 const RETRY_AFTER: Duration = Duration::from_secs(30);
+/// How long the first probes wait for the file.
+const LOAD_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct State {
@@ -50,10 +53,7 @@ pub(crate) async fn keep(
     };
 
     let (mut saved, mut has_warned) = (None, false);
-    match on_disk(&path, load)
-        .await
-        .unwrap_or_else(|error| Err(Unusable::Damaged(text::plain(&error))))
-    {
+    match load_before_probing(path.clone()).await {
         Ok(Some(state)) if state.is_about(&configured) => {
             report(saved.insert(state).servers.clone()).await
         }
@@ -84,8 +84,8 @@ pub(crate) async fn keep(
         if state.servers.is_empty() || saved.as_ref() == Some(&state) {
             continue;
         }
-        let copy = state.clone();
-        match on_disk(&path, move |path| save(path, &copy)).await.flatten() {
+        let (path, copy) = (path.clone(), state.clone());
+        match spawn_blocking(move || save(&path, &copy)).await.map_err(io::Error::from).flatten() {
             Ok(()) => (saved, has_warned) = (Some(state), false),
             Err(error) if !std::mem::replace(&mut has_warned, true) => {
                 complain(format!(
@@ -106,12 +106,16 @@ impl State {
     }
 }
 
-async fn on_disk<T: Send + 'static>(
-    path: &Path,
-    work: impl FnOnce(&Path) -> T + Send + 'static,
-) -> io::Result<T> {
-    let path = path.to_owned();
-    Ok(spawn_blocking(move || work(&path)).await?)
+/// Holds up the thread, within a limit. A configured server that is down refuses faster than a
+/// disk answers, and the first clients would be reset for want of any other.
+async fn load_before_probing(path: PathBuf) -> Result<Option<State>, Unusable> {
+    let ((sender, loaded), (done, is_done)) = (oneshot::channel(), mpsc::channel());
+    spawn_blocking(move || {
+        let _ = sender.send(load(&path));
+        done.send(())
+    });
+    let _ = is_done.recv_timeout(LOAD_WAIT);
+    loaded.await.unwrap_or(Ok(None))
 }
 
 fn load(path: &Path) -> Result<Option<State>, Unusable> {
