@@ -1,7 +1,9 @@
 //! Scripted servers and clients for testing the built binary from the outside.
 
 mod builtin;
+mod dns;
 mod link;
+mod mounts;
 mod pki;
 mod port;
 mod proxy;
@@ -10,7 +12,9 @@ mod session;
 pub mod traffic;
 
 pub use builtin::BuiltinBalancer;
+pub use dns::{DnsFault, NameServer};
 pub use link::{End, Link};
+pub use mounts::{after_mounts, covering};
 pub use pki::Pki;
 pub use port::{RefusingPort, SilentPort};
 pub use proxy::{HawserExt, Totals, proxy, server_at};

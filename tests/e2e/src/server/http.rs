@@ -1,12 +1,14 @@
 //! Answers HTTP requests and websocket pings as the script says.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use futures_util::StreamExt;
-use http_body_util::Full;
-use hyper::body::Incoming;
+use futures_util::{StreamExt, stream};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
@@ -19,6 +21,8 @@ use tokio_tungstenite::tungstenite::protocol::Role as Side;
 
 use super::role::Answer;
 use super::{PathFault, Probes, Request, Script, Shared};
+
+type Body = UnsyncBoxBody<Bytes, Infallible>;
 
 pub(super) async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -47,15 +51,17 @@ async fn respond(
     shared: Arc<Shared>,
     request: Request,
     mut incoming: hyper::Request<Incoming>,
-) -> Result<hyper::Response<Full<Bytes>>> {
+) -> Result<hyper::Response<Body>> {
     hold_back(&shared, Some(&request.path)).await;
     let answer = choose(&shared.script.borrow(), &request);
     match answer {
         Answer::Text(status, body) => {
-            hyper::Response::builder().status(status).body(body.into()).context("bad status")
+            let body = Full::from(body).boxed_unsync();
+            hyper::Response::builder().status(status).body(body).context("bad status")
         }
+        Answer::Stream => Ok(hyper::Response::new(lines(&shared, request.path))),
         Answer::Websocket => {
-            let response = create_response_with_body(&incoming, Full::default)?;
+            let response = create_response_with_body(&incoming, Body::default)?;
             tokio::spawn(answer_pings(shared, hyper::upgrade::on(&mut incoming)));
             Ok(response)
         }
@@ -66,8 +72,24 @@ fn choose(script: &Script, request: &Request) -> Answer {
     match (script.probes, script.paths.get(&request.path)) {
         (Probes::Fail(status), _) if request.path != "*" => Answer::Text(status, String::new()),
         (_, Some(PathFault::Answer(status, body))) => Answer::Text(*status, body.clone()),
+        (_, Some(PathFault::Stream(_))) => Answer::Stream,
         _ => script.role.answer(request),
     }
+}
+
+/// Ends when the path is given anything but another line.
+fn lines(shared: &Shared, path: String) -> Body {
+    let start = (shared.script.subscribe(), path, None);
+    let lines = stream::unfold(start, |(mut script, path, last)| async move {
+        let current = |script: &Script| match script.paths.get(&path) {
+            Some(PathFault::Stream(line)) => Some(format!("{line}\n")),
+            _ => None,
+        };
+        let is_news = |script: &Script| last.is_none() || current(script) != last;
+        let line = current(&*script.wait_for(is_news).await.ok()?)?;
+        Some((Ok(Frame::data(line.clone().into())), (script, path, Some(line))))
+    });
+    StreamBody::new(lines).boxed_unsync()
 }
 
 async fn answer_pings(shared: Arc<Shared>, upgrade: OnUpgrade) -> Result<()> {

@@ -45,6 +45,7 @@ struct Script {
 enum PathFault {
     Answer(u16, String),
     Hang,
+    Stream(String),
 }
 
 struct Shared {
@@ -104,6 +105,11 @@ impl Server {
 
     pub fn hang_path(&self, path: &str) {
         self.set_path_fault(path, PathFault::Hang);
+    }
+
+    /// Answers as a watch does: with this line, and then with each that replaces it.
+    pub fn stream_path(&self, path: &str, line: &str) {
+        self.set_path_fault(path, PathFault::Stream(line.into()));
     }
 
     pub fn restore_path(&self, path: &str) {

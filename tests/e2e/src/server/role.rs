@@ -28,6 +28,7 @@ pub enum Role {
 
 pub(super) enum Answer {
     Text(u16, String),
+    Stream,
     Websocket,
 }
 

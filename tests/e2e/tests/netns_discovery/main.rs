@@ -1,0 +1,99 @@
+//! How hawser finds its backends and gets to them: lists, names, the state file and egress
+//! proxies, against scripted servers in namespaces of their own.
+
+mod egress;
+mod families;
+mod lists;
+mod names;
+mod silence;
+mod state_file;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use hawser_e2e::{Pki, Role, Server, Session, proxy};
+use hawser_rig::{Driver, Event, Hawser, HawserBuilder, Host, Network, PATIENCE, wait_until};
+use serde_json::{Value, json};
+
+const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
+/// Longer than any of hawser's waits for a drain, a poll or a second opinion.
+const SLOWEST_TIMER: Duration = Duration::from_secs(100);
+
+/// A host whose loopback addresses stand for the servers'.
+struct Node {
+    host: Host,
+    pki: Pki,
+}
+
+/// Runs `test` inside a host of its own.
+fn on_a_node(test: impl FnOnce(&Node) + Send) {
+    let node = Node { host: Network::new().host(), pki: Pki::default() };
+    node.host.enter(|| test(&node));
+}
+
+/// Where the server with this number listens.
+fn address(number: u8) -> SocketAddr {
+    ([127, 0, 1, number], 6443).into()
+}
+
+impl Node {
+    /// Servers 1 to `N`, which give no list yet.
+    fn apiservers<const N: usize>(&self) -> [Server; N] {
+        std::array::from_fn(|at| apiserver(&self.pki, address(at as u8 + 1)))
+    }
+
+    fn hawser<'a>(
+        &self,
+        configured: impl IntoIterator<Item = &'a Server>,
+        flags: &str,
+    ) -> HawserBuilder {
+        proxy(Driver::Uring, configured, flags).args(self.pki.flags()).in_host(&self.host)
+    }
+}
+
+fn apiserver(pki: &Pki, address: SocketAddr) -> Server {
+    pki.secure(Server::start_at(address)).playing(Role::Apiserver { watchable: Some("services") })
+}
+
+fn slice(version: u64, list: &[SocketAddr]) -> Value {
+    let endpoints: Vec<_> = list.iter().map(|server| json!({"addresses": [server.ip()]})).collect();
+    json!({
+        "metadata": {"name": "kubernetes", "resourceVersion": version.to_string()},
+        "endpoints": endpoints,
+        "ports": [{"name": "https", "port": 6443}],
+    })
+}
+
+/// Has each of `servers` give this version of the EndpointSlice to those who watch it.
+fn publish<'a>(servers: impl IntoIterator<Item = &'a Server>, version: u64, list: &[SocketAddr]) {
+    let event = json!({"type": "MODIFIED", "object": slice(version, list)}).to_string();
+    servers.into_iter().for_each(|server| server.stream_path(SLICES, &event));
+}
+
+/// Waits until the last list that hawser took is this one, which is in order.
+#[track_caller]
+fn wait_for_list(hawser: &Hawser, list: &[SocketAddr]) {
+    let list = list.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
+    wait_until(&format!("the list {list}"), SLOWEST_TIMER, || {
+        hawser.events_named("discovered").last().is_some_and(|last| last.text("servers") == list)
+    });
+}
+
+#[track_caller]
+fn wait_for_named(hawser: &Hawser, name: &str) -> Event {
+    hawser.wait_for_event(name, SLOWEST_TIMER, |event| event.is(name))
+}
+
+#[track_caller]
+fn wait_for_traffic_to_reach(hawser: &Hawser, backend: SocketAddr) {
+    wait_until(&format!("traffic to reach {backend}"), PATIENCE, || {
+        Session::try_open(hawser.address()).is_ok_and(|session| session.backend == backend)
+    });
+}
+
+/// Warnings and errors, but for those about a backend's health, which load can cause.
+fn complaints(hawser: &Hawser) -> Vec<Event> {
+    let mut events = hawser.events();
+    events.retain(|e| e.text("level") != "INFO" && !e.is("state") && !e.is("held"));
+    events
+}
