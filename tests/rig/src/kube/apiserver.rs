@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustls::ClientConfig;
 
-use super::{Etcd, EtcdMember};
+use super::Etcd;
 use crate::{Ca, Daemon, Host, Https, Identity, Validity};
 
 /// The ways in which one server stops serving.
@@ -37,14 +37,15 @@ impl Apiserver {
         ca: &Ca,
         token_signer: &Identity,
         etcd: &Etcd,
-        member: &EtcdMember,
+        etcd_address: SocketAddr,
+        flags: &[&str],
     ) -> Self {
         let ip = host.ip().to_string();
         let identity =
             ca.server(&[&ip, "127.0.0.1", "kubernetes.default.svc"], Validity::current());
         let settings = [
             &format!("--advertise-address={ip}"),
-            &format!("--etcd-servers=https://{}", member.address()),
+            &format!("--etcd-servers=https://{etcd_address}"),
             "--anonymous-auth=false",
             // Counting objects comes in bursts, which would drown the cost of probes.
             "--etcd-count-metric-poll-period=0",
@@ -65,7 +66,8 @@ impl Apiserver {
             ("--etcd-keyfile", &etcd.client.key_path),
         ];
         let files = files.into_iter().flat_map(|(flag, path)| [flag.into(), path.into()]);
-        let arguments: Vec<OsString> = settings.into_iter().map(Into::into).chain(files).collect();
+        let arguments: Vec<OsString> =
+            settings.iter().chain(flags).map(Into::into).chain(files).collect();
         Self { daemon: launch(&host, &arguments), host, identity, arguments }
     }
 

@@ -22,7 +22,7 @@ pub struct ControlPlane {
     pub network: Network,
     pub ca: Ca,
     pub admin: User,
-    _token_signer: Identity,
+    token_signer: Identity,
 }
 
 impl ControlPlane {
@@ -42,25 +42,35 @@ impl ControlPlane {
         Self::on(network, hosts, etcd)
     }
 
-    fn on(network: Network, hosts: [Host; 3], etcd: Etcd) -> Self {
+    /// For layouts that are built with [`ControlPlane::add_server`].
+    pub fn without_servers(network: Network, etcd: Etcd) -> Self {
+        Self::on(network, [], etcd)
+    }
+
+    fn on<const N: usize>(network: Network, hosts: [Host; N], etcd: Etcd) -> Self {
         let ca = Ca::new("kubernetes-ca");
         let admin = User::new(&ca, ca.client("admin", Some("system:masters"), Validity::current()));
         let token_signer = ca.client("service-accounts", None, Validity::current());
         let servers: Vec<Apiserver> = (hosts.into_iter().zip(etcd.members.iter().cycle()))
-            .map(|(host, member)| Apiserver::spawn(host, &ca, &token_signer, &etcd, member))
+            .map(|(host, member)| {
+                Apiserver::spawn(host, &ca, &token_signer, &etcd, member.address(), &[])
+            })
             .collect();
         for server in &servers {
             server.wait_until_ready(&admin.tls);
         }
-        Self {
-            servers,
-            etcd,
-            node: network.host(),
-            network,
-            ca,
-            admin,
-            _token_signer: token_signer,
-        }
+        Self { servers, etcd, node: network.host(), network, ca, admin, token_signer }
+    }
+
+    /// Starts one more apiserver, which finds etcd at this address. Returns its index, without waiting.
+    pub fn add_server(&mut self, host: Host, etcd: SocketAddr, flags: &[&str]) -> usize {
+        let server = Apiserver::spawn(host, &self.ca, &self.token_signer, &self.etcd, etcd, flags);
+        self.servers.push(server);
+        self.servers.len() - 1
+    }
+
+    pub fn wait_for_server(&self, server: usize) {
+        self.servers[server].wait_until_ready(&self.admin.tls);
     }
 
     pub fn addresses(&self) -> Vec<SocketAddr> {

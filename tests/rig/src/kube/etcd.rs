@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 use serde_json::{Value, json};
@@ -66,6 +67,26 @@ impl Etcd {
             .wait_until_ready(|| self.status(&member).is_ok_and(|s| s["isLearner"] == true));
         self.members.push(member);
         self.members.len() - 1
+    }
+
+    /// Takes a member out of the cluster, and waits until it has stopped for that reason.
+    pub fn remove_member(&self, member: usize) {
+        let other = &self.members[(member + 1) % self.members.len()];
+        let member = &self.members[member];
+        let id = &self.status(member).expect("a member's status")["header"]["member_id"];
+        self.call(other, "/v3/cluster/member/remove", &json!({"ID": id})).expect("remove a member");
+        member.daemon.wait_for_exit(PATIENCE);
+    }
+
+    pub fn put(&self, key: &str, value: &str) {
+        let [key, value] = [key, value].map(|text| BASE64_STANDARD.encode(text));
+        let put = json!({"key": key, "value": value});
+        self.call(&self.members[0], "/v3/kv/put", &put).expect("put a key");
+    }
+
+    pub fn delete(&self, key: &str) {
+        let delete = json!({"key": BASE64_STANDARD.encode(key)});
+        self.call(&self.members[0], "/v3/kv/deleterange", &delete).expect("delete a key");
     }
 
     /// The index of the leader. Every member must be running.
