@@ -1,0 +1,58 @@
+//! What a node takes the servers to be, in its log and on its disk.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use hawser_rig::kube::ControlPlane;
+use hawser_rig::{Hawser, PATIENCE, wait_until};
+use serde_json::Value;
+
+pub(crate) type List = BTreeSet<SocketAddr>;
+
+/// The name of a service that was given by flags.
+pub(crate) const DEFAULT: &str = "default";
+
+/// Kubernetes takes up to 25 s to drop a dead server, and a poll comes up to 12 s after that.
+pub(crate) const LISTED_WITHIN: Duration = Duration::from_secs(40).saturating_add(PATIENCE);
+
+/// The addresses of the apiservers with these indices.
+pub(crate) fn of(plane: &ControlPlane, servers: impl IntoIterator<Item = usize>) -> List {
+    servers.into_iter().map(|server| plane.servers[server].address()).collect()
+}
+
+/// Every list that the service has believed, in order.
+pub(crate) fn believed(hawser: &Hawser, service: &str) -> Vec<List> {
+    let events = hawser.events_named("discovered");
+    let events = events.iter().filter(|event| event.text("service") == service);
+    let parse = |servers: &str| servers.split(' ').map(|server| server.parse().unwrap()).collect();
+    events.map(|event| parse(event.text("servers"))).collect()
+}
+
+#[track_caller]
+pub(crate) fn wait_until_believed(hawser: &Hawser, service: &str, list: &List) {
+    wait_until(&format!("{service} to discover {list:?}"), LISTED_WITHIN, || {
+        believed(hawser, service).last() == Some(list)
+    });
+}
+
+#[track_caller]
+pub(crate) fn wait_until_in_use(hawser: &Hawser, service: &str, list: &List) {
+    wait_until_believed(hawser, service, list);
+    for &server in list {
+        hawser.wait_for_state(server, "ready", PATIENCE);
+    }
+}
+
+#[track_caller]
+pub(crate) fn wait_until_saved(state_dir: &Path, service: &str, port: u16, list: &List) {
+    let path = state_dir.join(format!("{service}-{port}.json"));
+    wait_until(&format!("{} to hold just {list:?}", path.display()), PATIENCE, || {
+        fs::read(&path).is_ok_and(|json| {
+            let mut state: Value = serde_json::from_slice(&json).expect("a whole state file");
+            serde_json::from_value::<List>(state["servers"].take()).unwrap() == *list
+        })
+    });
+}

@@ -1,0 +1,73 @@
+//! Clients that connect again and again, for one request each time.
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use hawser_e2e::READ_THROUGH;
+use hawser_rig::kube::User;
+use hawser_rig::{Host, Https, PATIENCE};
+use rustls::ClientConfig;
+
+const CLIENTS: usize = 4;
+const PAUSE: Duration = Duration::from_millis(150);
+
+#[derive(Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) served: usize,
+    /// Reset, or answered with an error.
+    pub(crate) failed: usize,
+    /// Neither served nor failed within [`PATIENCE`].
+    pub(crate) hung: usize,
+}
+
+pub(crate) struct Load {
+    stopped: Arc<AtomicBool>,
+    clients: Vec<JoinHandle<Vec<io::Result<bool>>>>,
+}
+
+impl Load {
+    pub(crate) fn start(host: &Host, proxy: SocketAddr, user: &User) -> Self {
+        let stopped = Arc::new(AtomicBool::new(false));
+        let client = |_| {
+            let (stopped, tls) = (Arc::clone(&stopped), Arc::clone(&user.tls));
+            host.spawn(move || {
+                let mut outcomes = Vec::new();
+                while !stopped.load(Ordering::Relaxed) {
+                    outcomes.push(visit(proxy, &tls));
+                    thread::sleep(PAUSE);
+                }
+                outcomes
+            })
+        };
+        Self { clients: (0..CLIENTS).map(client).collect(), stopped }
+    }
+
+    /// Waits for the connections that are still open.
+    pub(crate) fn stop(mut self) -> Tally {
+        self.stopped.store(true, Ordering::Relaxed);
+        let mut tally = Tally::default();
+        for outcome in self.clients.drain(..).flat_map(|client| client.join().unwrap()) {
+            match outcome {
+                Ok(true) => tally.served += 1,
+                Err(error) if error.kind() == ErrorKind::TimedOut => tally.hung += 1,
+                _ => tally.failed += 1,
+            }
+        }
+        tally
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.stopped.store(true, Ordering::Relaxed);
+    }
+}
+
+fn visit(proxy: SocketAddr, tls: &Arc<ClientConfig>) -> io::Result<bool> {
+    let mut connection = Https::over(TcpStream::connect_timeout(&proxy, PATIENCE)?, tls, PATIENCE)?;
+    Ok(connection.get(READ_THROUGH)?.is_success())
+}

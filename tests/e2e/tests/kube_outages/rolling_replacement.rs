@@ -1,0 +1,94 @@
+//! Every server is replaced, one by one, while nodes are busy or away.
+
+use std::time::Instant;
+
+use hawser_e2e::READ_THROUGH;
+use hawser_rig::kube::{ControlPlane, Fault, Kubelet, User};
+use hawser_rig::{Hawser, Host, Https, PATIENCE, wait_until};
+use tempfile::TempDir;
+
+use crate::discovering;
+use crate::lists::{self, DEFAULT, List};
+use crate::load::Load;
+use crate::vip::Vip;
+
+const LISTEN: &str = "127.0.0.1:6443";
+
+/// It is configured with the VIP alone.
+struct Node {
+    hawser: Hawser,
+    host: Host,
+    state: TempDir,
+    _user: User,
+}
+
+impl Node {
+    fn start(plane: &ControlPlane, vip: &Vip, host: Host, state: TempDir, balance: &str) -> Self {
+        let user = plane.user("system:kube-proxy", None);
+        let hawser = discovering(&host, "node", &user.kubeconfig, vip.address)
+            .args(["--listen", LISTEN, "--balance", balance, "--state-dir"])
+            .arg(state.path())
+            .start();
+        Self { hawser, host, state, _user: user }
+    }
+
+    #[track_caller]
+    fn wait_for_list(&self, list: &List) {
+        lists::wait_until_in_use(&self.hawser, DEFAULT, list);
+        lists::wait_until_saved(self.state.path(), DEFAULT, self.hawser.address().port(), list);
+    }
+}
+
+#[test]
+#[ignore = "needs root, Kubernetes and etcd"]
+fn replacing_every_server_hangs_no_connection_and_strands_no_node() {
+    let mut plane = ControlPlane::start();
+    let vip = Vip::start(&plane.network.host(), plane.servers[0].address());
+    let start = |host, balance| Node::start(&plane, &vip, host, TempDir::new().unwrap(), balance);
+    // Spread, so that whichever server goes has connections.
+    let busy = start(plane.node.clone(), "least-connections");
+    let cut_off = start(plane.network.host(), "affinity");
+    let switched_off = start(plane.network.host(), "affinity");
+    let old = lists::of(&plane, 0..3);
+    for node in [&busy, &cut_off, &switched_off] {
+        node.wait_for_list(&old);
+    }
+    cut_off.host.power_off();
+    switched_off.hawser.kill();
+
+    let kubelets = Kubelet::on_each_server(&plane, "busy", busy.hawser.address());
+    let load = Load::start(&busy.host, busy.hawser.address(), &plane.admin);
+    let began = Instant::now();
+    for (server, end) in [Fault::PowerOff, Fault::Crash, Fault::PowerOff].into_iter().enumerate() {
+        let new = plane.add_server(plane.network.host(), plane.etcd.members[0].address(), &[]);
+        plane.wait_for_server(new);
+        busy.hawser.wait_for_state(plane.servers[new].address(), "ready", lists::LISTED_WITHIN);
+        vip.point_at(plane.servers[new].address());
+        plane.servers[server].suffer(end);
+        // Behind a dead link nobody can tell, and it spares the CPU.
+        plane.servers[server].daemon.kill();
+        let ended = Instant::now();
+        wait_until("every Lease to be renewed again", PATIENCE, || {
+            // One renewal may have been on its way.
+            kubelets.iter().all(|kubelet| kubelet.renewals().count_since(ended) > 1)
+        });
+    }
+    let new = lists::of(&plane, 3..6);
+    busy.wait_for_list(&new);
+    let tally = load.stop();
+    let gaps = kubelets.iter().map(|kubelet| kubelet.renewals().longest_gap_since(began));
+    println!("{tally:?}; the longest gap in renewals was {:.2?}", gaps.max().unwrap());
+    assert_eq!(tally.hung, 0, "{tally:?}");
+    assert!(tally.served > 10 * tally.failed, "{tally:?}");
+
+    assert_eq!(lists::believed(&cut_off.hawser, DEFAULT).last(), Some(&old));
+    cut_off.host.heal();
+    let rebooted = Node::start(&plane, &vip, switched_off.host, switched_off.state, "affinity");
+    for node in [cut_off, rebooted] {
+        let connect = || Https::connect(&node.host, node.hawser.address(), &plane.admin.tls);
+        wait_until("a node that knows only dead servers to be served", PATIENCE, || {
+            connect().and_then(|mut c| c.get(READ_THROUGH)).is_ok_and(|reply| reply.is_success())
+        });
+        node.wait_for_list(&new);
+    }
+}
