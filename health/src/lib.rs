@@ -15,5 +15,7 @@ mod transport;
 
 pub use credentials::{CredentialError, CredentialFiles};
 pub use discovery::{Address, Discovery, Target, affinity, reaches};
-pub use monitor::{Handle, Monitor, Pairing, Relay, Settings, Setup};
+pub use monitor::{
+    Account, BackendAccount, Handle, Memento, Monitor, Pairing, Relay, Settings, Setup, Word,
+};
 pub use probe::ProbeKind;

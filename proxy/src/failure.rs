@@ -17,6 +17,11 @@ impl Failure {
         }
     }
 
+    /// One line, whatever a file name holds.
+    pub(crate) fn line(&self) -> String {
+        self.to_string().replace(char::is_control, " ")
+    }
+
     /// For `map_err`: "cannot {action}: {error}".
     pub(crate) fn cannot(action: &str) -> impl Fn(std::io::Error) -> Self {
         move |error| {

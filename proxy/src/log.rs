@@ -1,20 +1,29 @@
 //! Logs to standard error through a thread of its own, so that a blocked pipe stops nothing else.
 
+use std::collections::VecDeque;
+use std::fmt::Debug;
 use std::io::{self, Write};
 use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Mutex, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use tracing::Level;
-use tracing::field::Field;
+use tracing::field::{Field, Visit};
+use tracing::{Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
-use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
+
+use crate::control::Event;
 
 /// Lines beyond this are dropped.
 const WAITING_LINES_MAX: usize = 1024;
+const RECENT_MAX: usize = 1000;
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
+
+/// For `hawser events`. Workers never log, so they never wait for this.
+static RECENT: Mutex<VecDeque<Event>> = Mutex::new(VecDeque::new());
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum LogFormat {
@@ -49,22 +58,59 @@ pub(crate) fn start(format: LogFormat) -> io::Result<Log> {
     let builder = tracing_subscriber::fmt().with_target(false).with_writer(move || queue.clone());
     let ours = Targets::new().with_target("hawser", Level::INFO);
     match format {
-        LogFormat::Text => builder.fmt_fields(debug_fn(text_field)).finish().with(ours).init(),
-        LogFormat::Json => builder.json().flatten_event(true).finish().with(ours).init(),
+        LogFormat::Text => {
+            builder.fmt_fields(debug_fn(text_field)).finish().with(Recorder).with(ours).init()
+        }
+        LogFormat::Json => {
+            builder.json().flatten_event(true).finish().with(Recorder).with(ours).init()
+        }
     }
     Ok(log)
 }
 
 /// A message says all that its other fields do, except which service it is about.
-fn text_field(
-    writer: &mut Writer<'_>,
-    field: &Field,
-    value: &dyn std::fmt::Debug,
-) -> std::fmt::Result {
+fn text_field(writer: &mut Writer<'_>, field: &Field, value: &dyn Debug) -> std::fmt::Result {
     match field.name() {
         "message" => write!(writer, "{value:?}"),
         "service" => write!(writer, " service={value:?}"),
         _ => Ok(()),
+    }
+}
+
+/// Oldest first.
+pub(crate) fn recent() -> Vec<Event> {
+    RECENT.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+}
+
+struct Recorder;
+
+impl<S: Subscriber> Layer<S> for Recorder {
+    fn on_event(&self, logged: &tracing::Event<'_>, _: Context<'_, S>) {
+        let time = humantime::format_rfc3339_millis(SystemTime::now().max(SystemTime::UNIX_EPOCH))
+            .to_string();
+        let mut event = Event { time, ..Event::default() };
+        logged.record(&mut event);
+        let mut recent = RECENT.lock().unwrap_or_else(PoisonError::into_inner);
+        if recent.len() == RECENT_MAX {
+            recent.pop_front();
+        }
+        recent.push_back(event);
+    }
+}
+
+impl Visit for Event {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        match field.name() {
+            "event" => self.event = value.to_owned(),
+            "service" => self.service = Some(value.to_owned()),
+            "backend" => self.backend = Some(value.to_owned()),
+            "message" => self.message = value.to_owned(),
+            _ => {}
+        }
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
+        self.record_str(field, &format!("{value:?}"));
     }
 }
 

@@ -7,6 +7,7 @@ use std::cell::OnceCell;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use hyper::header::HeaderValue;
 use rustls::RootCertStore;
@@ -57,6 +58,8 @@ pub(crate) struct Credentials {
     pub(crate) roots: OnceCell<Arc<RootCertStore>>,
     pub(crate) ca_hash: Option<CaHash>,
     pub(crate) identity: Option<Arc<CertifiedKey>>,
+    /// Of the identity.
+    pub(crate) expiry: Option<SystemTime>,
     pub(crate) authorization: Option<HeaderValue>,
     pub(crate) server_name: Option<String>,
 }
@@ -186,6 +189,7 @@ impl Contents {
             ca_hash,
             // A token outranks a certificate at the server, and costs it far more.
             authorization: authorization.filter(|_| identity.is_none()),
+            expiry: identity.as_deref().and_then(expiry),
             identity,
             server_name: self.server_name.clone(),
         })
@@ -212,6 +216,11 @@ fn identity(cert: &Text, key: &Text) -> Result<CertifiedKey, CredentialError> {
         // The rest is left to the server: Go accepts version 1 certificates, which rustls does not.
         _ => Ok(identity),
     }
+}
+
+fn expiry(identity: &CertifiedKey) -> Option<SystemTime> {
+    let (_, certificate) = x509_parser::parse_x509_certificate(identity.cert.first()?).ok()?;
+    Some(certificate.validity().not_after.to_datetime().into())
 }
 
 fn roots(ca: &Text) -> Result<RootCertStore, CredentialError> {

@@ -5,6 +5,10 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::{Mutex, PoisonError};
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::Target;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Address {
     Ip(SocketAddr),
@@ -22,7 +26,7 @@ impl Address {
         Self::Name(name, port)
     }
 
-    pub(crate) fn host(self) -> String {
+    pub fn host(self) -> String {
         match self {
             Self::Ip(address) => address.ip().to_string(),
             Self::Name(name, _) => name.to_owned(),
@@ -48,6 +52,21 @@ impl Address {
 impl From<SocketAddr> for Address {
     fn from(address: SocketAddr) -> Self {
         Self::Ip(address)
+    }
+}
+
+impl Serialize for Address {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Address {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(match String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)? {
+            Target::Address(address) => Self::Ip(address),
+            Target::Name(name, port) => Self::named(&name, port),
+        })
     }
 }
 

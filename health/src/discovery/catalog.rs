@@ -132,21 +132,40 @@ impl Catalog {
 
     /// With no list at all, the configured backends are all that there is.
     pub(crate) fn is_member(&self, address: Address) -> bool {
-        self.members().next().is_none() || self.members().any(|member| member == address)
+        self.members().next().is_none() || self.members().any(|member| address == member.into())
     }
 
     pub(crate) fn backends(&self) -> Vec<(Address, Role)> {
         let configured = self.configured.iter().flat_map(|(_, addresses)| addresses).copied();
         let role = |address| if self.is_member(address) { Role::Member } else { Role::Fallback };
-        let mut backends: Vec<_> =
-            configured.chain(self.members()).map(|address| (address, role(address))).collect();
+        let mut backends: Vec<_> = configured
+            .chain(self.members().map(Address::from))
+            .map(|address| (address, role(address)))
+            .collect();
         backends.sort_by_cached_key(|&(address, _)| affinity(&self.node_name, address));
         backends.dedup();
         backends
     }
 
-    fn members(&self) -> impl Iterator<Item = Address> {
-        self.listed.servers.iter().chain(&self.seeds).map(|&server| server.into())
+    pub(crate) fn members(&self) -> impl Iterator<Item = SocketAddr> {
+        self.listed.servers.iter().chain(&self.seeds).copied()
+    }
+
+    pub(crate) fn source_of(&self, address: Address) -> &'static str {
+        let is_in = |servers: &[SocketAddr]| servers.iter().any(|&server| address == server.into());
+        match self.configured.iter().any(|(_, addresses)| addresses.contains(&address)) {
+            _ if is_in(&self.listed.servers) => {
+                if self.is_live {
+                    "discovered"
+                } else {
+                    "remembered"
+                }
+            }
+            _ if is_in(&self.seeds) => "built-in",
+            true if self.is_member(address) => "configured",
+            true => "fallback",
+            false => "removed",
+        }
     }
 
     fn has_member_up(&self, standings: &[Standing]) -> bool {

@@ -214,6 +214,7 @@ impl<F: AsyncFn(Address, Listing)> Lister<F> {
             router: Rc::clone(router),
             tls: *tls,
             shared_name: *shared_name,
+            clock_ahead: Cell::default(),
             credentials,
         }))
     }

@@ -59,6 +59,10 @@ impl Egress {
         Ok(Some(Self { proxy: Arc::new(proxy), no_proxy }))
     }
 
+    pub fn proxy(&self) -> &Proxy {
+        &self.proxy
+    }
+
     pub(crate) fn applies_to(&self, target: &Target) -> bool {
         let is_loopback = match target {
             Target::Address(address) => address.ip().to_canonical().is_loopback(),

@@ -34,6 +34,8 @@ pub(super) struct Backend {
     pub(super) unfit: bool,
     /// Something else on its host is down, so it is second choice.
     pub(super) handicapped: bool,
+    /// An operator has taken it out.
+    pub(super) withheld: bool,
     pub(super) traffic: Traffic,
     pub(super) hints: HintBudget,
     /// A draw from 0 to 1, which spreads a fleet's resets over time.
@@ -73,6 +75,7 @@ impl Backend {
             untrusted: false,
             unfit: false,
             handicapped: false,
+            withheld: false,
             traffic: Traffic::default(),
             hints: HintBudget::new(now),
             lot,
@@ -291,7 +294,7 @@ impl Backend {
 
     /// Whether it may get new connections (rule 7).
     pub(super) fn is_usable(&self, policy: &Policy) -> bool {
-        self.passing_since.is_some() || !(policy.refuse_unready || self.unfit)
+        !self.withheld && (self.passing_since.is_some() || !(policy.refuse_unready || self.unfit))
     }
 
     pub(super) fn standing(&self, policy: &Policy) -> Standing {

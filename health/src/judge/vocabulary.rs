@@ -110,6 +110,16 @@ pub enum State {
 }
 
 impl State {
+    pub const ALL: [Self; 7] = [
+        Self::Ready,
+        Self::Recovering,
+        Self::Unknown,
+        Self::Leaving,
+        Self::Suspect,
+        Self::NotReady,
+        Self::Down,
+    ];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Ready => "ready",

@@ -1,18 +1,22 @@
 //! The edge around the judge: runs its probes, feeds it the answers, and acts on its decisions.
 
+mod account;
 mod probing;
 mod reloading;
 mod setup;
 
 use std::cell::RefCell;
-use std::net::SocketAddr;
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Instant;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::sleep_until;
 use tracing::{info, warn};
 
+use self::account::Change;
+pub use self::account::{Account, BackendAccount, Memento, Word};
 use self::setup::Input;
 pub use self::setup::{Settings, Setup};
 use crate::discovery::{Informant, Listing};
@@ -47,12 +51,26 @@ pub struct Handle(mpsc::Sender<Request>);
 enum Request {
     Hint(Address, Hint),
     Replace(Box<Setup>),
+    Visit(Box<dyn FnOnce(&mut Monitor)>),
 }
 
 impl Handle {
     /// Dropped if the monitor is busy.
     pub fn hint(&self, backend: Address, hint: Hint) {
         let _ = self.0.try_send(Request::Hint(backend, hint));
+    }
+
+    /// When this returns, whatever the visit changed is in force. Nothing if the monitor has ended.
+    pub async fn visit<T: 'static>(
+        &self,
+        visit: impl FnOnce(&mut Monitor) -> T + 'static,
+    ) -> Option<T> {
+        let (answer, answered) = oneshot::channel();
+        let _ = self
+            .0
+            .send(Request::Visit(Box::new(|monitor| drop(answer.send(visit(monitor))))))
+            .await;
+        answered.await.ok()
     }
 
     /// Backends that stay keep their verdicts and connections. The others drain.
@@ -68,13 +86,31 @@ pub struct Monitor {
     handle: Handle,
     requests: mpsc::Receiver<Request>,
     published: Option<(Vec<(Standing, Way)>, bool)>,
+    started_at: Instant,
+    changes: BTreeMap<Address, Change>,
+    words: BTreeMap<Address, Word>,
+    /// The last answer for each name.
+    resolved: BTreeMap<String, Vec<IpAddr>>,
+    listed_at: Option<Instant>,
 }
 
 impl Monitor {
     pub fn new(setup: Setup, pairing: Pairing) -> Self {
         let judge = Judge::new(Instant::now(), setup.policy(), fastrand::u64(..));
         let (sender, requests) = mpsc::channel(INPUTS_MAX);
-        Self { setup, judge, pairing, handle: Handle(sender), requests, published: None }
+        Self {
+            setup,
+            judge,
+            pairing,
+            handle: Handle(sender),
+            requests,
+            published: None,
+            started_at: Instant::now(),
+            changes: BTreeMap::new(),
+            words: BTreeMap::new(),
+            resolved: BTreeMap::new(),
+            listed_at: None,
+        }
     }
 
     pub fn handle(&self) -> Handle {
@@ -104,8 +140,17 @@ impl Monitor {
     fn grant(&mut self, request: Request, relay: &impl Relay) {
         match request {
             Request::Hint(backend, hint) => self.judge.on_hint(Instant::now(), backend, hint),
+            Request::Visit(visit) => visit(self),
             Request::Replace(setup) => {
-                self.setup = *setup;
+                let old = std::mem::replace(&mut self.setup, *setup);
+                // As for the state file, one server in common makes it the same cluster.
+                let is_same_cluster = old.settings.backends == self.setup.settings.backends
+                    || old
+                        .settings
+                        .backends
+                        .iter()
+                        .any(|target| self.setup.settings.backends.contains(target));
+                self.recall(old.catalog.members().filter(|_| is_same_cluster).collect());
                 self.judge.set_policy(self.setup.policy());
                 self.setup.start(&self.pairing);
                 self.list_backends(relay);
@@ -128,6 +173,7 @@ impl Monitor {
             Input::Resolved(name, Ok(addresses)) => {
                 self.setup.catalog.set_resolved(&name, &addresses);
                 self.setup.transport.router.set_resolved(&name, &addresses);
+                self.resolved.insert(name, addresses);
             }
             Input::Resolved(name, Err(reason)) => {
                 let service = &self.setup.settings.service;
@@ -150,9 +196,11 @@ impl Monitor {
 
     fn take_list(&mut self, from: Option<Address>, listing: Listing) {
         let Setup { catalog, lists, settings, .. } = &mut self.setup;
-        if !catalog.offer(from, listing, &self.judge.standings())
-            || !update(lists, catalog.listed().to_vec())
-        {
+        if !catalog.offer(from, listing, &self.judge.standings()) {
+            return;
+        }
+        self.listed_at = Some(Instant::now());
+        if !update(lists, catalog.listed().to_vec()) {
             return;
         }
         let servers =
@@ -185,6 +233,7 @@ impl Monitor {
             self.judge
                 .set_handicapped(|backend| !hosts.is_empty() && hosts.contains(&backend.host()));
         }
+        self.judge.set_withheld(|backend| self.words.contains_key(&backend));
         let actions = self.judge.step(Instant::now(), |backend| relay.traffic(backend));
         let standings = self.judge.standings();
         // A logged state is already in force, and an eviction is logged before it begins.
@@ -217,6 +266,8 @@ impl Monitor {
             standings.iter().map(|&standing| (standing, way(standing.backend))).collect::<Vec<_>>();
         let routing = (routes, self.judge.is_settling());
         if self.published.as_ref() != Some(&routing) {
+            self.changes
+                .retain(|&backend, _| standings.iter().any(|standing| standing.backend == backend));
             relay.route(&routing.0, routing.1);
             self.published = Some(routing);
         }
@@ -254,6 +305,10 @@ impl Monitor {
                 } else {
                     info!(event = "state", service, %backend, from, state, reason, "{backend} is {state}: {reason}");
                 }
+                self.changes.insert(backend, Change { at: Instant::now(), reason });
+            }
+            Action::Evict { backend, reason, .. } if self.setup.settings.observe => {
+                warn!(event = "would_evict", service, %backend, reason, "{backend} would be evicted: {reason}");
             }
             Action::Evict { backend, connections, reason, .. } => {
                 let plural = if connections == 1 { "" } else { "s" };

@@ -51,6 +51,10 @@ impl Reloader {
         self.in_force.borrow().awaited.is_some()
     }
 
+    pub(super) fn awaited(&self) -> Option<String> {
+        self.in_force.borrow().awaited.clone()
+    }
+
     pub(super) async fn run(
         self: Rc<Self>,
         transport: Rc<Transport>,

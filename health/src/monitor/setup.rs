@@ -1,6 +1,6 @@
 //! Everything of a monitor's that follows from its settings, and so is replaced with them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
@@ -31,6 +31,8 @@ pub struct Settings {
     pub egress: Option<Egress>,
     pub failover_after: Duration,
     pub refuse_unready: bool,
+    /// Nothing is relayed, so the log says what would have been done.
+    pub observe: bool,
 }
 
 /// From a setup's tasks to the monitor.
@@ -70,6 +72,7 @@ impl Setup {
         let transport = Rc::new(Transport {
             router,
             tls,
+            clock_ahead: Cell::default(),
             shared_name: settings.probe.shared_name(),
             credentials,
         });
@@ -121,13 +124,13 @@ impl Setup {
         let Settings { service, backends, probe, .. } = self.settings.clone();
         if let Some(path) = discovery.state_file.clone() {
             let report = self.reporter(Input::Remembered);
-            self.tasks.spawn_local(store::keep(
-                service,
-                path,
-                backends.clone(),
-                self.lists.subscribe(),
-                report,
-            ));
+            // An observer reads the file, and has nothing to write to it.
+            let lists = if self.settings.observe {
+                watch::channel(Vec::new()).1
+            } else {
+                self.lists.subscribe()
+            };
+            self.tasks.spawn_local(store::keep(service, path, backends.clone(), lists, report));
         }
         if let Some(path) = discovery.upstream_file.clone() {
             self.tasks.spawn_local(upstream::follow(

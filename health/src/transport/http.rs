@@ -1,13 +1,13 @@
 //! One HTTP connection to a backend, with every reply bounded.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
-use hyper::header::{AUTHORIZATION, HOST, USER_AGENT};
+use hyper::header::{AUTHORIZATION, DATE, HOST, USER_AGENT};
 use hyper::http::request::Builder;
 use hyper::{HeaderMap, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -149,6 +149,17 @@ impl Http {
         began: Instant,
     ) -> Result<Reply, Outcome> {
         let (head, mut frames) = response.into_parts();
+        let date = head
+            .headers
+            .get(DATE)
+            .and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+        if let Some(date) = date {
+            let ahead = SystemTime::now().duration_since(date).map(|ahead| ahead.as_secs() as i64);
+            self.endpoint
+                .transport
+                .clock_ahead
+                .set(Some(ahead.unwrap_or_else(|behind| -(behind.duration().as_secs() as i64))));
+        }
         let (mut headers, mut body) = (head.headers, Vec::new());
         while body.len() <= BODY_BYTES_MAX {
             let Some(frame) = frames.frame().await else {

@@ -39,6 +39,8 @@ pub(crate) struct Transport {
     /// A name that every server of this kind has in its certificate.
     pub(crate) shared_name: Option<&'static str>,
     pub(crate) credentials: RefCell<Rc<Credentials>>,
+    /// In seconds, by the last reply that had a date.
+    pub(crate) clock_ahead: Cell<Option<i64>>,
 }
 
 #[derive(Clone)]

@@ -6,21 +6,24 @@ use clap::error::{ContextKind, ErrorKind};
 
 use crate::failure::Failure;
 
-pub(super) fn explain(error: clap::Error) -> Failure {
+pub(crate) fn explain(error: clap::Error) -> Failure {
+    match error.kind() {
+        ErrorKind::DisplayHelp
+        | ErrorKind::DisplayVersion
+        | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),
+        _ => Failure::Usage(sentence(&error)),
+    }
+}
+
+pub(crate) fn sentence(error: &clap::Error) -> String {
     let context = |kind| error.get(kind).map(ToString::to_string).filter(|text| !text.is_empty());
     let argument = context(ContextKind::InvalidArg).unwrap_or_default();
     let flag = argument.split([' ', '=']).next().unwrap_or_default();
     let value = context(ContextKind::InvalidValue);
-    let help = || "see `hawser help run`".to_owned();
+    let help = || "see the command's --help".to_owned();
     let suggest = |kind| context(kind).map(|name| format!("did you mean {name}?"));
 
-    Failure::Usage(match (error.kind(), value) {
-        (
-            ErrorKind::DisplayHelp
-            | ErrorKind::DisplayVersion
-            | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand,
-            _,
-        ) => error.exit(),
+    match (error.kind(), value) {
         (ErrorKind::InvalidSubcommand, _) => {
             let command = context(ContextKind::InvalidSubcommand).unwrap_or_default();
             let remedy = suggest(ContextKind::SuggestedSubcommand)
@@ -48,7 +51,7 @@ pub(super) fn explain(error: clap::Error) -> Failure {
                 rendered.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
             format!("{}; {}", first_paragraph.join(" ").trim_start_matches("error: "), help())
         }
-    })
+    }
 }
 
 /// A URL given by mistake may carry one.

@@ -2,8 +2,8 @@
 
 use hawser_health::{CredentialFiles, ProbeKind, Target, reaches};
 
-use super::Listen;
 use super::flags::{ServiceFlags, WhenNoneReady};
+use super::{Listen, ServiceConfig};
 
 const BACKENDS_MAX: usize = 256;
 
@@ -31,6 +31,12 @@ pub(super) fn service(
         return Ok(());
     }
     .to_owned())
+}
+
+pub(super) fn together(services: &[ServiceConfig]) -> Result<(), String> {
+    let listen: Vec<_> =
+        services.iter().flat_map(|service| service.listen.iter().copied()).collect();
+    services.iter().try_for_each(|service| addresses(&listen, &service.health.backends))
 }
 
 /// With `--node`, these come from the node's files.

@@ -1,5 +1,6 @@
 //! The flags of `hawser run`, each with its variable.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,9 +13,14 @@ use crate::dataplane::DriverChoice;
 use crate::log::LogFormat;
 use crate::node::{Distribution, NodeRole};
 
+pub(super) const SERVICE_HEADING: &str = "Service";
+
 #[derive(Args, Debug, Default)]
 pub(crate) struct RunFlags {
-    #[command(flatten, next_help_heading = "Service")]
+    /// A TOML file with any number of services; flags and variables override it
+    #[arg(long, env = "HAWSER_CONFIG", value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    #[command(flatten, next_help_heading = SERVICE_HEADING)]
     pub(crate) service: ServiceFlags,
     #[command(flatten, next_help_heading = "RKE2 and k3s")]
     pub(crate) node: NodeFlags,
@@ -85,7 +91,7 @@ pub(crate) struct ServiceFlags {
     pub(crate) egress_proxy: bool,
 }
 
-#[derive(Args, Debug, Default)]
+#[derive(Args, Clone, Debug, Default)]
 pub(crate) struct NodeFlags {
     /// Work out the ports, servers and credentials from this node's files
     #[arg(long, env = "HAWSER_NODE", value_name = "DISTRIBUTION", num_args = 0..=1, default_missing_value = "auto")]
@@ -114,9 +120,25 @@ pub(crate) struct ProcessFlags {
     #[arg(long, env = "HAWSER_IO", value_name = "DRIVER")]
     pub(crate) io: Option<DriverChoice>,
 
+    /// Refuse clients beyond this many [default: what the limit on open files allows]
+    #[arg(long, env = "HAWSER_MAX_CONNECTIONS", value_name = "N", allow_negative_numbers = true, value_parser = values::max_connections)]
+    pub(crate) max_connections: Option<u32>,
+
     /// Where discovered servers are remembered [default: nowhere; with --node, /var/lib/hawser]
     #[arg(long, env = "HAWSER_STATE_DIR", value_name = "DIR")]
     pub(crate) state_dir: Option<PathBuf>,
+
+    /// The control socket: a path, or @name [default: one that the commands find by themselves]
+    #[arg(long, env = "HAWSER_CONTROL", value_name = "SOCKET")]
+    pub(crate) control: Option<PathBuf>,
+
+    /// Serve /metrics, /livez and /readyz on this address
+    #[arg(long, env = "HAWSER_METRICS", value_name = "ADDR", value_parser = values::metrics)]
+    pub(crate) metrics: Option<SocketAddr>,
+
+    /// Probe and judge, take no traffic, and log what would have been done
+    #[arg(long, env = "HAWSER_OBSERVE", value_parser = BoolishValueParser::new())]
+    pub(crate) observe: bool,
 
     /// The form of the log on standard error [default: text]
     #[arg(long, env = "HAWSER_LOG_FORMAT", value_name = "FORMAT")]

@@ -1,10 +1,13 @@
 //! From what the user said to a complete and consistent configuration.
 
 mod checks;
+mod file;
 mod flags;
+mod layers;
 mod node;
 mod values;
 
+use std::net::SocketAddr;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,10 +15,12 @@ use std::time::Duration;
 use hawser_health::egress::Egress;
 use hawser_health::{CredentialFiles, Discovery, ProbeKind, Settings};
 
-use self::flags::{Balance, NodeFlags, WhenNoneReady};
+use self::flags::{Balance, NodeFlags, ProcessFlags, WhenNoneReady};
 pub(crate) use self::flags::{Probe, RunFlags, ServiceFlags};
+pub(crate) use self::layers::Layer;
 pub(crate) use self::node::NodeConfig;
 pub(crate) use self::values::Listen;
+use crate::cli::usage;
 use crate::dataplane::{DriverChoice, Sizes};
 use crate::failure::Failure;
 use crate::log::LogFormat;
@@ -33,6 +38,11 @@ pub(crate) struct Config {
     pub(crate) node: Option<NodeConfig>,
     pub(crate) workers: usize,
     pub(crate) driver: DriverChoice,
+    pub(crate) max_connections: Option<u32>,
+    pub(crate) state_dir: Option<PathBuf>,
+    pub(crate) control: Option<PathBuf>,
+    pub(crate) metrics: Option<SocketAddr>,
+    pub(crate) observe: bool,
     pub(crate) sizes: Sizes,
     pub(crate) log_format: LogFormat,
 }
@@ -54,26 +64,90 @@ pub(crate) enum Sharing {
     Inferred,
 }
 
+impl Sharing {
+    pub(crate) fn is_shared(self) -> bool {
+        self != Self::No
+    }
+}
+
 impl Config {
-    pub(crate) fn from_flags(
-        RunFlags { service, node, process }: RunFlags,
-    ) -> Result<Self, Failure> {
-        let node =
-            node_config(node, &service, process.state_dir.as_deref()).map_err(Failure::Usage)?;
-        let service = node
-            .is_none()
-            .then(|| ServiceConfig::from_flags("default", service, process.state_dir.as_deref()));
+    /// `given` is what flags and variables said, which beats the file that they name.
+    pub(crate) fn load(given: &Layer) -> Result<Self, Failure> {
+        let path = given.parse().map_err(usage::explain)?.config;
+        let file = path
+            .as_deref()
+            .map(file::read)
+            .transpose()
+            .map_err(Failure::Usage)?
+            .unwrap_or_default();
+        let top = given.over(&file.top);
+        let flags = top.parse().map_err(usage::explain)?;
+        let Some(first) = file.services.first() else { return Self::from_flags(flags) };
+
+        let is_alone = file.services.len() == 1 && flags.node.node.is_none();
+        if !is_alone && top.has("listen") {
+            return Err(Failure::Usage(format!(
+                "{}: listen cannot be the same for every service; give each its own",
+                first.origin
+            )));
+        }
+        let mut config = Self::without_services(&flags).map_err(Failure::Usage)?;
+        for service in &file.services {
+            // With --node, the keys at the top are about the node's services.
+            let layer = if config.node.is_some() {
+                service.layer.clone()
+            } else {
+                given.over(&service.layer.over(&file.top))
+            };
+            let flags = layer.parse().map_err(usage::explain)?.service;
+            let in_file = |problem: String| {
+                Failure::Usage(format!(
+                    "{}: in service {}, {problem}",
+                    service.origin, service.name
+                ))
+            };
+            config
+                .services
+                .push(ServiceConfig::from_flags(&service.name, flags, &config).map_err(in_file)?);
+        }
+        checks::together(&config.services).map_err(Failure::Usage)?;
+        Ok(config)
+    }
+
+    pub(crate) fn from_flags(flags: RunFlags) -> Result<Self, Failure> {
+        let mut config = Self::without_services(&flags).map_err(Failure::Usage)?;
+        if config.node.is_none() {
+            config.services.push(
+                ServiceConfig::from_flags("default", flags.service, &config)
+                    .map_err(Failure::Usage)?,
+            );
+        }
+        Ok(config)
+    }
+
+    fn without_services(
+        RunFlags { service, node, process, .. }: &RunFlags,
+    ) -> Result<Self, String> {
+        let node = node_config(node, service, process)?;
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let usual = Sizes::default();
         Ok(Self {
-            services: service.transpose().map_err(Failure::Usage)?.into_iter().collect(),
+            services: Vec::new(),
             workers: process.workers.unwrap_or(if node.is_some() {
                 cores.min(NODE_WORKERS_MAX)
             } else {
                 cores
             }),
+            state_dir: node
+                .as_ref()
+                .map(|node| node.state_dir.clone())
+                .or(process.state_dir.clone()),
             node,
             driver: process.io.unwrap_or_default(),
+            max_connections: process.max_connections,
+            control: process.control.clone(),
+            metrics: process.metrics,
+            observe: process.observe,
             sizes: Sizes {
                 ring_entries: process.test_ring_entries.map_or(usual.ring_entries, u32::from),
                 buffers: process.test_buffers.unwrap_or(usual.buffers),
@@ -82,14 +156,49 @@ impl Config {
             log_format: process.log_format.unwrap_or_default(),
         })
     }
+
+    /// Undoes the changes that a running process cannot make, and returns their keys.
+    pub(crate) fn keep_process_settings(&mut self, running: &Self) -> Vec<&'static str> {
+        fn keep<T: Clone + PartialEq>(
+            key: &'static str,
+            new: &mut T,
+            old: &T,
+        ) -> Option<&'static str> {
+            (std::mem::replace(new, old.clone()) != *old).then_some(key)
+        }
+        self.services.iter_mut().for_each(|service| service.health.observe = running.observe);
+        self.node.iter_mut().for_each(|node| node.observe = running.observe);
+        let keys = [
+            keep("workers", &mut self.workers, &running.workers),
+            keep("io", &mut self.driver, &running.driver),
+            keep("max-connections", &mut self.max_connections, &running.max_connections),
+            keep("control", &mut self.control, &running.control),
+            keep("metrics", &mut self.metrics, &running.metrics),
+            keep("observe", &mut self.observe, &running.observe),
+            keep("log-format", &mut self.log_format, &running.log_format),
+        ];
+        keys.into_iter().flatten().collect()
+    }
+
+    /// What tells this instance from others on the host.
+    pub(crate) fn label(&self) -> String {
+        let first = self
+            .services
+            .iter()
+            .flat_map(|service| &service.listen)
+            .next()
+            .filter(|_| self.node.is_none());
+        let label = first.map_or_else(|| "node".to_owned(), Listen::to_string);
+        if self.observe { format!("observe/{label}") } else { label }
+    }
 }
 
 fn node_config(
-    flags: NodeFlags,
+    flags: &NodeFlags,
     service: &ServiceFlags,
-    state_dir: Option<&Path>,
+    process: &ProcessFlags,
 ) -> Result<Option<NodeConfig>, String> {
-    let NodeFlags { node, role, data_dir, node_config: config } = flags;
+    let NodeFlags { node, role, data_dir, node_config: config } = flags.clone();
     let Some(node) = node else {
         let given = [
             ("--role", role.is_some()),
@@ -110,7 +219,8 @@ fn node_config(
             config,
             backends: service.backend.clone(),
         },
-        state_dir: state_dir.unwrap_or(Path::new(NODE_STATE_DIR)).to_owned(),
+        state_dir: process.state_dir.clone().unwrap_or_else(|| NODE_STATE_DIR.into()),
+        observe: process.observe,
         failover_after: service.failover_after.unwrap_or(FAILOVER_AFTER),
         spread: service.balance == Some(Balance::LeastConnections),
         egress_proxy: service.egress_proxy,
@@ -118,11 +228,7 @@ fn node_config(
 }
 
 impl ServiceConfig {
-    fn from_flags(
-        name: &str,
-        flags: ServiceFlags,
-        state_dir: Option<&Path>,
-    ) -> Result<Self, String> {
+    fn from_flags(name: &str, flags: ServiceFlags, process: &Config) -> Result<Self, String> {
         let credentials = CredentialFiles {
             kubeconfig: flags.kubeconfig.clone(),
             ca: flags.ca.clone(),
@@ -141,7 +247,8 @@ impl ServiceConfig {
             .flat_map(|listen| listen.addresses())
             .next()
             .map_or(0, |address| address.port());
-        let state_file = state_dir.map(|directory| state_file(directory, name, port));
+        let state_file =
+            process.state_dir.as_deref().map(|directory| state_file(directory, name, port));
         Ok(Self {
             listen: flags.listen,
             sharing: if flags.share_port { Sharing::Asked } else { Sharing::No },
@@ -158,6 +265,7 @@ impl ServiceConfig {
                 credentials,
                 egress: egress(flags.egress_proxy)?,
                 failover_after: flags.failover_after.unwrap_or(FAILOVER_AFTER),
+                observe: process.observe,
                 refuse_unready: flags.when_none_ready == Some(WhenNoneReady::Refuse),
             },
         })

@@ -13,14 +13,27 @@ use crate::node::{NodeOptions, NodePort, PortKind, Survey};
 pub(crate) struct NodeConfig {
     pub(crate) options: NodeOptions,
     pub(super) state_dir: PathBuf,
-    pub(super) failover_after: Duration,
-    pub(super) spread: bool,
-    pub(super) egress_proxy: bool,
+    pub(crate) failover_after: Duration,
+    pub(crate) spread: bool,
+    pub(crate) egress_proxy: bool,
+    pub(super) observe: bool,
 }
 
 impl NodeConfig {
-    /// Nothing if the survey could not tell, in which case nothing should change.
-    pub(crate) fn services(&self, survey: &Survey) -> Result<Option<Vec<ServiceConfig>>, String> {
+    /// The services, and why ports are left alone. No services at all if the survey could not tell,
+    /// in which case nothing should change.
+    pub(crate) fn services(&self, mut survey: Survey) -> (Option<Vec<ServiceConfig>>, Vec<String>) {
+        // Without the proxy that the node needs, the built-in balancer does better than we can.
+        let services = self.try_services(&survey).unwrap_or_else(|problem| {
+            survey
+                .notes
+                .push(format!("{problem}; until then every port is left to the built-in balancer"));
+            Some(Vec::new())
+        });
+        (services, survey.notes)
+    }
+
+    fn try_services(&self, survey: &Survey) -> Result<Option<Vec<ServiceConfig>>, String> {
         let Some(ports) = &survey.ports else { return Ok(None) };
         let variable =
             |name: &str| survey.proxy_variables.get(name).cloned().or_else(|| own_variable(name));
@@ -72,6 +85,7 @@ impl NodeConfig {
                 egress,
                 failover_after: self.failover_after,
                 refuse_unready: false,
+                observe: self.observe,
             },
         }
     }

@@ -1,5 +1,6 @@
 //! Parsers for single settings. Each error is the cause and the remedy.
 
+use std::fmt;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -28,6 +29,15 @@ impl FromStr for Listen {
             Target::Name(..) => {
                 Err("it is a name; give an IP address of this host, such as 127.0.0.1:6443")
             }
+        }
+    }
+}
+
+impl fmt::Display for Listen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Localhost(port) => write!(f, "localhost:{port}"),
         }
     }
 }
@@ -78,6 +88,14 @@ pub(super) fn workers(text: &str) -> Result<usize, &'static str> {
         .ok()
         .filter(|count| WORKERS.contains(count))
         .ok_or("give a number from 1 to 1024")
+}
+
+pub(super) fn max_connections(text: &str) -> Result<u32, &'static str> {
+    text.trim().parse().ok().filter(|&count| count > 0).ok_or("give a whole number above 0")
+}
+
+pub(super) fn metrics(text: &str) -> Result<SocketAddr, &'static str> {
+    Ok(text.parse::<Listen>()?.addresses()[0])
 }
 
 pub(super) fn power_of_two(text: &str) -> Result<u16, &'static str> {

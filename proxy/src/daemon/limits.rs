@@ -6,23 +6,35 @@ use crate::config::Config;
 use crate::dataplane::{PoolSettings, Sizes};
 
 const DESCRIPTORS_MAX: u64 = 1 << 20;
-/// For probes, parallel dials, listeners and files.
 const RESERVED_MAX: u64 = 1024;
 /// A ring, a bell and a timer.
 const DESCRIPTORS_PER_WORKER: u64 = 3;
 
-pub(super) fn pool_settings(config: &Config) -> PoolSettings {
-    let (descriptors, workers) = (raise_descriptor_limit(), config.workers as u64);
-    let pipes = (descriptors / 32 / workers).min(config.sizes.pipes as u64);
-    let reserved =
-        RESERVED_MAX.min(descriptors / 4) + workers * (DESCRIPTORS_PER_WORKER + pipes * 2);
+pub(crate) fn pool_settings(config: &Config) -> PoolSettings {
     PoolSettings {
         workers: config.workers,
         pin: config.node.is_none(),
         driver: config.driver,
-        max_connections: (descriptors.saturating_sub(reserved) / 2).max(1) as u32,
-        sizes: Sizes { pipes: pipes as usize, ..config.sizes },
+        max_connections: connections_possible(config)
+            .min(config.max_connections.unwrap_or(u32::MAX)),
+        extra_dials: (reserved() / 2 / config.workers as u64) as usize,
+        sizes: Sizes { pipes: pipes(config) as usize, ..config.sizes },
     }
+}
+
+pub(crate) fn connections_possible(config: &Config) -> u32 {
+    let for_workers = config.workers as u64 * (DESCRIPTORS_PER_WORKER + pipes(config) * 2);
+    (raise_descriptor_limit().saturating_sub(reserved() + for_workers) / 2).max(1) as u32
+}
+
+/// Half for parallel dials, and half for probes, listeners and files.
+fn reserved() -> u64 {
+    RESERVED_MAX.min(raise_descriptor_limit() / 4)
+}
+
+/// For each worker.
+fn pipes(config: &Config) -> u64 {
+    (raise_descriptor_limit() / 32 / config.workers as u64).min(config.sizes.pipes as u64)
 }
 
 /// Returns the limit that is then in force.

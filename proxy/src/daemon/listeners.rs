@@ -17,30 +17,35 @@ use crate::failure::Failure;
 const BUSY_RETRIES: u32 = 25;
 const BUSY_RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
+#[derive(Clone)]
 pub(super) struct Listener {
     /// With the real port, if any was asked for.
     pub(super) address: SocketAddr,
     pub(super) fd: Arc<OwnedFd>,
 }
 
-pub(super) fn open(listen: &[Listen]) -> Result<Vec<Listener>, Failure> {
-    let mut listeners: Vec<Listener> = Vec::new();
-    for &listen in listen {
-        let first = listeners.len();
-        for mut address in present(listen) {
-            // Both families get the same port, also when the kernel chooses it.
-            address.set_port(
-                listeners.get(first).map_or(address.port(), |first| first.address.port()),
-            );
-            listeners
-                .push(bind_patiently(address).map_err(|error| explain(address, &error, false))?);
-        }
+impl Listener {
+    pub(super) fn new(fd: OwnedFd) -> io::Result<Self> {
+        let address =
+            SockRef::from(&fd).local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(Self { address, fd: Arc::new(fd) })
     }
-    Ok(listeners)
+}
+
+/// `patient`: a killed predecessor's ring holds its listeners for a moment after it is gone.
+pub(super) fn open(address: SocketAddr, patient: bool) -> Result<Listener, Failure> {
+    let mut retries = if patient { BUSY_RETRIES } else { 0 };
+    loop {
+        match bind(address, false) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && retries > 0 => retries -= 1,
+            result => return result.map_err(|error| explain(address, &error, false)),
+        }
+        std::thread::sleep(BUSY_RETRY_INTERVAL);
+    }
 }
 
 /// The addresses that `listen` stands for on this host. A missing family is no error.
-pub(super) fn present(listen: Listen) -> Vec<SocketAddr> {
+pub(crate) fn present(listen: Listen) -> Vec<SocketAddr> {
     let is_present = |address: &SocketAddr| {
         !UdpSocket::bind((address.ip(), 0)).is_err_and(|error| is_missing(&error))
     };
@@ -49,22 +54,7 @@ pub(super) fn present(listen: Listen) -> Vec<SocketAddr> {
 }
 
 pub(super) fn bind(address: SocketAddr, shared: bool) -> io::Result<Listener> {
-    let fd = dataplane::listen(address, shared)?;
-    let address = SockRef::from(&fd).local_addr()?.as_socket().unwrap_or(address);
-    Ok(Listener { address, fd: Arc::new(fd) })
-}
-
-/// A killed predecessor's ring holds its listeners for a moment after the process is gone.
-fn bind_patiently(address: SocketAddr) -> io::Result<Listener> {
-    for _ in 0..BUSY_RETRIES {
-        match bind(address, false) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-                std::thread::sleep(BUSY_RETRY_INTERVAL)
-            }
-            result => return result,
-        }
-    }
-    bind(address, false)
+    Listener::new(dataplane::listen(address, shared)?)
 }
 
 /// This host lacks the address, or its whole family.
@@ -72,7 +62,7 @@ fn is_missing(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::ADDRNOTAVAIL | Errno::AFNOSUPPORT))
 }
 
-pub(super) fn explain(address: SocketAddr, error: &io::Error, shared: bool) -> Failure {
+pub(crate) fn explain(address: SocketAddr, error: &io::Error, shared: bool) -> Failure {
     let cause = format!("cannot listen on {address}: {}", text::plain(error));
     match Errno::from_io_error(error) {
         Some(Errno::ADDRINUSE) if shared => Failure::Runtime(format!(

@@ -1,55 +1,99 @@
 //! The running proxy: workers on their threads, and everything else on this one.
 
+mod controlling;
+mod doors;
 mod following;
-mod limits;
-mod listeners;
+mod handover;
+pub(crate) mod limits;
+pub(crate) mod listeners;
+mod metrics;
+mod ports;
 mod reports;
 mod services;
-mod sharing;
+mod serving;
+pub(crate) mod sharing;
+mod signals;
+mod snapshot;
+mod stopping;
 mod switchboard;
+mod systemd;
+mod web;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::task::{LocalSet, spawn_local};
-use tokio::time::sleep;
-use tracing::info;
+use tokio::sync::mpsc;
+use tokio::task::{JoinSet, LocalSet};
+use tokio::time::{Instant, sleep_until};
+use tracing::{info, warn};
 
-use self::services::{Prepared, Services};
+use self::controlling::{Errand, reply};
+use self::doors::Doors;
+pub(crate) use self::handover::report_failure;
+use self::handover::{Heritage, Predecessor, Succession};
+use self::services::Services;
+use self::signals::Signals;
 use self::switchboard::Switchboard;
-use crate::config::Config;
-use crate::dataplane::{DriverChoice, Pool};
+use crate::config::{Config, Layer};
+use crate::dataplane::{DriverChoice, Mode, Pool};
 use crate::failure::Failure;
 
-/// How long open connections get to end by themselves after SIGTERM.
-const STOP_WITHIN: Duration = Duration::from_secs(5);
-const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(10);
+const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
+/// For files and the kernel's tables. A hung disk must not grow this without end.
+const BLOCKING_THREADS_MAX: usize = 32;
 
 pub(crate) struct Daemon {
+    config: Config,
     board: Rc<Switchboard>,
     services: Services,
+    doors: Doors,
+    errands: mpsc::Receiver<Errand>,
+    chores: JoinSet<()>,
 }
 
-/// Serves until SIGTERM or SIGINT.
-pub(crate) fn run(config: Config) -> Result<(), Failure> {
+/// Serves until a signal or a successor ends it. `given` is what flags and variables said.
+pub(crate) fn run(config: Config, given: Layer) -> Result<(), Failure> {
     on_this_thread(async {
-        let mut stop = StopSignals::new().map_err(Failure::cannot("listen for signals"))?;
-        let mut daemon = Daemon::start(&config)?;
-        let result = tokio::select! {
-            () = stop.next() => Ok(()),
-            failure = daemon.serve(&config) => Err(failure),
+        let mut signals = Signals::new().map_err(Failure::cannot("listen for signals"))?;
+        let binary = handover::own_binary();
+        let mut daemon = Daemon::start(config).await?;
+        systemd::ready();
+        let mut survey_at = Instant::now() + SURVEY_INTERVAL;
+        let result = loop {
+            tokio::select! {
+                () = signals.stop.next() => break Ok(()),
+                failure = daemon.services.failure() => break Err(failure),
+                _ = signals.reload.recv() => drop(daemon.reload(&given).await),
+                Some(errand) = daemon.errands.recv() => match errand {
+                    Errand::Reload(client) => reply(client, daemon.reload(&given).await).await,
+                    Errand::Upgrade(client, other) => match daemon.upgrade(other.or(binary.clone())).await {
+                        Ok(succession) => return daemon.retire(succession, client, signals.stop).await,
+                        Err(problem) => reply::<()>(client, Err(problem)).await,
+                    },
+                },
+                () = sleep_until(survey_at), if daemon.config.node.is_some() => {
+                    if let Err(failure) = daemon.follow_node().await {
+                        break Err(failure);
+                    }
+                    survey_at = Instant::now() + SURVEY_INTERVAL;
+                }
+            }
         };
-        daemon.stop(stop.next()).await;
+        systemd::stopping();
+        daemon.stop(signals.stop.next()).await;
         result
     })
 }
 
-pub(crate) fn on_this_thread(
-    work: impl Future<Output = Result<(), Failure>>,
-) -> Result<(), Failure> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+pub(crate) fn on_this_thread<T>(
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(BLOCKING_THREADS_MAX)
+        .enable_all()
+        .build();
     let runtime = runtime.map_err(Failure::cannot("start the health thread"))?;
     let result = LocalSet::new().block_on(&runtime, work);
     // A read from a hung disk must not hold up the exit.
@@ -58,99 +102,136 @@ pub(crate) fn on_this_thread(
 }
 
 impl Daemon {
-    pub(crate) fn start(config: &Config) -> Result<Self, Failure> {
-        let pool = Pool::start(limits::pool_settings(config)).map_err(|error| {
-            let remedy = match config.driver {
-                DriverChoice::Uring => "allow io_uring, or use --io auto",
-                _ => "raise the process's limits, or use fewer --workers",
-            };
-            Failure::Runtime(format!("cannot start the workers: {error}; {remedy}"))
-        })?;
-        let prepared =
-            config.services.iter().cloned().map(Prepared::new).collect::<Result<Vec<_>, _>>()?;
+    pub(crate) async fn start(config: Config) -> Result<Self, Failure> {
+        let board = Rc::new(Switchboard::new(start_workers(&config)?, config.observe));
+        let wanted = following::wanted(&config, &board).await;
+        let (predecessor, heritage) =
+            Predecessor::greet().map_err(Failure::cannot("take over"))?.unzip();
+        let mut heritage: Heritage = heritage.unwrap_or_default();
+        if predecessor.is_some() && wanted.is_none() {
+            return Err(Failure::Runtime(board.notes.borrow().join("; ")));
+        }
+        board.set_mode(if predecessor.is_some() { Mode::Drain } else { Mode::Serve });
 
-        let (driver, reason, workers) = (pool.driver, &pool.reason, pool.workers());
-        let (version, plural) = (env!("CARGO_PKG_VERSION"), if workers == 1 { "" } else { "s" });
-        info!(
-            event = "started",
-            version,
-            driver,
-            reason,
-            workers,
-            "hawser {version} runs {workers} worker{plural} on {driver}: {reason}"
-        );
-
-        let board = Rc::new(Switchboard::new(pool));
-        spawn_local(
+        let mut services = Services::new(Rc::clone(&board));
+        let wanted = wanted.unwrap_or_else(|| config.services.clone());
+        let prepared = services.prepare(wanted, std::mem::take(&mut heritage.ports))?;
+        let mut doors = Doors::new(&config, &config.label(), std::mem::take(&mut heritage.doors))?;
+        announce(board.pool());
+        let mut chores = JoinSet::new();
+        chores.spawn_local(
             reports::follow(Rc::clone(&board)).map_err(Failure::cannot("watch the workers"))?,
         );
-        let mut services = Services::new(Rc::clone(&board));
-        prepared.into_iter().for_each(|service| services.start(service));
-        Ok(Self { board, services })
-    }
+        services.apply(prepared, &mut heritage).await;
+        services.routed().await;
 
-    async fn serve(&mut self, config: &Config) -> Failure {
-        match &config.node {
-            Some(node) => following::follow(node, &mut self.services).await,
-            None => self.services.failure().await,
+        let (errand, errands) = mpsc::channel(1);
+        doors
+            .open(&board, errand)
+            .map_err(Failure::cannot("serve the control and metrics sockets"))?;
+        if let Some(predecessor) = predecessor {
+            let connections =
+                predecessor.take_connections(&board).map_err(Failure::cannot("take over"))?;
+            board.set_mode(Mode::Serve);
+            let count = connections.len();
+            board.pool().take_in(connections);
+            info!(
+                event = "took_over",
+                connections = count,
+                pid = std::process::id(),
+                "took over, with {count} open connections"
+            );
         }
+        chores.spawn_local(systemd::feed_watchdog(Rc::clone(&board)));
+        Ok(Self { config, board, services, doors, errands, chores })
     }
 
     pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
         self.board.claims()
     }
 
-    /// Stops accepting, and lets connections end until the limit or `impatience`.
-    pub(crate) async fn stop(self, impatience: impl Future<Output = ()>) {
-        let stop_at = Instant::now() + STOP_WITHIN;
-        self.services.close_ports().await;
-        let connections = self.board.pool().connections();
-        let seconds = STOP_WITHIN.as_secs();
-        info!(
-            event = "stopping",
-            connections, "stopping: {connections} open connections have {seconds} s to end"
-        );
-        let drained = async {
-            while self.board.pool().connections() > 0 && Instant::now() < stop_at {
-                sleep(STOP_CHECK_INTERVAL).await;
+    async fn follow_node(&mut self) -> Result<(), Failure> {
+        if let Some(wanted) = following::wanted(&self.config, &self.board)
+            .await
+            .filter(|wanted| !self.services.are(wanted))
+        {
+            let prepared = self.services.prepare(wanted, Vec::new())?;
+            self.services.apply(prepared, &mut Heritage::default()).await;
+        }
+        Ok(())
+    }
+
+    /// Returns what to tell the operator.
+    async fn reload(&mut self, given: &Layer) -> Result<Vec<String>, String> {
+        let result = self
+            .try_reload(given)
+            .await
+            .map_err(|failure| format!("nothing was changed: {}", failure.line()));
+        match &result {
+            Ok(lines) => {
+                info!(event = "reloaded", reason = lines.join("; "), "{}", lines.join("; "))
             }
+            Err(reason) => warn!(event = "reload_failed", reason, "cannot reload, and {reason}"),
+        }
+        result
+    }
+
+    async fn try_reload(&mut self, given: &Layer) -> Result<Vec<String>, Failure> {
+        let mut config = Config::load(given)?;
+        let postponed = config.keep_process_settings(&self.config);
+        let wanted = following::wanted(&config, &self.board).await;
+        let wanted = wanted.ok_or_else(|| Failure::Usage(self.board.notes.borrow().join("; ")))?;
+        let summary = if self.services.are(&wanted) {
+            "reloaded: the services are unchanged"
+        } else {
+            "reloaded: the services are as configured now"
         };
-        tokio::select! {
-            () = drained => {}
-            () = impatience => {}
+        let prepared = self.services.prepare(wanted, Vec::new())?;
+        self.services.apply(prepared, &mut Heritage::default()).await;
+        // A monitor takes requests in order, so after this each has its new settings in force.
+        for view in self.board.views() {
+            view.monitor.visit(|_| ()).await;
         }
-        drop(self.services);
-        for (worker, (counters, left)) in self.board.pool().stop().into_iter().enumerate() {
-            let connections = counters.connections.get();
-            let (copied_bytes, spliced_bytes) =
-                (counters.copied_bytes.get(), counters.spliced_bytes.get());
-            info!(
-                event = "worker_stopped",
-                worker,
-                connections,
-                copied_bytes,
-                spliced_bytes,
-                buffers_lent = left.buffers,
-                pipes_lent = left.pipes,
-                "worker {worker} served {connections} connections, copied {copied_bytes} bytes and spliced {spliced_bytes}"
-            );
-        }
-        info!(event = "stopped", "stopped");
+        self.config = config;
+        let postponed = postponed
+            .into_iter()
+            .map(|key| format!("{key} changes only with `hawser upgrade` or a restart"));
+        Ok(std::iter::once(summary.to_owned()).chain(postponed).collect())
+    }
+
+    async fn upgrade(&self, binary: Option<PathBuf>) -> Result<Succession, String> {
+        let binary =
+            binary.ok_or("hawser cannot find its own binary; name the new one with --binary")?;
+        // An order given now would not reach the successor.
+        let _no_orders = self.board.orders.lock().await;
+        handover::hand_over(self, &binary).await.map_err(|reason| {
+            warn!(event = "upgrade_failed", reason, "{reason}; still serving");
+            format!("{reason}; the old process is still serving")
+        })
     }
 }
 
-struct StopSignals([Signal; 2]);
+fn start_workers(config: &Config) -> Result<Pool, Failure> {
+    Pool::start(limits::pool_settings(config)).map_err(|error| {
+        let remedy = match config.driver {
+            DriverChoice::Uring => "allow io_uring, or use --io auto",
+            _ => "raise the process's limits, or use fewer --workers",
+        };
+        Failure::Runtime(format!("cannot start the workers: {error}; {remedy}"))
+    })
+}
 
-impl StopSignals {
-    fn new() -> std::io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
+fn announce(pool: &Pool) {
+    let (driver, reason, workers) = (pool.driver, &pool.reason, pool.workers());
+    let (version, plural) = (env!("CARGO_PKG_VERSION"), if workers == 1 { "" } else { "s" });
+    let pid = std::process::id();
+    info!(
+        event = "started",
+        version,
+        pid,
+        driver,
+        reason,
+        workers,
+        "hawser {version} runs {workers} worker{plural} on {driver}: {reason}"
+    );
 }

@@ -1,12 +1,64 @@
-//! A worker's running totals, which other threads may read.
+//! Running totals. Each has one worker that writes it, and any thread may read it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+/// Bucket `n` of a dial histogram ends at `2^n` ms, as in RKE2 and k3s. One more takes the rest.
+pub(crate) const DIAL_BUCKETS: usize = 15;
 
 #[derive(Default)]
 pub(crate) struct Counters {
+    /// Goes up whenever the worker is woken, which shows that it is alive.
+    pub(crate) turns: Counter,
     pub(crate) connections: Counter,
     pub(crate) copied_bytes: Counter,
     pub(crate) spliced_bytes: Counter,
+}
+
+/// One worker's, for one service.
+#[derive(Default)]
+pub(crate) struct ServiceCounters {
+    pub(crate) dials_succeeded: DialTimes,
+    pub(crate) dials_failed: DialTimes,
+    /// By `Reset`.
+    pub(crate) resets: [Counter; Reset::ALL.len()],
+}
+
+/// From accepting a client to reaching a backend or giving up.
+#[derive(Default)]
+pub(crate) struct DialTimes {
+    pub(crate) buckets: [Counter; DIAL_BUCKETS + 1],
+    pub(crate) total_micros: Counter,
+}
+
+impl DialTimes {
+    pub(super) fn add(&self, took: Duration) {
+        let millis = took.as_micros().div_ceil(1000);
+        self.buckets[(millis.next_power_of_two().ilog2() as usize).min(DIAL_BUCKETS)].add(1);
+        self.total_micros.add(took.as_micros() as usize);
+    }
+}
+
+/// Why a connection ended with a RST.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reset {
+    Evicted,
+    ByBackend,
+    ByClient,
+    FlowLost,
+    Unserved,
+    Stopping,
+}
+
+impl Reset {
+    pub(crate) const ALL: [(Self, &str); 6] = [
+        (Self::Evicted, "evicted"),
+        (Self::ByBackend, "backend"),
+        (Self::ByClient, "client"),
+        (Self::FlowLost, "flow_lost"),
+        (Self::Unserved, "dial_failed"),
+        (Self::Stopping, "stopping"),
+    ];
 }
 
 /// Has one writer, so counting needs no locked instruction.
@@ -20,5 +72,21 @@ impl Counter {
 
     pub(crate) fn get(&self) -> u64 {
         self.0.load(Relaxed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dial_falls_in_the_first_bucket_that_holds_it() {
+        for (micros, bucket) in
+            [(0, 0), (1_000, 0), (1_001, 1), (4_000, 2), (16_384_000, 14), (99_000_000, 15)]
+        {
+            let times = DialTimes::default();
+            times.add(Duration::from_micros(micros));
+            assert_eq!(times.buckets[bucket].get(), 1, "{micros}");
+        }
     }
 }

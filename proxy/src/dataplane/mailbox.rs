@@ -40,6 +40,22 @@ impl<T> Mailbox<T> {
     /// Silences the bell and returns what is waiting. Anything later rings it again.
     pub(crate) fn collect(&self) -> impl Iterator<Item = T> {
         let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        self.drain()
+    }
+
+    /// Leaves the bell to its owner.
+    pub(super) fn drain(&self) -> impl Iterator<Item = T> {
         self.receiver.try_iter().take(self.receiver.len())
+    }
+
+    /// Not for workers, which must never wait.
+    pub(super) fn wait(&self) -> T {
+        self.receiver.recv().expect("the mailbox holds a sender")
+    }
+
+    /// Not for workers, which must never wait.
+    pub(super) fn post_patiently(&self, message: T) {
+        let _ = self.sender.send(message);
+        self.ring();
     }
 }

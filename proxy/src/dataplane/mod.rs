@@ -13,11 +13,13 @@ mod socket;
 mod table;
 mod worker;
 
+pub(crate) use counters::{DIAL_BUCKETS, DialTimes, Reset, ServiceCounters};
 pub(crate) use plan::{
-    Backend, Cause, FailedDial, Plan, Report, Route, ServicePlan, Symptom, Usage,
+    Backend, Carried, CarriedBackend, CarriedHalf, Cause, FailedDial, Mode, Plan, Report, Route,
+    ServicePlan, Symptom, Usage,
 };
 pub(crate) use pool::{CANARY_GREETING, DriverChoice, Pool, PoolSettings};
-pub(crate) use socket::listen;
+pub(crate) use socket::{bind, listen};
 
 /// Each worker's share of kernel resources.
 #[derive(Clone, Copy, Debug)]

@@ -1,5 +1,6 @@
 //! Pipes for splicing, lent to a connection only while they hold its bytes.
 
+use std::io;
 use std::os::fd::OwnedFd;
 
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
@@ -11,6 +12,18 @@ pub(super) struct Pipe {
     pub(super) input: OwnedFd,
     /// Bytes in the pipe.
     pub(super) held: usize,
+}
+
+impl Pipe {
+    pub(super) fn empty(&mut self) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.held];
+        while self.held > 0 {
+            let start = bytes.len() - self.held;
+            self.held -=
+                rustix::io::retry_on_intr(|| rustix::io::read(&self.output, &mut bytes[start..]))?;
+        }
+        Ok(bytes)
+    }
 }
 
 /// Capped, because pipe memory has a quota that all of a user's processes share.

@@ -13,11 +13,24 @@ use hawser_health::Address;
 use hawser_health::egress::{Proxy, Refusal, Way};
 use rustix::io::Errno;
 
+use super::counters::ServiceCounters;
+
 #[derive(Clone, Default)]
 pub(crate) struct Plan {
     pub(crate) services: Vec<ServicePlan>,
+    pub(crate) mode: Mode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Mode {
+    #[default]
+    Serve,
+    /// Relay what is open, and accept nothing.
+    Drain,
+    /// Give up every connection, and accept nothing. Numbered, for a worker that missed a plan.
+    Pause(u32),
     /// Reset what is open, and end.
-    pub(crate) stop: bool,
+    Stop,
 }
 
 #[derive(Clone)]
@@ -28,6 +41,8 @@ pub(crate) struct ServicePlan {
     pub(crate) spread: bool,
     /// The first verdicts are about to arrive, so clients wait for them.
     pub(crate) settling: bool,
+    /// One for each worker.
+    pub(crate) counters: Arc<[CachePadded<ServiceCounters>]>,
     /// Best first.
     pub(crate) routes: Vec<Route>,
 }
@@ -91,6 +106,29 @@ impl Backend {
     pub(super) fn note_heard(&self, worker: usize, now: Instant) {
         self.heard[worker].store(now.duration_since(self.created).as_micros() as u64, Relaxed);
     }
+}
+
+/// A connection between two workers, who may be in different processes.
+pub(crate) struct Carried {
+    pub(crate) service: u32,
+    pub(crate) client: OwnedFd,
+    /// Nothing if it has yet to be dialled.
+    pub(crate) backend: Option<CarriedBackend>,
+}
+
+pub(crate) struct CarriedBackend {
+    pub(crate) address: Address,
+    pub(crate) socket: OwnedFd,
+    /// From the client, and from the backend.
+    pub(crate) halves: [CarriedHalf; 2],
+}
+
+#[derive(Default)]
+pub(crate) struct CarriedHalf {
+    /// Read and not yet written.
+    pub(crate) unsent: Vec<u8>,
+    /// Its FIN has been passed on.
+    pub(crate) ended: bool,
 }
 
 /// Workers never log, because a log sink can block. They report, and a full mailbox drops it.

@@ -17,7 +17,7 @@ use super::Sizes;
 use super::counters::Counters;
 use super::driver::{Driver, Epoll, Uring};
 use super::mailbox::Mailbox;
-use super::plan::{Plan, Report};
+use super::plan::{Carried, Mode, Plan, Report};
 use super::worker::{Leftovers, Worker};
 
 /// What a worker says to the canary, in place of relaying it.
@@ -43,6 +43,8 @@ pub(crate) struct PoolSettings {
     pub(crate) pin: bool,
     pub(crate) driver: DriverChoice,
     pub(crate) max_connections: u32,
+    /// How many sockets a worker may have dialling beyond one for each client.
+    pub(crate) extra_dials: usize,
     pub(crate) sizes: Sizes,
 }
 
@@ -54,14 +56,21 @@ pub(super) struct Shared {
     pub(super) canary: ArcSwapOption<SocketAddr>,
     pub(super) desks: Box<[Desk]>,
     pub(super) reports: Mailbox<Report>,
+    /// One delivery from each worker when it pauses.
+    pub(super) given_up: Mailbox<Vec<Carried>>,
 }
 
 /// The part of a worker that others can reach.
 pub(super) struct Desk {
-    pub(super) clients: Mailbox<Client>,
+    pub(super) clients: Mailbox<Mail>,
     /// Its connections, including those still in its mailbox.
     pub(super) load: CachePadded<AtomicU32>,
     pub(super) counters: CachePadded<Counters>,
+}
+
+pub(super) enum Mail {
+    Client(Client),
+    Carried(Vec<Carried>),
 }
 
 pub(super) struct Client {
@@ -99,7 +108,7 @@ impl Pool {
 
     pub(crate) fn publish(&self, plan: Plan) {
         self.shared.plan.store(Arc::new(plan));
-        self.shared.desks.iter().for_each(|desk| desk.clients.ring());
+        self.wake();
     }
 
     pub(crate) fn expect_canary(&self, from: Option<SocketAddr>) {
@@ -114,12 +123,53 @@ impl Pool {
         self.shared.desks.iter().map(|desk| desk.load.load(Relaxed)).sum()
     }
 
+    pub(crate) fn counters(&self) -> impl Iterator<Item = &Counters> {
+        self.shared.desks.iter().map(|desk| &*desk.counters)
+    }
+
+    pub(crate) fn max_connections(&self) -> u32 {
+        self.shared.settings.max_connections
+    }
+
+    /// Makes every worker take a turn.
+    pub(crate) fn wake(&self) {
+        self.shared.desks.iter().for_each(|desk| desk.clients.ring());
+    }
+
+    /// Once `Mode::Pause` is published, waits the moment that workers need to give up everything.
+    pub(crate) fn collect_connections(&self) -> Vec<Carried> {
+        let mut all: Vec<_> =
+            (0..self.workers()).flat_map(|_| self.shared.given_up.wait()).collect();
+        for desk in &self.shared.desks {
+            let before = all.len();
+            for mail in desk.clients.drain() {
+                match mail {
+                    Mail::Client(Client { service, socket }) => {
+                        all.push(Carried { service, client: socket, backend: None })
+                    }
+                    Mail::Carried(carried) => all.extend(carried),
+                }
+            }
+            desk.load.fetch_sub((all.len() - before) as u32, Relaxed);
+        }
+        all
+    }
+
+    /// Deals connections out evenly. The workers must not be paused.
+    pub(crate) fn take_in(&self, mut connections: Vec<Carried>) {
+        for (dealt, desk) in self.shared.desks.iter().enumerate() {
+            let share = connections
+                .split_off(connections.len() - connections.len() / (self.workers() - dealt));
+            desk.load.fetch_add(share.len() as u32, Relaxed);
+            desk.clients.post_patiently(Mail::Carried(share));
+        }
+    }
+
     /// Resets what is still open, and returns each worker's totals once it has ended.
     pub(crate) fn stop(&self) -> Vec<(&Counters, Leftovers)> {
-        self.publish(Plan { services: Vec::new(), stop: true });
+        self.publish(Plan { services: Vec::new(), mode: Mode::Stop });
         let ended = self.threads.take().into_iter().map(|thread| thread.join().ok().flatten());
-        let counters = self.shared.desks.iter().map(|desk| &*desk.counters);
-        counters.zip(ended).filter_map(|(counters, left)| Some((counters, left?))).collect()
+        self.counters().zip(ended).filter_map(|(counters, left)| Some((counters, left?))).collect()
     }
 
     fn start_on<D: Driver>(
@@ -137,6 +187,7 @@ impl Pool {
             canary: ArcSwapOption::empty(),
             desks: (0..settings.workers).map(desk).collect::<io::Result<_>>()?,
             reports: Mailbox::new(REPORTS_MAX)?,
+            given_up: Mailbox::new(settings.workers)?,
         });
         let cores = allowed_cores();
         let pin = settings.pin && cores.len() == settings.workers;

@@ -12,6 +12,7 @@ use rustix::pipe::{SpliceFlags, splice};
 use super::counters::Counters;
 use super::driver::{BUFFER_BYTES, Driver, Event, Leg, Socket, Wait};
 use super::pipes::{PIPE_BYTES, Pipe, Pipes};
+use super::plan::CarriedHalf;
 
 /// Copying is cheaper than splicing below about this size.
 const SHORT_SPLICE_BYTES: usize = 16 * 1024;
@@ -74,15 +75,50 @@ struct Fault {
 }
 
 impl Relay {
-    /// `early` is what the backend said before the relay began.
-    pub(super) fn start(legs: [Socket; 2], early: Vec<u8>, io: &mut Io<impl Driver>) -> Self {
+    pub(super) fn start(
+        legs: [Socket; 2],
+        halves: [CarriedHalf; 2],
+        io: &mut Io<impl Driver>,
+    ) -> Self {
         let half =
             |source| Half { source, flow: Flow::Reading, short_splices_left: 0, watched: false };
         let mut relay = Self { halves: legs.map(half), fault: None };
-        relay.read(Leg::Client, io);
-        let unsent = (!early.is_empty()).then(|| Unsent::Bytes { bytes: early.into(), sent: 0 });
-        relay.after_write(Leg::Backend, Ok(unsent), io);
+        for (leg, CarriedHalf { unsent, ended }) in
+            [Leg::Client, Leg::Backend].into_iter().zip(halves)
+        {
+            if ended {
+                relay.half(leg).flow = Flow::Ended;
+                relay.watch(leg, io);
+            } else {
+                let unsent =
+                    (!unsent.is_empty()).then(|| Unsent::Bytes { bytes: unsent.into(), sent: 0 });
+                relay.after_write(leg, Ok(unsent), io);
+            }
+        }
         relay
+    }
+
+    /// Takes out what another relay needs to go on. Nothing if the connection is already broken.
+    pub(super) fn pack(&mut self, pipes: &mut Pipes) -> Option<[CarriedHalf; 2]> {
+        let pack = |half: &mut Half| {
+            let unsent = match std::mem::replace(&mut half.flow, Flow::Ended) {
+                Flow::Ended => return Some(CarriedHalf { unsent: Vec::new(), ended: true }),
+                Flow::Reading => Vec::new(),
+                Flow::Blocked(Unsent::Bytes { bytes, sent }) => bytes[sent as usize..].to_vec(),
+                Flow::Blocked(Unsent::Piped(mut pipe)) => {
+                    let bytes = pipe.empty();
+                    pipes.put(pipe);
+                    bytes.ok()?
+                }
+            };
+            Some(CarriedHalf { unsent, ended: false })
+        };
+        let [client, backend] = self.halves.each_mut().map(pack);
+        Some([client?, backend?]).filter(|_| self.fault.is_none())
+    }
+
+    pub(super) fn into_sockets(self) -> [Socket; 2] {
+        self.halves.map(|half| half.source)
     }
 
     pub(super) fn socket(&self, leg: Leg) -> &Socket {

@@ -19,6 +19,13 @@ const KEEPALIVE_COUNT: u32 = 58;
 
 /// Opens a listener. Accepted sockets inherit its options, which saves calls for each client.
 pub(crate) fn listen(address: SocketAddr, shared: bool) -> io::Result<OwnedFd> {
+    let socket = bind(address, shared)?;
+    net::listen(&socket, BACKLOG)?;
+    Ok(socket)
+}
+
+/// All of `listen` but its last step, so it takes no traffic from anyone.
+pub(crate) fn bind(address: SocketAddr, shared: bool) -> Result<OwnedFd, Errno> {
     let socket = stream_socket(address)?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
     if shared {
@@ -33,7 +40,6 @@ pub(crate) fn listen(address: SocketAddr, shared: bool) -> io::Result<OwnedFd> {
         keep_alive(socket.as_fd())?;
     }
     net::bind(&socket, &address)?;
-    net::listen(&socket, BACKLOG)?;
     Ok(socket)
 }
 

@@ -31,7 +31,7 @@ pub(crate) fn run() -> Result<(), Failure> {
     };
     let config = Config::from_flags(RunFlags { service, ..RunFlags::default() })?;
     daemon::on_this_thread(async {
-        let daemon = Daemon::start(&config)?;
+        let daemon = Daemon::start(config).await?;
         let story = timeout(DEMO_LIMIT, tell(daemon.addresses()[0], backends)).await;
         daemon.stop(async {}).await;
         story.unwrap_or_else(|late| Err(late.into())).map_err(Failure::cannot("finish the demo"))

@@ -3,22 +3,29 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::path::Path;
+use std::time::Duration;
+
+use hawser_health::text::printable;
 
 const TABLES: [&str; 2] = ["/proc/self/net/tcp", "/proc/self/net/tcp6"];
 const ESTABLISHED: &str = "01";
 const LISTEN: &str = "0A";
+const ACCEPT_LOOKS: u32 = 20;
+const ACCEPT_LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Debug, PartialEq, Eq)]
 struct Row {
     local: SocketAddr,
+    remote_port: u16,
     is_listener: bool,
     /// Zero until a connection has been accepted.
     inode: u64,
 }
 
 /// The address of each listener on a port, ours included.
-pub(super) fn listeners(port: u16) -> Vec<SocketAddr> {
+pub(crate) fn listeners(port: u16) -> Vec<SocketAddr> {
     // Listeners come first, so a busy node's many connections are never read.
     let rows = TABLES.into_iter().flat_map(|table| rows(table).take_while(|row| row.is_listener));
     rows.map(|row| row.local).filter(|local| local.port() == port).collect()
@@ -33,15 +40,58 @@ pub(super) fn bypassing(address: SocketAddr) -> usize {
             .collect()
     };
     let mut strangers = accepted();
-    for entry in fs::read_dir("/proc/self/fd").into_iter().flatten().flatten() {
-        let target = fs::read_link(entry.path()).unwrap_or_default();
-        let inode = target
-            .to_str()
-            .and_then(|target| target.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok());
-        inode.map(|inode: u64| strangers.remove(&inode));
+    for ours in sockets(Path::new("/proc/self")) {
+        strangers.remove(&ours);
     }
     // One of ours that closed meanwhile is no stranger.
     if strangers.is_empty() { 0 } else { strangers.intersection(&accepted()).count() }
+}
+
+/// The program behind each listener on `address`, as "name (pid N)". Other users' show only to root.
+pub(crate) fn listening_programs(address: SocketAddr) -> Vec<String> {
+    programs(|row| row.is_listener && row.local == address)
+}
+
+/// The program behind each accepted connection to `address`.
+pub(crate) fn programs_with_connections(address: SocketAddr) -> Vec<String> {
+    programs(|row| !row.is_listener && row.local == address)
+}
+
+/// Connects to `address`, if anything listens on its port, and sees which program accepts.
+pub(crate) fn receiving_program(address: SocketAddr) -> Option<String> {
+    listeners(address.port()).first()?;
+    let client = TcpStream::connect_timeout(&address, Duration::from_secs(1)).ok()?;
+    let (ours, theirs) = (client.local_addr().ok()?, client.peer_addr().ok()?);
+    // It may not have accepted yet. A firewall may have changed the port, but not ours.
+    (0..ACCEPT_LOOKS).find_map(|_| {
+        std::thread::sleep(ACCEPT_LOOK_INTERVAL);
+        programs(|row| row.remote_port == ours.port() && row.local.ip() == theirs.ip()).pop()
+    })
+}
+
+fn programs(is_wanted: impl Fn(&Row) -> bool) -> Vec<String> {
+    let mut wanted: HashSet<_> =
+        TABLES.into_iter().flat_map(rows).filter(is_wanted).map(|row| row.inode).collect();
+    let mut found = Vec::new();
+    for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Some(pid) = process.file_name().to_str().and_then(|name| name.parse::<u32>().ok())
+        else {
+            continue;
+        };
+        for _ in sockets(&process.path()).filter(|inode| wanted.remove(inode)) {
+            let name = fs::read_to_string(process.path().join("comm")).unwrap_or_default();
+            found.push(format!("{} (pid {pid})", printable(name.trim())));
+        }
+    }
+    found
+}
+
+/// The inodes of a process's sockets.
+fn sockets(process: &Path) -> impl Iterator<Item = u64> + use<> {
+    fs::read_dir(process.join("fd")).into_iter().flatten().flatten().filter_map(|entry| {
+        let target = fs::read_link(entry.path()).ok()?;
+        target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+    })
 }
 
 fn rows(table: &str) -> impl Iterator<Item = Row> {
@@ -53,7 +103,8 @@ fn rows(table: &str) -> impl Iterator<Item = Row> {
 
 fn parse(line: &str) -> Option<Row> {
     let mut fields = line.split_whitespace();
-    let (local, state, inode) = (fields.nth(1)?, fields.nth(1)?, fields.nth(5)?);
+    let (local, remote, state, inode) =
+        (fields.nth(1)?, fields.next()?, fields.next()?, fields.nth(5)?);
     if state != LISTEN && state != ESTABLISHED {
         return None;
     }
@@ -68,12 +119,13 @@ fn parse(line: &str) -> Option<Row> {
         ),
     };
     let local = SocketAddr::new(ip.to_canonical(), u16::from_str_radix(port, 16).ok()?);
-    Some(Row { local, is_listener: state == LISTEN, inode: inode.parse().ok()? })
+    let remote_port = u16::from_str_radix(remote.split_once(':')?.1, 16).ok()?;
+    Some(Row { local, remote_port, is_listener: state == LISTEN, inode: inode.parse().ok()? })
 }
 
 #[cfg(test)]
 mod tests {
-    use std::net::{TcpListener, TcpStream};
+    use std::net::TcpListener;
 
     use super::*;
 
@@ -92,7 +144,12 @@ mod tests {
         let line = "0: 00000000000000000000000001000000:192B 00000000000000000000000000000000:0000 0A 0:0 00:0 0 0 0 77 1";
         assert_eq!(
             parse(line),
-            Some(Row { local: "[::1]:6443".parse().unwrap(), is_listener: true, inode: 77 })
+            Some(Row {
+                local: "[::1]:6443".parse().unwrap(),
+                remote_port: 0,
+                is_listener: true,
+                inode: 77
+            })
         );
     }
 }

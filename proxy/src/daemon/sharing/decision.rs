@@ -21,15 +21,8 @@ pub(super) struct Facts<'a> {
 
 /// Why not to be on the port, if there is a reason.
 pub(super) fn objection(facts: &Facts<'_>) -> Option<String> {
-    // The built-in balancer listens on loopback only. Our bind would succeed beside a real server,
-    // and silently take its local traffic.
-    let has_company =
-        facts.listeners.iter().filter(|&&other| other == facts.address).count() > facts.ours;
-    let is_a_servers = |other: &&SocketAddr| {
-        (**other != facts.address || has_company)
-            && (other.ip().is_unspecified() || (facts.is_inferred && !other.ip().is_loopback()))
-    };
-    if let Some(server) = facts.listeners.iter().find(is_a_servers) {
+    let has_company = facts.listeners.iter().filter(|&&other| other == facts.address).count() > facts.ours;
+    if let Some(server) = real_server(facts.address, facts.listeners, has_company, facts.is_inferred) {
         return Some(format!(
             "a real server seems to own the port, as something listens on {server}"
         ));
@@ -41,6 +34,18 @@ pub(super) fn objection(facts: &Facts<'_>) -> Option<String> {
         "no backend has been reached since the start, and the other listener may do better"
             .to_owned()
     })
+}
+
+/// The built-in balancer listens on loopback only. Our bind would succeed beside a real server, and
+/// silently take its local traffic. `has_company`: another program listens on this very address.
+pub(crate) fn real_server(
+    address: SocketAddr,
+    listeners: &[SocketAddr], has_company: bool, is_inferred: bool,
+) -> Option<SocketAddr> {
+    let is_a_servers = |other: &SocketAddr| {
+        other.ip().is_unspecified() || (is_inferred && !other.ip().is_loopback())
+    };
+    listeners.iter().copied().filter(|&other| other != address || has_company).find(is_a_servers)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 
@@ -11,19 +11,27 @@ use crate::failure::Failure;
 /// An abstract Unix socket: it belongs to the network namespace as the port does, needs no disk,
 /// and cannot outlive its process.
 pub(crate) struct Lock {
-    _socket: Option<OwnedFd>,
+    socket: Option<OwnedFd>,
 }
 
 impl Lock {
+    pub(crate) fn inherited(socket: Option<OwnedFd>) -> Self {
+        Self { socket }
+    }
+
+    pub(crate) fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.socket.as_ref().map(AsFd::as_fd)
+    }
+
     pub(crate) fn take(address: SocketAddr) -> Result<Self, Failure> {
         match bind(address) {
-            Ok(socket) => Ok(Self { _socket: Some(socket) }),
+            Ok(socket) => Ok(Self { socket: Some(socket) }),
             // Anybody can take the name, but only our own user can share the port.
             Err(error)
                 if error.kind() == ErrorKind::AddrInUse
                     && is_a_strangers(address).unwrap_or(false) =>
             {
-                Ok(Self { _socket: None })
+                Ok(Self { socket: None })
             }
             Err(error) if error.kind() == ErrorKind::AddrInUse => Err(Failure::Runtime(format!(
                 "another hawser already shares {address}; stop it first"

@@ -4,7 +4,8 @@
 //! So with two listeners of ours and at most one other, slot 1 is ours whoever starts or restarts
 //! when, and a program on the group sends everything there.
 
-mod census;
+mod bypassing;
+pub(crate) mod census;
 mod decision;
 mod lock;
 
@@ -21,6 +22,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
+pub(super) use self::bypassing::Bypassing;
+pub(crate) use self::decision::real_server;
 use self::decision::{Facts, objection};
 pub(super) use self::lock::Lock;
 use super::listeners::{self, Listener};
@@ -48,28 +51,33 @@ pub(super) struct SharedPort {
     is_bypassed: bool,
     bypassing: usize,
     counted_at: Option<Instant>,
-    _lock: Lock,
 }
 
 impl SharedPort {
-    pub(super) fn new(address: SocketAddr, lock: Lock, line: Line, is_inferred: bool) -> Self {
+    /// `listeners` are those that are already on the port, if any.
+    pub(super) fn new(
+        address: SocketAddr,
+        listeners: Vec<Listener>,
+        line: Line,
+        is_inferred: bool,
+    ) -> Self {
         Self {
             address,
             line,
             is_inferred,
-            listeners: Vec::new(),
+            listeners,
             excuse: None,
             is_bypassed: false,
             bypassing: 0,
             counted_at: None,
-            _lock: lock,
         }
     }
 
-    /// Ends only if a port that the user named cannot be shared at the first try.
-    pub(super) async fn run(mut self) -> Failure {
+    /// Ends only if it `may_fail`, and the port cannot be shared at the first try.
+    pub(super) async fn run(mut self, mut may_fail: bool) -> Failure {
         let began = Instant::now();
-        let (mut news, mut may_fail) = (self.line.news(), !self.is_inferred);
+        let mut news = self.line.news();
+        self.line.serving().await;
         // The monitor's first word comes at once.
         let _ = timeout(CHECK_INTERVAL, news.wait_for(Option::is_some)).await;
         loop {

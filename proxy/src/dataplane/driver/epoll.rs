@@ -32,6 +32,9 @@ pub(in crate::dataplane) struct Epoll {
     due_next: Vec<usize>,
     buffer: Vec<u8>,
     accepts_left: u8,
+    frozen: bool,
+    /// Another process may still hold copies of the sockets.
+    has_copies: bool,
 }
 
 struct Entry {
@@ -43,6 +46,7 @@ struct Entry {
     input_edges: EventFlags,
     output_edges: EventFlags,
     registered: bool,
+
     /// Why the kernel would not watch this socket.
     refusal: Option<Errno>,
 }
@@ -57,6 +61,8 @@ impl Driver for Epoll {
             due_next: Vec::new(),
             buffer: Vec::with_capacity(BUFFER_BYTES),
             accepts_left: 0,
+            frozen: false,
+            has_copies: false,
         })
     }
 
@@ -111,10 +117,29 @@ impl Driver for Epoll {
 
     fn close(&mut self, socket: Socket) {
         let entry = self.entries.remove(socket.index());
-        // Closing the last descriptor removes a socket from epoll by itself.
-        if entry.registered && matches!(entry.fd, Descriptor::Shared(_)) {
+        // Closing removes a socket from epoll only if no other descriptor refers to it.
+        if entry.registered && (self.has_copies || matches!(entry.fd, Descriptor::Shared(_))) {
             let _ = epoll::delete(&self.epoll, &entry.fd);
         }
+    }
+
+    // Nothing is ever in flight here, so being frozen only means not reading.
+    fn set_frozen(&mut self, frozen: bool) {
+        self.frozen = frozen;
+    }
+
+    fn expect_copies(&mut self) {
+        self.has_copies = true;
+    }
+
+    fn is_quiet(&self) -> bool {
+        true
+    }
+
+    fn take(&mut self, socket: Socket) -> OwnedFd {
+        let fd = self.entries.remove(socket.index()).fd.into_own();
+        let _ = epoll::delete(&self.epoll, &fd);
+        fd
     }
 
     fn turn(&mut self, block: bool) -> io::Result<()> {
@@ -149,6 +174,9 @@ impl Driver for Epoll {
         while let Some(index) = self.due.pop_front() {
             let Some(entry) = self.entries.get_mut(index) else { continue };
             let owner = entry.owner;
+            if self.frozen && owner.is_connection() {
+                continue;
+            }
             if let Some(errno) = entry.refusal.take() {
                 return Some((owner, Event::Failed(errno)));
             }

@@ -37,6 +37,13 @@ pub(super) enum Descriptor {
     Shared(Arc<OwnedFd>),
 }
 
+impl Descriptor {
+    fn into_own(self) -> OwnedFd {
+        let Self::Own(fd) = self else { unreachable!("a connection's sockets are not shared") };
+        fd
+    }
+}
+
 impl AsFd for Descriptor {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
@@ -54,6 +61,12 @@ pub(super) enum Owner {
     Listener { service: u32 },
     Attempt { slot: Slot, number: u8 },
     Leg { slot: Slot, leg: Leg },
+}
+
+impl Owner {
+    fn is_connection(self) -> bool {
+        matches!(self, Self::Attempt { .. } | Self::Leg { .. })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,6 +128,18 @@ pub(super) trait Driver: Sized {
 
     /// Cancels what is armed, and closes the socket once the kernel has let go of it.
     fn close(&mut self, socket: Socket);
+
+    /// While frozen nothing is armed for a connection, and what was is cancelled.
+    fn set_frozen(&mut self, frozen: bool);
+
+    /// Whether the kernel has let go of every connection's socket, and of all that was closed.
+    fn is_quiet(&self) -> bool;
+
+    /// Gives a connection's socket back. The driver must be frozen and quiet.
+    fn take(&mut self, socket: Socket) -> OwnedFd;
+
+    /// Says that sockets are coming of which another process may hold copies for a while.
+    fn expect_copies(&mut self) {}
 
     /// Collects events, waiting for one if `block`.
     fn turn(&mut self, block: bool) -> io::Result<()>;

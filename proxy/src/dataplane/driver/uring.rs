@@ -1,7 +1,7 @@
 //! The io_uring driver.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::event::PollFlags;
 use rustix::io::Errno;
@@ -14,6 +14,7 @@ pub(in crate::dataplane) struct Uring {
     ring: Ring,
     /// An entry stays until its last completion, so a completion's index is never stale.
     entries: Slab<Entry>,
+    frozen: bool,
 }
 
 struct Entry {
@@ -27,7 +28,7 @@ struct Entry {
 impl Driver for Uring {
     fn new(sizes: Sizes) -> io::Result<Self> {
         let ring = Ring::new(sizes.ring_entries, sizes.buffers, BUFFER_BYTES)?;
-        Ok(Self { ring, entries: Slab::new() })
+        Ok(Self { ring, entries: Slab::new(), frozen: false })
     }
 
     fn add(&mut self, fd: Descriptor, owner: Owner) -> Socket {
@@ -49,10 +50,30 @@ impl Driver for Uring {
     fn close(&mut self, socket: Socket) {
         let entry = &mut self.entries[socket.index()];
         entry.closing = true;
-        for wait in entry.armed.into_iter().flatten() {
-            self.ring.cancel(key(socket.index(), wait), operation(wait));
-        }
+        entry.cancel(socket.index(), &mut self.ring);
         self.release_if_done(socket.index());
+    }
+
+    fn set_frozen(&mut self, frozen: bool) {
+        self.frozen = frozen;
+        for (index, entry) in
+            self.entries.iter().filter(|(_, entry)| frozen && entry.owner.is_connection())
+        {
+            entry.cancel(index, &mut self.ring);
+        }
+    }
+
+    fn is_quiet(&self) -> bool {
+        let is_busy = |entry: &Entry| {
+            entry.closing || (entry.owner.is_connection() && entry.armed != [None; 2])
+        };
+        !self.entries.iter().any(|(_, entry)| is_busy(entry))
+    }
+
+    fn take(&mut self, socket: Socket) -> OwnedFd {
+        let entry = self.entries.remove(socket.index());
+        assert_eq!(entry.armed, [None; 2]);
+        entry.fd.into_own()
     }
 
     fn turn(&mut self, block: bool) -> io::Result<()> {
@@ -81,6 +102,9 @@ impl Driver for Uring {
 impl Uring {
     fn start(&mut self, index: usize, wait: Wait, operation: Operation) {
         let entry = &mut self.entries[index];
+        if self.frozen && entry.owner.is_connection() {
+            return;
+        }
         let earlier = entry.armed[side(wait)].replace(wait);
         debug_assert_eq!(earlier, None);
         self.ring.start(key(index, wait), entry.fd.as_fd(), operation);
@@ -128,6 +152,14 @@ impl Uring {
             }
         };
         Some((owner, event))
+    }
+}
+
+impl Entry {
+    fn cancel(&self, index: usize, ring: &mut Ring) {
+        for wait in self.armed.into_iter().flatten() {
+            ring.cancel(key(index, wait), operation(wait));
+        }
     }
 }
 

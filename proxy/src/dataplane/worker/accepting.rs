@@ -11,14 +11,15 @@ use std::time::Duration;
 use super::Worker;
 use crate::dataplane::choice::least_loaded;
 use crate::dataplane::driver::{Descriptor, Driver, Event, Owner, Socket, Wait};
-use crate::dataplane::plan::Report;
-use crate::dataplane::pool::{CANARY_GREETING, Client};
+use crate::dataplane::plan::{Mode, Report};
+use crate::dataplane::pool::{CANARY_GREETING, Client, Mail};
 use crate::dataplane::socket;
 
 /// How long to leave the listeners alone after running out of descriptors or memory.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Listener {
+    service: u32,
     fd: Arc<OwnedFd>,
     socket: Socket,
 }
@@ -27,12 +28,14 @@ impl<D: Driver> Worker<'_, D> {
     /// Accepts on the plan's listeners and on no others.
     pub(super) fn update_listeners(&mut self) {
         let plan = Arc::clone(&self.plan);
-        let paused = self.resume_accepting_at.is_some();
+        let paused = self.resume_accepting_at.is_some() || plan.mode != Mode::Serve;
         let wanted = || {
             let services = plan.services.iter().filter(|_| !paused);
             services.flat_map(|service| service.listeners.iter().map(|fd| (service.id, fd)))
         };
-        let is_unwanted = |open: &mut Listener| !wanted().any(|(_, fd)| Arc::ptr_eq(fd, &open.fd));
+        let is_unwanted = |open: &mut Listener| {
+            !wanted().any(|(service, fd)| service == open.service && Arc::ptr_eq(fd, &open.fd))
+        };
         for listener in self.listeners.extract_if(.., is_unwanted) {
             self.driver.close(listener.socket);
         }
@@ -41,7 +44,7 @@ impl<D: Driver> Worker<'_, D> {
                 let descriptor = Descriptor::Shared(Arc::clone(fd));
                 let socket = self.driver.add(descriptor, Owner::Listener { service });
                 self.driver.arm(&socket, Wait::Accept);
-                self.listeners.push(Listener { fd: Arc::clone(fd), socket });
+                self.listeners.push(Listener { service, fd: Arc::clone(fd), socket });
             }
         }
     }
@@ -65,7 +68,7 @@ impl<D: Driver> Worker<'_, D> {
         }
     }
 
-    fn deal(&mut self, mut client: Client) {
+    fn deal(&mut self, client: Client) {
         if let Some(canary) = &*self.shared.canary.load()
             && rustix::net::getpeername(&client.socket) == Ok(Some((**canary).into()))
         {
@@ -80,14 +83,17 @@ impl<D: Driver> Worker<'_, D> {
         }
         let chosen = least_loaded(desks.len(), self.next_worker, load);
         self.next_worker = chosen + 1;
-        if chosen != self.index {
+        let client = if chosen == self.index {
+            client
+        } else {
             desks[chosen].load.fetch_add(1, Relaxed);
-            match desks[chosen].clients.post(client) {
-                Ok(()) => return,
-                Err(returned) => client = returned,
-            }
+            let Err(Mail::Client(returned)) = desks[chosen].clients.post(Mail::Client(client))
+            else {
+                return;
+            };
             desks[chosen].load.fetch_sub(1, Relaxed);
-        }
+            returned
+        };
         self.desk.load.fetch_add(1, Relaxed);
         self.serve(client);
     }

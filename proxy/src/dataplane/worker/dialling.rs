@@ -9,8 +9,9 @@ use rustix::io::Errno;
 
 use super::{Connection, Worker};
 use crate::dataplane::choice::next_route;
+use crate::dataplane::counters::{Reset, ServiceCounters};
 use crate::dataplane::driver::{Descriptor, Driver, Event, Leg, Owner, Socket, Wait};
-use crate::dataplane::plan::{Cause, FailedDial, Report, Route, Symptom, Usage};
+use crate::dataplane::plan::{CarriedHalf, Cause, FailedDial, Report, Route, Symptom, Usage};
 use crate::dataplane::pool::Client;
 use crate::dataplane::socket;
 use crate::dataplane::table::Slot;
@@ -70,11 +71,13 @@ impl<D: Driver> Worker<'_, D> {
             Ok(None) => dial.attempts[place] = Some(attempt),
             Ok(Some(early)) => {
                 self.drop_attempts(&mut dial);
+                self.count_dial(&dial, |counters, took| counters.dials_succeeded.add(took));
+                let halves = [CarriedHalf::default(), CarriedHalf { unsent: early, ended: false }];
                 return self.begin_session(
                     slot,
                     [dial.client, attempt.socket],
                     attempt.lane,
-                    early,
+                    halves,
                 );
             }
             Err(cause) => self.fail_attempt(&mut dial, attempt, cause),
@@ -134,10 +137,23 @@ impl<D: Driver> Worker<'_, D> {
         }
     }
 
-    pub(super) fn abandon_dial(&mut self, slot: Slot, mut dial: Dial) {
+    pub(super) fn abandon_dial(&mut self, slot: Slot, dial: Dial) {
+        let (_, client) = self.withdraw_dial(slot, dial);
+        self.driver.reset(client);
+    }
+
+    /// Returns the service and its client, untouched.
+    pub(super) fn withdraw_dial(&mut self, slot: Slot, mut dial: Dial) -> (u32, Socket) {
         self.dials.remove(&(dial.due, slot));
         self.drop_attempts(&mut dial);
-        self.driver.reset(dial.client);
+        (dial.service, dial.client)
+    }
+
+    fn count_dial(&self, dial: &Dial, count: impl FnOnce(&ServiceCounters, Duration)) {
+        if let Some(service) = self.plan.services.iter().find(|service| service.id == dial.service)
+        {
+            count(&service.counters[self.index], self.now + DIAL_LIMIT - dial.give_up_at);
+        }
     }
 
     fn take_dial(&mut self, slot: Slot) -> Box<Dial> {
@@ -265,6 +281,10 @@ impl<D: Driver> Worker<'_, D> {
 
     fn give_up(&mut self, slot: Slot, mut dial: Dial) {
         self.drop_attempts(&mut dial);
+        self.count_dial(&dial, |counters, took| {
+            counters.dials_failed.add(took);
+            counters.resets[Reset::Unserved as usize].add(1);
+        });
         let failures = std::mem::take(&mut dial.failures);
         self.report(Report::Unserved { service: dial.service, failures });
         self.abandon_dial(slot, dial);

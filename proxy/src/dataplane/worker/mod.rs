@@ -1,6 +1,7 @@
 //! One worker's event loop. It takes no lock and waits for nothing but its own driver.
 
 mod accepting;
+mod carrying;
 mod dialling;
 mod planning;
 mod relaying;
@@ -21,10 +22,11 @@ use self::planning::{Lane, Service};
 use self::relaying::Session;
 use self::timer::Timer;
 use self::watching::Watch;
+use super::counters::Reset;
 use super::driver::{Descriptor, Driver, Event, Owner, Socket, Wait};
 use super::pipes::Pipes;
-use super::plan::{Plan, Report};
-use super::pool::{Desk, Shared};
+use super::plan::{Mode, Plan, Report};
+use super::pool::{Desk, Mail, Shared};
 use super::table::{Slot, Table};
 
 /// What was not returned when a worker ended. Anything but zero is a leak.
@@ -54,6 +56,8 @@ pub(super) struct Worker<'a, D> {
     lanes: Slab<Lane>,
     /// Some lane has connections from before its last eviction.
     evicting: bool,
+    /// The plan has just turned to `Mode::Pause`.
+    pausing: bool,
 
     listeners: Vec<Listener>,
     resume_accepting_at: Option<Instant>,
@@ -84,6 +88,7 @@ impl<'a, D: Driver> Worker<'a, D> {
             services: Vec::new(),
             lanes: Slab::new(),
             evicting: false,
+            pausing: false,
             listeners: Vec::new(),
             resume_accepting_at: None,
             next_worker: index,
@@ -94,11 +99,14 @@ impl<'a, D: Driver> Worker<'a, D> {
     }
 
     pub(super) fn run(mut self) -> Leftovers {
-        while !self.plan.stop {
+        while self.plan.mode != Mode::Stop {
             self.turn(!self.evicting && !self.watch.is_sweeping());
+            if std::mem::take(&mut self.pausing) {
+                self.give_up_connections();
+            }
         }
         for slot in self.connections.slots().collect::<Vec<_>>() {
-            self.close(slot, true);
+            self.close(slot, Some(Reset::Stopping));
         }
         // Lets the kernel finish the cancellations, so that the listeners close with this thread.
         self.turn(false);
@@ -109,6 +117,7 @@ impl<'a, D: Driver> Worker<'a, D> {
         // Without its driver a worker serves nobody, and the panic ends the process.
         self.driver.turn(block).expect("waiting for sockets failed");
         self.now = Instant::now();
+        self.desk.counters.turns.add(1);
         while let Some((owner, event)) = self.driver.next() {
             self.dispatch(owner, event);
         }
@@ -131,9 +140,19 @@ impl<'a, D: Driver> Worker<'a, D> {
     }
 
     fn on_mail(&mut self) {
-        let clients = self.desk.clients.collect();
+        let mail = self.desk.clients.collect();
         self.follow_plan();
-        clients.for_each(|client| self.serve(client));
+        // While paused, the mail is left for whoever collects the connections.
+        for mail in mail.take(if matches!(self.plan.mode, Mode::Pause(_)) { 0 } else { usize::MAX })
+        {
+            match mail {
+                Mail::Client(client) => self.serve(client),
+                Mail::Carried(all) => {
+                    self.driver.expect_copies();
+                    all.into_iter().for_each(|carried| self.take_in(carried));
+                }
+            }
+        }
         self.driver.arm(&self.bell, Wait::Readable);
     }
 
@@ -159,7 +178,7 @@ impl<'a, D: Driver> Worker<'a, D> {
     }
 
     /// Ends a connection in either phase.
-    fn close(&mut self, slot: Slot, reset: bool) {
+    fn close(&mut self, slot: Slot, reset: Option<Reset>) {
         match self.connections.take(slot) {
             Connection::Dialling(dial) => self.abandon_dial(slot, *dial),
             Connection::Relaying(session) => self.end_session(slot, session, reset),

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crossbeam_utils::CachePadded;
+
 use super::{Connection, Worker};
+use crate::dataplane::counters::{Reset, ServiceCounters};
 use crate::dataplane::driver::Driver;
-use crate::dataplane::plan::{Report, Route, Symptom, Usage};
+use crate::dataplane::plan::{Mode, Report, Route, Symptom, Usage};
 use crate::dataplane::table::List;
 
 /// Resets between two looks at everyone else's traffic.
@@ -25,6 +28,7 @@ pub(super) struct Lane {
     pub(super) service: u32,
     pub(super) route: Route,
     pub(super) sessions: List,
+    pub(super) counters: Option<Arc<[CachePadded<ServiceCounters>]>>,
     /// Sessions and dial attempts.
     users: u32,
     reported_at: [Option<Instant>; Symptom::Unanswered as usize + 1],
@@ -48,6 +52,7 @@ impl<D: Driver> Worker<'_, D> {
         if Arc::ptr_eq(&plan, &self.plan) {
             return;
         }
+        self.pausing |= matches!(plan.mode, Mode::Pause(_)) && plan.mode != self.plan.mode;
         self.plan = Arc::clone(&plan);
         for (_, lane) in &mut self.lanes {
             (lane.route.usage, lane.route.reachable_since) = (Usage::Never, None);
@@ -55,8 +60,11 @@ impl<D: Driver> Worker<'_, D> {
         let turn = self.index + self.desk.counters.connections.get() as usize;
         self.services.clear();
         for service in &plan.services {
-            let lanes =
-                service.routes.iter().map(|route| self.lane_for(service.id, route)).collect();
+            let lanes = service
+                .routes
+                .iter()
+                .map(|route| self.lane_for(service.id, route, Some(&service.counters)))
+                .collect();
             self.services.push(Service { lanes, turn });
         }
         let services = &self.services;
@@ -67,7 +75,12 @@ impl<D: Driver> Worker<'_, D> {
         self.reconsider_dials();
     }
 
-    fn lane_for(&mut self, service: u32, route: &Route) -> usize {
+    pub(super) fn lane_for(
+        &mut self,
+        service: u32,
+        route: &Route,
+        counters: Option<&Arc<[CachePadded<ServiceCounters>]>>,
+    ) -> usize {
         let mut lanes = self.lanes.iter_mut();
         match lanes.find(|(_, lane)| Arc::ptr_eq(&lane.route.backend, &route.backend)) {
             Some((index, lane)) => {
@@ -79,6 +92,7 @@ impl<D: Driver> Worker<'_, D> {
                 service,
                 route: route.clone(),
                 sessions: List::default(),
+                counters: counters.cloned(),
                 users: 0,
                 reported_at: Default::default(),
             }),
@@ -95,7 +109,7 @@ impl<D: Driver> Worker<'_, D> {
                 })
             });
             match doomed {
-                Some(slot) => self.close(slot, true),
+                Some(slot) => self.close(slot, Some(Reset::Evicted)),
                 None => return self.evicting = false,
             }
         }

@@ -2,8 +2,9 @@
 
 use super::watching::Vitals;
 use super::{Connection, Worker};
+use crate::dataplane::counters::Reset;
 use crate::dataplane::driver::{Driver, Event, Leg, Owner, Socket};
-use crate::dataplane::plan::Symptom;
+use crate::dataplane::plan::{CarriedHalf, Symptom};
 use crate::dataplane::relay::{Io, Progress, Relay};
 use crate::dataplane::table::Slot;
 
@@ -22,13 +23,13 @@ impl<D: Driver> Worker<'_, D> {
         slot: Slot,
         legs: [Socket; 2],
         lane: usize,
-        early: Vec<u8>,
+        halves: [CarriedHalf; 2],
     ) {
         self.driver.set_owner(&legs[Leg::Backend as usize], Owner::Leg { slot, leg: Leg::Backend });
         let counters = &self.desk.counters;
         let relay = Relay::start(
             legs,
-            early,
+            halves,
             &mut Io { driver: &mut self.driver, pipes: &mut self.pipes, counters },
         );
         let evictions = self.lanes[lane].route.evictions;
@@ -56,22 +57,24 @@ impl<D: Driver> Worker<'_, D> {
                 session.vitals.note_answer();
                 self.lanes[lane].route.backend.note_heard(self.index, self.now);
             }
-            (Progress::Finished, _) => self.close(slot, false),
-            (Progress::Broken(culprit), _) => {
-                if culprit == Leg::Backend {
-                    self.report_symptom(lane, Symptom::Reset);
-                }
-                self.close(slot, true);
+            (Progress::Finished, _) => self.close(slot, None),
+            (Progress::Broken(Leg::Client), _) => self.close(slot, Some(Reset::ByClient)),
+            (Progress::Broken(Leg::Backend), _) => {
+                self.report_symptom(lane, Symptom::Reset);
+                self.close(slot, Some(Reset::ByBackend));
             }
         }
     }
 
-    pub(super) fn end_session(&mut self, slot: Slot, session: Session, reset: bool) {
+    pub(super) fn end_session(&mut self, slot: Slot, session: Session, reset: Option<Reset>) {
         let lane = &mut self.lanes[session.lane];
         self.connections.unlink(&mut lane.sessions, slot);
         lane.leave();
+        if let (Some(reset), Some(counters)) = (reset, &lane.counters) {
+            counters[self.index].resets[reset as usize].add(1);
+        }
         let counters = &self.desk.counters;
         let mut io = Io { driver: &mut self.driver, pipes: &mut self.pipes, counters };
-        session.relay.close(reset, &mut io);
+        session.relay.close(reset.is_some(), &mut io);
     }
 }

@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Connection, Worker};
+use crate::dataplane::counters::Reset;
 use crate::dataplane::driver::{Driver, Leg};
 use crate::dataplane::lost_flow::FlowWatch;
 use crate::dataplane::plan::{Report, Symptom};
@@ -127,7 +128,7 @@ impl<D: Driver> Worker<'_, D> {
             let Some(slot) = self.watch.unswept.pop() else { return };
             if let Some(report) = self.check_flow(slot) {
                 self.report(report);
-                self.close(slot, true);
+                self.close(slot, Some(Reset::FlowLost));
             }
         }
     }

@@ -1,0 +1,83 @@
+//! Text for people: wrapped to the terminal's width, and coloured where that is welcome.
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+
+use crate::failure::Failure;
+
+const WIDTH_MIN: usize = 40;
+
+#[derive(Clone, Copy)]
+pub(super) enum Style {
+    Bold = 1,
+    Bad = 31,
+    Good = 32,
+    Doubtful = 33,
+}
+
+pub(super) struct Terminal {
+    text: String,
+    colour: bool,
+    /// Nothing for a pipe, where a line stays whole for `grep`.
+    width: Option<usize>,
+}
+
+impl Terminal {
+    pub(super) fn new() -> Self {
+        let is_terminal = io::stdout().is_terminal();
+        let is_set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let columns =
+            rustix::termios::tcgetwinsize(io::stdout()).map_or(0, |size| usize::from(size.ws_col));
+        Self {
+            text: String::new(),
+            colour: is_terminal
+                && is_set("NO_COLOR").is_none()
+                && is_set("TERM").is_none_or(|term| term != "dumb"),
+            width: is_terminal.then_some(if columns == 0 { 80 } else { columns.max(WIDTH_MIN) }),
+        }
+    }
+
+    pub(super) fn is_interactive(&self) -> bool {
+        self.width.is_some()
+    }
+
+    pub(super) fn paint(&self, style: Style, text: &str) -> String {
+        if self.colour { format!("\x1b[{}m{text}\x1b[0m", style as u8) } else { text.to_owned() }
+    }
+
+    pub(super) fn line(&mut self, line: &str) {
+        self.text.extend([line.trim_end_matches(' '), "\n"]);
+    }
+
+    /// `label` takes up `indent` columns, and `text` goes on below itself.
+    pub(super) fn paragraph(&mut self, label: &str, indent: usize, text: &str) {
+        let text = clean(text);
+        let width =
+            self.width.map_or(usize::MAX, |width| width.saturating_sub(indent).max(WIDTH_MIN / 2));
+        let options =
+            textwrap::Options::new(width).word_splitter(textwrap::WordSplitter::NoHyphenation);
+        let margin = " ".repeat(indent);
+        for (number, line) in textwrap::wrap(&text, options).iter().enumerate() {
+            self.line(&format!(
+                "{}{line}",
+                if number == 0 && !label.is_empty() { label } else { &margin }
+            ));
+        }
+    }
+
+    pub(super) fn print(self) -> Result<(), Failure> {
+        print(&self.text)
+    }
+}
+
+/// Whoever is behind a control socket must not be able to drive the terminal.
+pub(super) fn clean(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+pub(super) fn print(text: &str) -> Result<(), Failure> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        // The reader, such as `head`, has had enough.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
+        written => written.map_err(Failure::cannot("write the output")),
+    }
+}
