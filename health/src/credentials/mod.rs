@@ -118,7 +118,7 @@ impl Text {
             Ok(text) => Ok(Some(text)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 awaited.get_or_insert_with(|| {
-                    format!("the {what} file {} does not exist yet", path.display())
+                    format!("the {what} file {} does not exist yet", shown(what, path))
                 });
                 Ok(None)
             }
@@ -144,8 +144,22 @@ impl Text {
     }
 }
 
+/// The path of a file that is not there may be the secret itself, put in the wrong place.
+fn shown(what: &str, path: &Path) -> String {
+    let text = path.to_string_lossy();
+    // PEM, PEM in base64, a JSON web token, a join token.
+    let has_a_secrets_form =
+        ["-----BEGIN", "LS0tLS1", "eyJhbGci", "::"].iter().any(|mark| text.contains(mark));
+    let may_be_a_password = what == "token" && !text.contains('/') && !path.exists();
+    if has_a_secrets_form || may_be_a_password {
+        return "(not shown: that may be the secret itself, where the name of a file belongs)"
+            .to_owned();
+    }
+    text.into_owned()
+}
+
 fn unreadable(what: &str, path: &Path, error: &io::Error) -> CredentialError {
-    let (path, cause) = (path.display(), text::plain(error));
+    let (path, cause) = (shown(what, path), text::plain(error));
     CredentialError(format!(
         "cannot read the {what} file {path}: {cause}; check the path and its permissions"
     ))

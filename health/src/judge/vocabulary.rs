@@ -81,6 +81,7 @@ pub enum Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hint {
     DialFailed,
+    /// A new connection was slow to open, or was not served once open.
     DialSlow,
     /// A reset, an unanswered client, or a lost probe connection.
     Disturbance,

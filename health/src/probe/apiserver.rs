@@ -27,10 +27,14 @@ const READS: [&str; 3] = [
     "/api/v1/namespaces/default/services?limit=1&fieldSelector=metadata.name%3Dkubernetes",
 ];
 
+/// Readiness probes before the forbidden reads are tried again. Rights come and go.
+const READ_RETRY_PERIOD: u32 = 12;
+
 #[derive(Default)]
 pub(super) struct Memory {
     /// Which of `WATCHES` to try next. Past their end, it counts heartbeats.
     watch: Cell<usize>,
+    readiness_probes: Cell<u32>,
 }
 
 pub(super) async fn heartbeat(link: &mut Link, memory: &Memory) -> Result<Outcome, Outcome> {
@@ -54,7 +58,15 @@ pub(super) async fn heartbeat(link: &mut Link, memory: &Memory) -> Result<Outcom
     Ok(Outcome::Passed)
 }
 
-pub(super) async fn readiness(link: &mut Link, path: Option<&str>) -> Result<Outcome, Outcome> {
+pub(super) async fn readiness(
+    link: &mut Link,
+    path: Option<&str>,
+    memory: &Memory,
+) -> Result<Outcome, Outcome> {
+    memory.readiness_probes.update(|count| (count + 1) % READ_RETRY_PERIOD);
+    if memory.readiness_probes.get() == 0 {
+        link.progress = 0;
+    }
     let path = path.unwrap_or("/readyz");
     let reply = link.get(path).await?;
     let said = by_checks(path, &reply);
@@ -76,7 +88,8 @@ async fn read_through(link: &mut Link) -> Result<Option<Outcome>, Outcome> {
     for (tried, path) in READS.iter().enumerate().skip(link.progress) {
         let reply = link.get(path).await?;
         match reply.status {
-            StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED => link.progress = tried + 1,
+            StatusCode::FORBIDDEN => link.progress = tried + 1,
+            StatusCode::UNAUTHORIZED => break,
             // etcd was asked to find that out.
             StatusCode::NOT_FOUND => return Ok(Some(Outcome::Passed)),
             _ => return Ok(Some(by_status("the read-through", &reply))),

@@ -115,7 +115,9 @@ impl Prober {
             (ProbeKind::Apiserver, Test::Heartbeat) => {
                 apiserver::heartbeat(link, &self.apiserver).await
             }
-            (ProbeKind::Apiserver, Test::Readiness) => apiserver::readiness(link, path).await,
+            (ProbeKind::Apiserver, Test::Readiness) => {
+                apiserver::readiness(link, path, &self.apiserver).await
+            }
             (ProbeKind::Supervisor, Test::Heartbeat) => {
                 supervisor::ping(link).await.map(|_| Outcome::Passed)
             }

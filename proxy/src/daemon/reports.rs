@@ -64,7 +64,7 @@ fn act(board: &Switchboard, throttle: &mut Throttle, report: Report) {
         Report::Symptom { service, backend, symptom } => {
             let hint = match symptom {
                 Symptom::DialFailed => Hint::DialFailed,
-                Symptom::DialSlow => Hint::DialSlow,
+                Symptom::DialSlow | Symptom::Unserved => Hint::DialSlow,
                 Symptom::Reset | Symptom::Unanswered => Hint::Disturbance,
             };
             board.hint(service, backend, hint);

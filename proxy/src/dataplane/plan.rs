@@ -174,6 +174,8 @@ pub(crate) enum Cause {
 pub(crate) enum Symptom {
     DialFailed,
     DialSlow,
+    /// A connection was accepted, and then reset or ignored without a byte in answer.
+    Unserved,
     Reset,
     Unanswered,
 }

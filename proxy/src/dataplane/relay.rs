@@ -125,6 +125,14 @@ impl Relay {
         &self.halves[leg as usize].source
     }
 
+    pub(super) fn is_reading(&self, leg: Leg) -> bool {
+        matches!(self.halves[leg as usize].flow, Flow::Reading)
+    }
+
+    pub(super) fn has_ended(&self, leg: Leg) -> bool {
+        matches!(self.halves[leg as usize].flow, Flow::Ended)
+    }
+
     pub(super) fn on_event(
         &mut self,
         leg: Leg,

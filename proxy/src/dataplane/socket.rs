@@ -35,7 +35,7 @@ pub(crate) fn bind(address: SocketAddr, shared: bool) -> Result<OwnedFd, Errno> 
         // So that `[::]` and `0.0.0.0` can both be listened on, whatever the host's default.
         sockopt::set_ipv6_v6only(&socket, true)?;
     }
-    // A client on loopback cannot vanish without its socket being closed.
+    // A client on loopback cannot vanish without a FIN, and gets keepalives only after that.
     if !address.ip().is_loopback() {
         keep_alive(socket.as_fd())?;
     }
@@ -69,6 +69,10 @@ pub(super) fn keep_alive(socket: BorrowedFd<'_>) -> Result<(), Errno> {
     sockopt::set_tcp_keepintvl(socket, KEEPALIVE_INTERVAL)?;
     sockopt::set_tcp_keepcnt(socket, KEEPALIVE_COUNT)?;
     sockopt::set_socket_keepalive(socket, true)
+}
+
+pub(super) fn stop_keepalive(socket: BorrowedFd<'_>) -> Result<(), Errno> {
+    sockopt::set_socket_keepalive(socket, false)
 }
 
 /// Sends a RST. Disconnecting does so at once, where `close` waits for armed operations to end.

@@ -4,8 +4,8 @@
 mod buffers;
 mod reuseport;
 mod ring;
-mod tcp_info;
+mod tcp_state;
 
 pub(crate) use reuseport::steer;
 pub(crate) use ring::{Completion, Operation, Ring};
-pub(crate) use tcp_info::{Acknowledgements, acknowledgements};
+pub(crate) use tcp_state::{Acknowledgements, TcpState, has_undelivered, tcp_state};

@@ -78,5 +78,8 @@ impl<D: Driver> Worker<'_, D> {
         let owner = Owner::Leg { slot, leg: Leg::Client };
         let legs = [client, socket].map(|fd| self.driver.add(Descriptor::Own(fd), owner));
         self.begin_session(slot, legs, lane, halves);
+        if let Connection::Relaying(session) = &mut self.connections[slot] {
+            session.vitals.was_answered = true;
+        }
     }
 }

@@ -71,6 +71,7 @@ impl<D: Driver> Worker<'_, D> {
             Ok(None) => dial.attempts[place] = Some(attempt),
             Ok(Some(early)) => {
                 self.drop_attempts(&mut dial);
+                self.attempts -= 1;
                 self.count_dial(&dial, |counters, took| counters.dials_succeeded.add(took));
                 let halves = [CarriedHalf::default(), CarriedHalf { unsent: early, ended: false }];
                 return self.begin_session(
@@ -131,7 +132,7 @@ impl<D: Driver> Worker<'_, D> {
 
     /// A new plan may hold the backend that a dial has been waiting for.
     pub(super) fn reconsider_dials(&mut self) {
-        for (_, slot) in std::mem::take(&mut self.dials) {
+        for (_, slot) in self.dials.clone() {
             let dial = self.take_dial(slot);
             self.advance(slot, dial);
         }
@@ -194,13 +195,15 @@ impl<D: Driver> Worker<'_, D> {
             let Route { way, evictions, round_trip, .. } = &self.lanes[lane].route;
             let (is_proxied, evictions) = (way.proxy.is_some(), *evictions);
             let slow_at = self.now + HEAD_START + *round_trip * 2;
-            match way.dial.ok_or(Errno::DESTADDRREQ).and_then(socket::dial) {
+            let address = way.dial.ok_or(Errno::DESTADDRREQ);
+            let Some(number) = self.make_room(dial, lane) else { return };
+            match address.and_then(socket::dial) {
                 Ok(fd) => {
-                    let number = self.make_room(dial);
                     let owner = Owner::Attempt { slot, number: number as u8 };
                     let socket = self.driver.add(Descriptor::Own(fd), owner);
                     self.driver.arm(&socket, Wait::Connected);
                     self.lanes[lane].enter();
+                    self.attempts += 1;
                     dial.attempts[number] = Some(Attempt {
                         socket,
                         lane,
@@ -231,15 +234,23 @@ impl<D: Driver> Worker<'_, D> {
         Some(service.lanes[position])
     }
 
-    /// A free place among the attempts, if need be the oldest one's.
-    fn make_room(&mut self, dial: &mut Dial) -> usize {
+    /// A free place among the attempts for one to `lane`, if need be the oldest one's.
+    fn make_room(&mut self, dial: &mut Dial, lane: usize) -> Option<usize> {
+        // Parallel dials have a share of the descriptors. Beyond it, only better replaces worse.
+        if self.attempts > self.dials.len() + self.shared.settings.extra_dials {
+            let rank = |lane: usize| self.lanes[lane].route.rank;
+            if dial.attempts.iter().flatten().any(|attempt| rank(attempt.lane) <= rank(lane)) {
+                return None;
+            }
+            self.drop_attempts(dial);
+        }
         let age = |number: &usize| dial.attempts[*number].as_ref().map(|attempt| attempt.slow_at);
-        let number = (0..PARALLEL_ATTEMPTS_MAX).min_by_key(age).unwrap_or(0);
+        let number = (0..PARALLEL_ATTEMPTS_MAX).min_by_key(age)?;
         if let Some(oldest) = dial.attempts[number].take() {
             let cause = oldest.timed_out();
             self.fail_attempt(dial, oldest, cause);
         }
-        number
+        Some(number)
     }
 
     fn drop_attempts(&mut self, dial: &mut Dial) {
@@ -258,6 +269,7 @@ impl<D: Driver> Worker<'_, D> {
     fn fail_attempt(&mut self, dial: &mut Dial, attempt: Attempt, cause: Cause) {
         self.note_failure(dial, attempt.lane, cause);
         self.lanes[attempt.lane].leave();
+        self.attempts -= 1;
         self.driver.close(attempt.socket);
     }
 

@@ -66,6 +66,8 @@ pub(super) struct Worker<'a, D> {
     connections: Table<Connection>,
     /// When each dial needs attention next.
     dials: BTreeSet<(Instant, Slot)>,
+    /// The dials' sockets to backends.
+    attempts: usize,
     watch: Watch,
 }
 
@@ -94,6 +96,7 @@ impl<'a, D: Driver> Worker<'a, D> {
             next_worker: index,
             connections: Table::new(),
             dials: BTreeSet::new(),
+            attempts: 0,
             watch: Watch::default(),
         })
     }

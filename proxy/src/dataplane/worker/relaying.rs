@@ -60,7 +60,9 @@ impl<D: Driver> Worker<'_, D> {
             (Progress::Finished, _) => self.close(slot, None),
             (Progress::Broken(Leg::Client), _) => self.close(slot, Some(Reset::ByClient)),
             (Progress::Broken(Leg::Backend), _) => {
-                self.report_symptom(lane, Symptom::Reset);
+                let symptom =
+                    if session.vitals.was_answered { Symptom::Reset } else { Symptom::Unserved };
+                self.report_symptom(lane, symptom);
                 self.close(slot, Some(Reset::ByBackend));
             }
         }

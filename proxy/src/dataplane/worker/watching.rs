@@ -3,6 +3,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::relaying::Session;
 use super::{Connection, Worker};
 use crate::dataplane::counters::Reset;
 use crate::dataplane::driver::{Driver, Leg};
@@ -10,10 +11,12 @@ use crate::dataplane::lost_flow::FlowWatch;
 use crate::dataplane::plan::{Report, Symptom};
 use crate::dataplane::socket;
 use crate::dataplane::table::Slot;
-use crate::sys;
+use crate::sys::{self, TcpState};
 
 /// Beyond the link's round trip.
 const UNANSWERED_AFTER: Duration = Duration::from_millis(175);
+/// This hint costs the server handshakes, so it waits for longer than a busy server takes.
+const UNSERVED_AFTER: Duration = Duration::from_secs(2);
 /// The least time between two looks at the waiting clients.
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -43,9 +46,12 @@ pub(super) struct Vitals {
     /// The first client byte since the backend's last.
     asked_at: Option<Instant>,
     is_listed: bool,
+    is_reported: bool,
     heard_since_sweep: bool,
-    /// Keepalive is set at the first sweep, which spares short connections four system calls.
-    kept_alive: bool,
+    /// The backend has said something, so it serves new connections.
+    pub(super) was_answered: bool,
+    /// For each leg. It is first set at a sweep, which spares short connections four system calls.
+    kept_alive: [Option<bool>; 2],
     flow: FlowWatch,
 }
 
@@ -57,8 +63,8 @@ impl Vitals {
     }
 
     pub(super) fn note_answer(&mut self) {
-        self.asked_at = None;
-        self.heard_since_sweep = true;
+        (self.asked_at, self.is_reported) = (None, false);
+        (self.heard_since_sweep, self.was_answered) = (true, true);
     }
 }
 
@@ -89,20 +95,28 @@ impl<D: Driver> Worker<'_, D> {
         self.watch.waiting = waiting;
     }
 
-    /// When a client's wait will be worth reporting, unless it is over or has just been reported.
+    /// When a client's wait will be worth reporting, if it is to be looked at again.
     fn still_waiting(&mut self, slot: Slot) -> Option<Instant> {
         let Connection::Relaying(session) = self.connections.get_mut(slot)? else { return None };
         let (lane, vitals) = (session.lane, &mut session.vitals);
-        let allowance = UNANSWERED_AFTER + self.lanes[lane].route.round_trip;
-        let overdue_at = vitals.asked_at.map(|asked_at| asked_at + allowance);
-        vitals.is_listed = overdue_at.is_some_and(|at| at > self.now);
-        if vitals.is_listed {
-            return overdue_at;
+        let Some(asked_at) = vitals.asked_at else {
+            vitals.is_listed = false;
+            return None;
+        };
+        // A connection that has never been answered is reported twice, the second time as such.
+        let (patience, symptom) = match vitals.is_reported {
+            false => (UNANSWERED_AFTER, Symptom::Unanswered),
+            true => (UNSERVED_AFTER, Symptom::Unserved),
+        };
+        let overdue_at = asked_at + patience + self.lanes[lane].route.round_trip;
+        if overdue_at > self.now {
+            return Some(overdue_at);
         }
-        if vitals.asked_at.take().is_some() {
-            self.report_symptom(lane, Symptom::Unanswered);
-        }
-        None
+        let stays = !vitals.was_answered && !vitals.is_reported;
+        (vitals.is_listed, vitals.is_reported, vitals.asked_at) =
+            (stays, stays, stays.then_some(asked_at));
+        self.report_symptom(lane, symptom);
+        stays.then_some(asked_at + UNSERVED_AFTER)
     }
 
     pub(super) fn schedule_sweep(&mut self) {
@@ -135,18 +149,39 @@ impl<D: Driver> Worker<'_, D> {
 
     fn check_flow(&mut self, slot: Slot) -> Option<Report> {
         let Connection::Relaying(session) = self.connections.get_mut(slot)? else { return None };
-        let backend = self.driver.fd(session.relay.socket(Leg::Backend));
-        let vitals = &mut session.vitals;
-        vitals.kept_alive = vitals.kept_alive || socket::keep_alive(backend).is_ok();
-        if std::mem::take(&mut vitals.heard_since_sweep) {
+        // Until its FIN, a client's keepalive is as its listener had it.
+        if !session.relay.is_reading(Leg::Client) {
+            tend_keepalive(session, Leg::Client, &self.driver);
+        }
+        if std::mem::take(&mut session.vitals.heard_since_sweep)
+            && session.vitals.kept_alive[Leg::Backend as usize].is_some()
+        {
             return None;
         }
+        let acknowledgements =
+            tend_keepalive(session, Leg::Backend, &self.driver)?.acknowledgements;
         let lane = &self.lanes[session.lane];
-        let acknowledgements = sys::acknowledgements(backend).ok()?;
-        let is_lost = vitals.flow.is_lost(self.now, acknowledgements, lane.route.reachable_since);
+        let is_lost =
+            session.vitals.flow.is_lost(self.now, acknowledgements, lane.route.reachable_since);
         is_lost.then(|| Report::FlowLost {
             service: lane.service,
             backend: lane.route.backend.address,
         })
     }
+}
+
+/// A peer that has closed is soon forgotten by its kernel, which then answers a keepalive with a
+/// RST. That is how we learn that it is gone, but it must wait until a slow reader has all that the
+/// peer sent, or the rest would be lost.
+fn tend_keepalive(session: &mut Session, leg: Leg, driver: &impl Driver) -> Option<TcpState> {
+    let [socket, sink] = [leg, leg.other()].map(|leg| driver.fd(session.relay.socket(leg)));
+    let state = sys::tcp_state(socket).ok()?;
+    let is_owed = || !session.relay.has_ended(leg) || sys::has_undelivered(sink);
+    let wanted = !(state.peer_has_closed && is_owed());
+    let kept_alive = &mut session.vitals.kept_alive[leg as usize];
+    if *kept_alive != Some(wanted) {
+        let set = if wanted { socket::keep_alive(socket) } else { socket::stop_keepalive(socket) };
+        *kept_alive = set.ok().map(|()| wanted);
+    }
+    Some(state)
 }

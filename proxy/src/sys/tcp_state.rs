@@ -4,6 +4,8 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
+const CLOSE_WAIT: u8 = 8;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Acknowledgements {
     /// Retransmissions, keepalives or window probes sent since the peer last acknowledged one.
@@ -11,7 +13,21 @@ pub(crate) struct Acknowledgements {
     pub(crate) since_last: Duration,
 }
 
-pub(crate) fn acknowledgements(socket: BorrowedFd<'_>) -> io::Result<Acknowledgements> {
+pub(crate) struct TcpState {
+    pub(crate) acknowledgements: Acknowledgements,
+    /// Its FIN has arrived, whether or not we have read that far.
+    pub(crate) peer_has_closed: bool,
+}
+
+/// Whether the peer has yet to acknowledge something that was written, or our FIN.
+pub(crate) fn has_undelivered(socket: BorrowedFd<'_>) -> bool {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one `int`, to a place that outlives the call.
+    let result = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+    result == 0 && bytes > 0
+}
+
+pub(crate) fn tcp_state(socket: BorrowedFd<'_>) -> io::Result<TcpState> {
     // SAFETY: `tcp_info` is plain integers, for which all zeroes is a value.
     let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
     let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
@@ -20,8 +36,9 @@ pub(crate) fn acknowledgements(socket: BorrowedFd<'_>) -> io::Result<Acknowledge
     if unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, out, &mut len) } != 0 {
         return Err(io::Error::last_os_error());
     }
-    Ok(Acknowledgements {
+    let acknowledgements = Acknowledgements {
         unanswered: info.tcpi_retransmits.max(info.tcpi_probes),
         since_last: Duration::from_millis(info.tcpi_last_ack_recv.into()),
-    })
+    };
+    Ok(TcpState { acknowledgements, peer_has_closed: info.tcpi_state == CLOSE_WAIT })
 }
