@@ -18,14 +18,14 @@ pub(super) fn examine(service: &ServiceConfig) -> Vec<Finding> {
 fn port(address: SocketAddr, sharing: Sharing) -> Vec<Finding> {
     let on_port = census::listeners(address.port());
     let is_running = census::listening_programs(address).iter().any(|program| is_hawser(program));
-    if let Some(server) =
-        real_server(address, &on_port, !is_running, sharing == Sharing::Inferred).filter(|_| sharing.is_shared())
+    if let Some(server) = real_server(address, &on_port, !is_running, sharing == Sharing::Inferred)
+        .filter(|_| sharing.is_shared())
     {
         let what =
             format!("{address} would be left alone: a real server seems to listen on {server}");
         return vec![Finding::Problem(what, "check the node's role and the port".to_owned())];
     }
-    
+
     let mut findings = vec![match (
         dataplane::bind(address, sharing.is_shared()),
         census::receiving_program(address),

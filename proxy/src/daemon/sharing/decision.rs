@@ -21,8 +21,11 @@ pub(super) struct Facts<'a> {
 
 /// Why not to be on the port, if there is a reason.
 pub(super) fn objection(facts: &Facts<'_>) -> Option<String> {
-    let has_company = facts.listeners.iter().filter(|&&other| other == facts.address).count() > facts.ours;
-    if let Some(server) = real_server(facts.address, facts.listeners, has_company, facts.is_inferred) {
+    let has_company =
+        facts.listeners.iter().filter(|&&other| other == facts.address).count() > facts.ours;
+    if let Some(server) =
+        real_server(facts.address, facts.listeners, has_company, facts.is_inferred)
+    {
         return Some(format!(
             "a real server seems to own the port, as something listens on {server}"
         ));
@@ -40,7 +43,9 @@ pub(super) fn objection(facts: &Facts<'_>) -> Option<String> {
 /// silently take its local traffic. `has_company`: another program listens on this very address.
 pub(crate) fn real_server(
     address: SocketAddr,
-    listeners: &[SocketAddr], has_company: bool, is_inferred: bool,
+    listeners: &[SocketAddr],
+    has_company: bool,
+    is_inferred: bool,
 ) -> Option<SocketAddr> {
     let is_a_servers = |other: &SocketAddr| {
         other.ip().is_unspecified() || (is_inferred && !other.ip().is_loopback())
