@@ -1,5 +1,6 @@
 //! Text from outside: files as people save them, and words from servers on their way to a log.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -64,6 +65,12 @@ pub fn printable(text: &str) -> String {
         line.push_str("...");
     }
     line
+}
+
+/// "1 connection", "2 connections".
+pub fn count(number: impl Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
 /// An error's own words, without the number that the standard library appends.

@@ -6,7 +6,6 @@ mod status;
 mod terminal;
 pub(crate) mod usage;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -110,7 +109,7 @@ pub fn main() -> ExitCode {
     {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            let _ = writeln!(std::io::stderr(), "hawser: {}", failure.line());
+            Terminal::complain(&failure);
             daemon::report_failure(&failure);
             ExitCode::from(failure.exit_code())
         }

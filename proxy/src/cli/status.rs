@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use hawser_health::Word;
+use hawser_health::text::count;
 
 use super::terminal::{Style, Terminal, clean, print};
 use crate::control::{BackendStatus, Event, Request, ServiceStatus, Status, client};
@@ -79,12 +80,12 @@ fn table(status: &Status) -> Terminal {
     let work = if status.observing {
         "observing only".to_owned()
     } else {
-        count(*connections as usize, "connection")
+        count(connections, "connection")
     };
     terminal.paragraph(
         "",
         0,
-        &format!("hawser {version}, pid {pid}, {} on {driver}, {work}", count(*workers, "worker")),
+        &format!("hawser {version}, pid {pid}, {} on {driver}, {work}", count(workers, "worker")),
     );
     if driver != "uring" {
         terminal.paragraph("", 2, &status.driver_reason);
@@ -178,8 +179,4 @@ fn roughly(time: Duration) -> String {
         seconds @ ..172_800 => format!("{}h", seconds / 3_600),
         seconds => format!("{}d", seconds / 86_400),
     }
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -1,6 +1,7 @@
 //! Text for people: wrapped to the terminal's width, and coloured where that is welcome.
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::fd::AsFd;
 
 use crate::failure::Failure;
 
@@ -23,10 +24,21 @@ pub(super) struct Terminal {
 
 impl Terminal {
     pub(super) fn new() -> Self {
-        let is_terminal = io::stdout().is_terminal();
+        Self::of(io::stdout())
+    }
+
+    /// Says on standard error why the program ends.
+    pub(super) fn complain(failure: &Failure) {
+        let mut terminal = Self::of(io::stderr());
+        terminal.paragraph("hawser: ", "hawser: ".len(), &failure.line());
+        let _ = io::stderr().write_all(terminal.text.as_bytes());
+    }
+
+    fn of(stream: impl AsFd + IsTerminal) -> Self {
+        let is_terminal = stream.is_terminal();
         let is_set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let columns =
-            rustix::termios::tcgetwinsize(io::stdout()).map_or(0, |size| usize::from(size.ws_col));
+            rustix::termios::tcgetwinsize(stream).map_or(0, |size| usize::from(size.ws_col));
         Self {
             text: String::new(),
             colour: is_terminal

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use hawser_health::judge::State;
-use hawser_health::text::printable;
+use hawser_health::text::{count, printable};
 use hawser_health::{Address, BackendAccount, Word};
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -147,7 +147,7 @@ async fn order(
     for (service, backend) in chosen {
         let open = service.open(backend);
         service.monitor.visit(move |monitor| monitor.set_word(backend, word)).await;
-        let connections = format!("{open} connection{}", if open == 1 { "" } else { "s" });
+        let connections = count(open, "connection");
         report.push(match word {
             Some(Word::Drained) => {
                 format!("{}: {backend} is drained, and keeps its {connections}", service.name)

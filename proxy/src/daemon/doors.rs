@@ -36,27 +36,25 @@ impl Doors {
         label: &str,
         mut inherited: BTreeMap<String, OwnedFd>,
     ) -> Result<Self, Failure> {
-        let place = format!("control {}", config.control.clone().unwrap_or_default().display());
-        let control = match inherited.remove(&place) {
-            Some(fd) => (place, fd),
-            None => (place, control(config.control.clone(), label)?),
-        };
         let metrics = config.metrics.map(|address| {
             let place = format!("metrics {address}");
             let open = || {
-                listeners::open(address, true)?
+                listeners::open(address, true)
+                    .map_err(for_metrics)?
                     .fd
                     .try_clone()
                     .map_err(Failure::cannot("listen for metrics"))
             };
             Ok::<_, Failure>((place.clone(), inherited.remove(&place).map_or_else(open, Ok)?))
         });
-        Ok(Self {
-            control,
-            control_file: config.control.clone(),
-            metrics: metrics.transpose()?,
-            tasks: JoinSet::new(),
-        })
+        let metrics = metrics.transpose()?;
+        // Last, so that a failure above leaves no file behind.
+        let place = format!("control {}", config.control.clone().unwrap_or_default().display());
+        let control = match inherited.remove(&place) {
+            Some(fd) => (place, fd),
+            None => (place, control(config.control.clone(), label)?),
+        };
+        Ok(Self { control, control_file: config.control.clone(), metrics, tasks: JoinSet::new() })
     }
 
     /// Does all that can fail. The answering begins when this thread next has time.
@@ -101,6 +99,18 @@ impl Doors {
         if let Some(file) = self.control_file.filter(|_| for_good) {
             place::remove(&file);
         }
+    }
+}
+
+/// The remedies for a service's port name flags that would not help here.
+fn for_metrics(failure: Failure) -> Failure {
+    let reword = |sentence: String| {
+        let cause = sentence.split_once("; ").map_or(&*sentence, |(cause, _)| cause);
+        format!("{cause}; give --metrics a free port on an address of this host")
+    };
+    match failure {
+        Failure::Usage(sentence) => Failure::Usage(reword(sentence)),
+        Failure::Runtime(sentence) => Failure::Runtime(reword(sentence)),
     }
 }
 

@@ -24,6 +24,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use hawser_health::text;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, LocalSet};
 use tokio::time::{Instant, sleep_until};
@@ -139,7 +140,8 @@ impl Daemon {
                 event = "took_over",
                 connections = count,
                 pid = std::process::id(),
-                "took over, with {count} open connections"
+                "took over, with {}",
+                text::count(count, "open connection")
             );
         }
         chores.spawn_local(systemd::feed_watchdog(Rc::clone(&board)));

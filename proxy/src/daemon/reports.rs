@@ -91,10 +91,13 @@ fn act(board: &Switchboard, throttle: &mut Throttle, report: Report) {
                 || "the connection limit is reached".to_owned(),
                 |errno| text::plain(&errno.into()),
             );
+            let remedy = match errno {
+                Some(_) => "raise the limit on open files",
+                None => "raise --max-connections or the limit on open files",
+            };
             warn!(
                 event = "refusing",
-                reason,
-                "new clients are turned away{more}: {reason}; raise the limit on open files"
+                reason, "new clients are turned away{more}: {reason}; {remedy}"
             );
         }
     }

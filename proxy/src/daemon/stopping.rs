@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hawser_health::text::count;
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 use tracing::info;
@@ -42,9 +43,12 @@ impl Daemon {
         let carried = connections.map_or(0, |(carried, _)| carried);
         let paused_ms = connections.map_or(0.0, |(_, paused)| paused.as_secs_f64() * 1e3);
         let outcome = match connections {
-            Some(_) => format!("with {carried} open connections, paused for {paused_ms:.1} ms"),
+            Some(_) => {
+                format!("with {}, paused for {paused_ms:.1} ms", count(carried, "open connection"))
+            }
             None => format!(
-                "but only the listeners: the old process keeps {staying} connections until they end"
+                "but only the listeners: the old process stays for its {}",
+                count(staying, "connection")
             ),
         };
         let summary = format!("hawser {version} (pid {pid}) took over, {outcome}");
@@ -69,7 +73,9 @@ async fn finish(board: &Switchboard, impatience: impl Future<Output = ()>) {
     let (connections, seconds) = (board.pool().connections(), STOP_WITHIN.as_secs());
     info!(
         event = "stopping",
-        connections, "stopping: {connections} open connections have {seconds} s to end"
+        connections,
+        "stopping: waiting up to {seconds} s for {}",
+        count(connections, "open connection")
     );
     tokio::select! {
         _ = timeout(STOP_WITHIN, drained(board)) => {}
@@ -87,7 +93,9 @@ async fn finish(board: &Switchboard, impatience: impl Future<Output = ()>) {
             spliced_bytes,
             buffers_lent = left.buffers,
             pipes_lent = left.pipes,
-            "worker {worker} served {connections} connections, copied {copied_bytes} bytes and spliced {spliced_bytes}"
+            "worker {worker} served {}, copied {} and spliced {spliced_bytes}",
+            count(connections, "connection"),
+            count(copied_bytes, "byte")
         );
     }
     info!(event = "stopped", "stopped");

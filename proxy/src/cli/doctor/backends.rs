@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use hawser_health::egress::Way;
 use hawser_health::judge::{Evidence, Standing, Traffic};
+use hawser_health::text::count;
 use hawser_health::{Account, Address, Monitor, Pairing, Relay, Settings, Setup};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
@@ -89,6 +90,7 @@ fn credentials(account: &Account) -> Option<Finding> {
             "none if this node has yet to join; otherwise check the path".to_owned(),
         ));
     }
+    let expires_in = |time: &str| format!("the client certificate expires in {time}");
     let renew = "renew it; RKE2 and k3s do so when their service restarts".to_owned();
     Some(
         match account
@@ -96,12 +98,9 @@ fn credentials(account: &Account) -> Option<Finding> {
             .duration_since(SystemTime::now())
             .map(|left| left.as_secs() / DAY.as_secs())
         {
-            Ok(days @ EXPIRY_WARNING_DAYS..) => {
-                Finding::Fine(format!("the client certificate expires in {days} days"))
-            }
-            Ok(days) => {
-                Finding::Warning(format!("the client certificate expires in {days} days"), renew)
-            }
+            Ok(days @ EXPIRY_WARNING_DAYS..) => Finding::Fine(expires_in(&count(days, "day"))),
+            Ok(0) => Finding::Warning(expires_in("less than a day"), renew),
+            Ok(days) => Finding::Warning(expires_in(&count(days, "day")), renew),
             Err(_) => Finding::Problem(
                 "the client certificate has expired, by this host's clock".to_owned(),
                 renew,

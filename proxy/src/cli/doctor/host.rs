@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use hawser_health::text::count;
 use rustix::fs::{Access, access};
 
 use super::Finding;
@@ -33,7 +34,7 @@ pub(super) fn driver(config: &Config) -> Finding {
 
 pub(super) fn descriptors(config: &Config) -> Finding {
     let possible = limits::connections_possible(config);
-    let what = format!("the limit on open files allows {possible} connections");
+    let what = format!("the limit on open files allows {}", count(possible, "connection"));
     if possible >= config.max_connections.unwrap_or(CONNECTIONS_AT_LEAST) {
         return Finding::Fine(what);
     }
