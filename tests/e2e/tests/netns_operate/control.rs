@@ -1,0 +1,74 @@
+//! Finding the control socket, who may use it, and who receives a shared port's traffic.
+
+use std::fs::File;
+
+use hawser_e2e::{BuiltinBalancer, Server, Session, proxy};
+use hawser_rig::{Driver, Hawser, Host, Network, PATIENCE, hawser_binary, wait_until};
+
+use crate::site::{Finished, assert_says, finish, logged};
+
+fn start(host: &Host, server: &Server, flags: &str) -> Hawser {
+    let hawser = proxy(Driver::Uring, [server], flags).in_host(host).spawn();
+    logged(&hawser, "control");
+    hawser
+}
+
+fn ask(host: &Host, arguments: &str) -> Finished {
+    let mut command = host.command(hawser_binary());
+    command.args(arguments.split(' '));
+    finish(command)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_only_instance_is_found_and_several_are_listed() {
+    let host = Network::new().host();
+    let server = host.enter(Server::start);
+    assert_says(&ask(&host, "status").failure(1), &["no hawser is running"]);
+    let first = start(&host, &server, "--listen 127.0.0.1:6443");
+    assert_says(&ask(&host, "status").success(), &[&format!("pid {},", first.id())]);
+
+    let second = start(&host, &server, "--listen 127.0.0.1:6444");
+    let sockets = ["@hawser/control/127.0.0.1:6443", "@hawser/control/127.0.0.1:6444"];
+    assert_says(&ask(&host, "status").failure(2), &sockets);
+    let named = ask(&host, &format!("status --control {}", sockets[1])).success();
+    assert_says(&named, &[&format!("pid {},", second.id())]);
+    first.stop();
+    assert_says(&ask(&host, "status").success(), &[&format!("pid {},", second.id())]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn another_user_is_refused() {
+    let host = Network::new().host();
+    let server = host.enter(Server::start);
+    let hawser = start(&host, &server, "--listen 127.0.0.1:6443");
+    for arguments in ["status", "evict 127.0.0.1 --force", "reload"] {
+        let mut command = host.command("setpriv");
+        // Through a descriptor, because that user may not be let into the binary's directory.
+        command.args(["--reuid=65534", "--regid=65534", "--clear-groups", "/proc/self/fd/0"]);
+        command.args(arguments.split(' ')).stdin(File::open(hawser_binary()).unwrap());
+        assert_says(&finish(command).failure(1), &["belongs to another user"]);
+    }
+    host.enter(|| Session::open(hawser.address())).assert_works();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn doctor_and_status_say_who_has_a_shared_ports_traffic() {
+    let (host, port) = (Network::new().host(), "127.0.0.1:6443".parse().unwrap());
+    let server = host.enter(Server::start);
+    let program = env!("CARGO_BIN_EXE_builtin_balancer");
+    let _builtin = BuiltinBalancer::start(program, &host, port, &[server.address]);
+    let _bypassing = host.enter(|| Session::open(port));
+    let flags = format!("--listen {port} --share-port");
+    let doctor = || ask(&host, &format!("doctor {flags} --backend {}", server.address)).success();
+    assert_says(&doctor(), &["6443 reach builtin_balance", "hawser can take them over"]);
+
+    let hawser = start(&host, &server, &flags);
+    logged(&hawser, "listening");
+    assert_says(&doctor(), &["6443 reach hawser", "bypass hawser: 1", "remedy: restart"]);
+    wait_until("status to count it", PATIENCE, || {
+        ask(&host, "status").success().contains("bypassing hawser on 127.0.0.1:6443: 1 connection;")
+    });
+}
