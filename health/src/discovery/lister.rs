@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::sources::{Failure, Source};
@@ -101,7 +101,12 @@ impl<F: AsyncFn(Address, Listing)> Lister<F> {
                 _ = informants.wait_for(is_unfit) => Ok(()),
             };
             turn = if result.is_ok() { 1 } else { turn + 1 };
-            sleep(self.note(informant, result).mul_f32(0.5 + fastrand::f32())).await;
+            let wait = self.note(informant, result).mul_f32(0.5 + fastrand::f32());
+            sleep(wait.min(RETRY_AFTER)).await;
+            // Failures from before we had credentials say nothing about a server that is ready now.
+            let is_news =
+                |all: &Vec<Informant>| !informant.is_ready() && all.iter().any(Informant::is_ready);
+            let _ = timeout(wait.saturating_sub(RETRY_AFTER), informants.wait_for(is_news)).await;
         }
     }
 

@@ -1,7 +1,9 @@
 //! Addresses at which a dial fails.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::time::Duration;
 
+use hawser_rig::wait_until;
 use socket2::{Domain, Socket, Type};
 
 /// A port that refuses connections. It stays bound, so no other test is handed it.
@@ -32,7 +34,10 @@ impl RefusingPort {
 fn bind(address: SocketAddr) -> Socket {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
     socket.set_reuse_address(true).unwrap();
-    socket.bind(&address.into()).unwrap_or_else(|error| panic!("bind {address}: {error}"));
+    // A child that is being started holds a copy of the last listener until it has executed.
+    wait_until(&format!("{address} to be free"), Duration::from_secs(30), || {
+        socket.bind(&address.into()).is_ok()
+    });
     socket
 }
 

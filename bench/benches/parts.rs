@@ -1,0 +1,129 @@
+//! The connection table, eviction, the choice of a backend, and the judge, each on its own.
+
+// These are private to the proxy, and are compiled in here so that they can stay so.
+#[allow(unused)]
+#[path = "../../proxy/src/dataplane/choice.rs"]
+mod choice;
+#[allow(unused)]
+#[path = "../../proxy/src/dataplane/counters.rs"]
+mod counters;
+#[allow(unused)]
+#[path = "../../proxy/src/dataplane/plan.rs"]
+mod plan;
+#[allow(unused)]
+#[path = "../../proxy/src/dataplane/table.rs"]
+mod table;
+
+use std::hint::black_box;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
+use hawser_health::Address;
+use hawser_health::egress::Way;
+use hawser_health::judge::{Action, Judge, Outcome, Policy, Role, Tests, Traffic};
+
+use self::plan::{Backend, Route, Usage};
+use self::table::{List, Table};
+
+/// About the size of a connection's entry.
+type Entry = [u64; 24];
+
+const TABLE_SIZES: [usize; 2] = [100, 9_000];
+const BACKEND_COUNTS: [u16; 2] = [3, 64];
+
+fn open(table: &mut Table<Entry>, list: &mut List, count: usize) {
+    for _ in 0..count {
+        let slot = table.reserve();
+        table.put(slot, Entry::default());
+        table.link(list, slot);
+    }
+}
+
+fn close_all(table: &mut Table<Entry>, list: &mut List) {
+    while let Some(slot) = list.first() {
+        black_box(table.take(slot));
+        table.unlink(list, slot);
+        table.free(slot);
+    }
+}
+
+/// The bookkeeping alone. `hawser-bench compare` times an eviction with its system calls.
+fn connections(criterion: &mut Criterion) {
+    for (name, count) in [("open and close one among", 1), ("open and evict ten among", 10)] {
+        for others in TABLE_SIZES {
+            let (mut table, mut theirs, mut ours) =
+                (Table::new(), List::default(), List::default());
+            open(&mut table, &mut theirs, others);
+            criterion.bench_function(&format!("{name}/{others}"), |bencher| {
+                bencher.iter(|| {
+                    open(&mut table, &mut ours, count);
+                    close_all(&mut table, &mut ours);
+                });
+            });
+        }
+    }
+}
+
+fn address(port: u16) -> Address {
+    SocketAddr::from(([127, 0, 0, 1], port)).into()
+}
+
+fn choosing(criterion: &mut Criterion) {
+    for count in BACKEND_COUNTS {
+        let route = |port| Route {
+            backend: Arc::new(Backend::new(address(port), 1, Instant::now())),
+            way: Way { dial: None, proxy: None },
+            rank: 0,
+            usage: Usage::Normal,
+            evictions: 0,
+            round_trip: Duration::ZERO,
+            reachable_since: None,
+        };
+        let routes: Vec<_> = (1..=count).map(route).collect();
+        for (name, spread) in [("choose by affinity", false), ("choose by least connections", true)]
+        {
+            criterion.bench_with_input(
+                BenchmarkId::new(name, count),
+                &routes,
+                |bencher, routes| {
+                    bencher
+                        .iter(|| choice::next_route(black_box(routes), spread, false, 0, |_| true));
+                },
+            );
+        }
+    }
+}
+
+/// One step at the judge's own deadline, with healthy backends that answer at once.
+fn judging(criterion: &mut Criterion) {
+    for count in BACKEND_COUNTS {
+        let policy = Policy {
+            failover_after: Duration::from_secs(1),
+            tests: Tests::Both,
+            refuse_unready: false,
+        };
+        let mut judge = Judge::new(Instant::now(), policy, 1);
+        let backends: Vec<_> = (1..=count).map(|port| (address(port), Role::Member)).collect();
+        judge.set_backends(judge.deadline(), &backends);
+        criterion.bench_function(&format!("judge a step/{count}"), |bencher| {
+            bencher.iter(|| {
+                let now = judge.deadline();
+                for action in judge.step(now, |_| Traffic { open: 1, heard_at: None }) {
+                    if let Action::Ask(probe) = action {
+                        judge.on_answer(
+                            now,
+                            probe,
+                            Outcome::Passed,
+                            Some(Duration::from_millis(1)),
+                        );
+                    }
+                }
+            });
+        });
+    }
+}
+
+criterion_group!(parts, connections, choosing, judging);
+criterion_main!(parts);
