@@ -87,8 +87,12 @@ impl Prober {
             return tcp::connect(&self.endpoint).await;
         }
         let kept = &self.kept[probe.test as usize];
+        // On a new connection a supervisor would have to check the token again.
+        let spares_token = (self.kind, probe.test) == (ProbeKind::Supervisor, Test::Readiness)
+            && self.endpoint.credentials().authorization.is_some();
+        let fresh = probe.fresh && !spares_token;
         // A kept connection may simply have been closed, so its failure is not the answer.
-        if let Some(mut link) = kept.take().filter(|link| !probe.fresh && link.is_current())
+        if let Some(mut link) = kept.take().filter(|link| !fresh && link.is_current())
             && let Ok(outcome) = self.ask_on(&mut link, probe.test).await
         {
             return conclude(outcome, link, kept);

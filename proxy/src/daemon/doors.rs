@@ -57,7 +57,7 @@ impl Doors {
         Ok(Self { control, control_file: config.control.clone(), metrics, tasks: JoinSet::new() })
     }
 
-    /// Does all that can fail. The answering begins when this thread next has time.
+    /// Does all that can fail. The answering begins once this process is the one that serves.
     pub(super) fn open(
         &mut self,
         board: &Rc<Switchboard>,
@@ -69,14 +69,12 @@ impl Doors {
             .map(|name| format!("@{}", String::from_utf8_lossy(name)));
         let socket =
             name.or_else(|| Some(address.as_pathname()?.display().to_string())).unwrap_or_default();
-        self.tasks.spawn_local(controlling::serve(
-            self.control.1.try_clone()?,
-            Rc::clone(board),
-            errands,
-        )?);
+        let control = controlling::serve(self.control.1.try_clone()?, Rc::clone(board), errands)?;
+        self.tasks.spawn_local(once_serving(Rc::clone(board), control));
         info!(event = "control", socket, "the control socket is {socket}");
         if let Some((_, fd)) = &self.metrics {
-            self.tasks.spawn_local(web::serve(fd.try_clone()?, Rc::clone(board))?);
+            let web = web::serve(fd.try_clone()?, Rc::clone(board))?;
+            self.tasks.spawn_local(once_serving(Rc::clone(board), web));
             let address = SockRef::from(fd)
                 .local_addr()?
                 .as_socket()
@@ -100,6 +98,11 @@ impl Doors {
             place::remove(&file);
         }
     }
+}
+
+async fn once_serving(board: Rc<Switchboard>, answering: impl Future<Output = ()>) {
+    board.serving().await;
+    answering.await;
 }
 
 /// The remedies for a service's port name flags that would not help here.

@@ -123,13 +123,13 @@ impl Daemon {
         chores.spawn_local(
             reports::follow(Rc::clone(&board)).map_err(Failure::cannot("watch the workers"))?,
         );
-        services.apply(prepared, &mut heritage).await;
-        services.routed().await;
-
         let (errand, errands) = mpsc::channel(1);
         doors
             .open(&board, errand)
             .map_err(Failure::cannot("serve the control and metrics sockets"))?;
+        services.apply(prepared, &mut heritage).await;
+        services.routed().await;
+
         if let Some(predecessor) = predecessor {
             let connections =
                 predecessor.take_connections(&board).map_err(Failure::cannot("take over"))?;

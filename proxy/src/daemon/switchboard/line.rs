@@ -14,7 +14,7 @@ use tracing::info;
 use super::{Known, Service, Switchboard};
 use crate::config::ServiceConfig;
 use crate::daemon::listeners::Listener;
-use crate::dataplane::{Backend, Mode, Pool, Route, Usage};
+use crate::dataplane::{Backend, Pool, Route, Usage};
 
 #[derive(Clone)]
 pub(in crate::daemon) struct Line {
@@ -64,9 +64,8 @@ impl Line {
         self.read(|service| service.view.routes.iter().map(|route| route.backend.open()).sum())
     }
 
-    /// A successor may not accept until it has taken over.
     pub(in crate::daemon) async fn serving(&self) {
-        let _ = self.board.mode.subscribe().wait_for(|&mode| mode == Mode::Serve).await;
+        self.board.serving().await;
     }
 
     pub(in crate::daemon) fn retire(&self) {

@@ -147,6 +147,11 @@ impl Switchboard {
         self.publish();
     }
 
+    /// A successor may not accept until it has taken over.
+    pub(super) async fn serving(&self) {
+        let _ = self.mode.subscribe().wait_for(|&mode| mode == Mode::Serve).await;
+    }
+
     pub(super) fn is_serving(&self) -> bool {
         *self.mode.borrow() == Mode::Serve
     }

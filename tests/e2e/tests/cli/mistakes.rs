@@ -116,7 +116,8 @@ const FILE_FLAGS: [&str; 5] = [
     "--probe https --ca faulty",
     "--probe https --ca ca.crt --cert faulty --key client.key",
     "--probe https --ca ca.crt --cert client.crt --key faulty",
-    "--probe supervisor --ca ca.crt --token-file faulty",
+    // A bare word that names no file could be the password, and is not repeated.
+    "--probe supervisor --ca ca.crt --token-file ./faulty",
 ];
 
 #[test]
