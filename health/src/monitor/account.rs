@@ -151,14 +151,18 @@ impl Monitor {
         let carried: Vec<_> =
             memento.verdicts.iter().map(|verdict| (verdict.backend, Role::Member)).collect();
         self.judge.set_backends(now, &carried);
-        self.judge.set_backends(now, &self.setup.catalog.backends());
+        let listed = self.setup.catalog.backends();
+        self.judge.set_backends(now, &listed);
         for Verdict { backend, state, reason, age, latency } in memento.verdicts {
             let state = State::ALL
                 .into_iter()
                 .find(|known| known.name() == state)
                 .unwrap_or(State::Unknown);
             let since = now.checked_sub(age).unwrap_or(now);
-            self.judge.presume(now, backend, state, since, &reason, latency);
+            // A drain begins anew, or the backend could be forgotten before its connections come.
+            let is_listed = listed.iter().any(|&(address, _)| address == backend);
+            let judged_at = if is_listed { since } else { now };
+            self.judge.presume(now, backend, state, judged_at, &reason, latency);
             self.changes.insert(backend, Change { at: since, reason });
         }
     }

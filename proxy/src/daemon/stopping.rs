@@ -17,6 +17,8 @@ use crate::failure::Failure;
 /// How long open connections get to end by themselves after SIGTERM.
 const STOP_WITHIN: Duration = Duration::from_secs(5);
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// The one under way, one to see the plan, one to cancel, and one that shows that it is done.
+const TURNS_TO_STOP_ACCEPTING: usize = 4;
 
 impl Daemon {
     /// Stops accepting, and lets connections end until the limit or `impatience`.
@@ -36,8 +38,9 @@ impl Daemon {
     ) -> Result<(), Failure> {
         let Succession { pid, version, connections } = succession;
         systemd::hand_over_to(pid);
-        self.chores.shutdown().await;
+        // The doors go first, or we might answer a client that the successor should have.
         self.doors.close(false).await;
+        self.chores.shutdown().await;
         self.services.close_ports("the new process has it").await;
         let staying = self.board.pool().connections();
         let carried = connections.map_or(0, |(carried, _)| carried);
@@ -54,6 +57,12 @@ impl Daemon {
         let summary = format!("hawser {version} (pid {pid}) took over, {outcome}");
         info!(event = "upgraded", pid, version, connections = carried, paused_ms, "{summary}");
         reply(client, Ok([summary])).await;
+        if connections.is_none() {
+            // The workers were not paused, so one may yet accept a client that is not counted.
+            for _ in 0..TURNS_TO_STOP_ACCEPTING {
+                self.board.is_alive().await;
+            }
+        }
         tokio::select! {
             () = drained(&self.board) => {}
             () = stop.next() => {}

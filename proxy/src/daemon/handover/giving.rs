@@ -99,9 +99,10 @@ async fn negotiate(daemon: &Daemon, wire: Arc<Wire>, child: &mut Child) -> io::R
     if let Err(error) = transfer(&wire, board, &connections) {
         // Only once it is gone is it safe to touch them again.
         end(child);
+        wire.call_off();
         board.set_mode(Mode::Serve);
         board.pool().take_in(connections);
-        return Err(error);
+        return Err(wire.last_word().unwrap_or(error));
     }
     board.set_mode(Mode::Drain);
     let connections = is_equal.then(|| (connections.len(), paused_at.elapsed()));

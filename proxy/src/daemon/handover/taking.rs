@@ -94,12 +94,14 @@ impl Predecessor {
                 _ => return Err(unexpected()),
             }
         }
-        match wire.say(&Message::Received).and_then(|()| wire.expect(&Message::Yours)) {
-            // To carry on it would have killed us first. So it is dead, and we have everything.
+        // Even if it no longer listens, it may have left a word.
+        let _ = wire.say(&Message::Received);
+        match wire.expect(&Message::Yours) {
+            // To carry on it would have killed us or said so. So it is dead, and we have everything.
             Err(error)
                 if !matches!(
                     error.kind(),
-                    ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+                    ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset
                 ) =>
             {
                 Err(error)

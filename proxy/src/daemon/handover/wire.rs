@@ -16,7 +16,7 @@ use hawser_health::{Address, Memento, Word};
 use rustix::io::retry_on_intr;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg, sockopt,
 };
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +32,7 @@ const PART_BYTES_MAX: usize = 256 << 20;
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "message", rename_all = "snake_case")]
 pub(super) enum Message {
-    /// New to old, at any time.
+    /// New to old, at any time. Old to new, in place of `Yours`.
     Failed {
         reason: String,
     },
@@ -167,6 +167,20 @@ impl Wire {
         let is_expected =
             std::mem::discriminant(&self.receive()?.message) == std::mem::discriminant(expected);
         if is_expected { Ok(()) } else { Err(unexpected()) }
+    }
+
+    /// A successor may outlive the wrapper that we killed, and must not think that we died.
+    pub(super) fn call_off(&self) {
+        // The buffer may be full, and we cannot wait.
+        let _ = sockopt::set_socket_send_buffer_size(&self.0, PART_BYTES_MAX);
+        let _ = self.0.set_nonblocking(true);
+        let _ = self.say(&Message::Failed { reason: "the old process called it off".to_owned() });
+    }
+
+    /// Why the other side failed, if it said so while we were still sending. Does not wait.
+    pub(super) fn last_word(&self) -> Option<io::Error> {
+        self.0.set_nonblocking(true).ok()?;
+        self.receive().err().filter(|error| error.kind() == io::ErrorKind::Other)
     }
 
     fn part(&self, length: [u8; 4]) -> io::Result<Vec<u8>> {
