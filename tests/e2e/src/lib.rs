@@ -1,6 +1,7 @@
 //! Scripted servers and clients for testing the built binary from the outside.
 
 mod builtin;
+mod crowd;
 mod dns;
 mod link;
 mod mounts;
@@ -12,6 +13,7 @@ mod session;
 pub mod traffic;
 
 pub use builtin::BuiltinBalancer;
+pub use crowd::Crowd;
 pub use dns::{DnsFault, NameServer};
 pub use link::{End, Link};
 pub use mounts::{after_mounts, covering};

@@ -76,6 +76,13 @@ impl Link {
         bail!("the connection reached no server in {PATIENCE:?}")
     }
 
+    /// Reads, at both ends, all that has been sent.
+    #[track_caller]
+    pub fn catch_up(&mut self) {
+        self.server.receive(self.client.sent.position() - self.server.received.position());
+        self.client.receive(self.server.sent.position() - self.client.received.position());
+    }
+
     /// Passes a small message each way.
     #[track_caller]
     pub fn assert_works(&mut self) {

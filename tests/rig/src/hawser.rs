@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::ops::Deref;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, LazyLock, Mutex};
@@ -138,6 +139,11 @@ impl HawserBuilder {
     /// to set limits or the environment.
     pub fn launcher(mut self, launcher: Command) -> Self {
         self.launcher = Some(launcher);
+        self
+    }
+
+    pub(crate) fn in_process_group(mut self, leader: u32) -> Self {
+        self.launcher.get_or_insert_with(|| command(hawser_binary())).process_group(leader as i32);
         self
     }
 

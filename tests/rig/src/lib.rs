@@ -10,6 +10,7 @@ mod namespace;
 mod network;
 mod pki;
 mod process;
+mod upgradable;
 mod wait;
 
 pub use daemon::Daemon;
@@ -18,4 +19,5 @@ pub use https::{Https, InFlight, Reply};
 pub use network::{Host, Network};
 pub use pki::{Ca, Identity, Validity};
 pub use process::{Process, command, run};
+pub use upgradable::Upgradable;
 pub use wait::{PATIENCE, wait_for, wait_until};

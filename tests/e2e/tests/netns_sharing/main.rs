@@ -4,6 +4,7 @@
 mod joining;
 mod restarts;
 mod steering;
+mod upgrade;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 

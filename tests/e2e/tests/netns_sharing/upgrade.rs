@@ -1,0 +1,45 @@
+//! A shared port across `hawser upgrade`.
+
+use std::thread;
+
+use hawser_e2e::{Session, on_both_drivers};
+use hawser_rig::{Driver, PATIENCE, Upgradable};
+
+use crate::{IPV4, assert_never_logged, on_a_node, wait_for_named};
+
+on_both_drivers!(
+    #[ignore = "needs root, ip and nft"]
+    the_port_stays_hawsers_across_upgrades,
+);
+
+fn the_port_stays_hawsers_across_upgrades(driver: Driver) {
+    on_a_node(IPV4, |node| {
+        let builtin = node.builtin();
+        let hawser = Upgradable::start(node.sharing(driver), "");
+        wait_for_named(&hawser, "listening");
+        let mut session = Session::open(node.port);
+
+        thread::scope(|scope| {
+            let upgrades = scope.spawn(|| {
+                for _ in 0..5 {
+                    hawser.fail_to_upgrade_to("/bin/false".as_ref());
+                    hawser.upgrade();
+                }
+            });
+            while !upgrades.is_finished() {
+                node.assert_hawser_serves();
+            }
+        });
+        session.assert_works();
+
+        // The lock and the steering came along.
+        assert_eq!(node.sharing(driver).spawn().wait_for_exit(PATIENCE).code(), Some(1));
+        builtin.kill();
+        let _builtin = node.builtin();
+        node.assert_hawser_serves();
+        assert_never_logged(&hawser, &["sharing_broken", "sharing_repaired", "not_listening"]);
+
+        drop(hawser);
+        node.wait_for_builtin_to_serve();
+    });
+}

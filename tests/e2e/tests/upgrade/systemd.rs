@@ -1,0 +1,123 @@
+//! What systemd is told, heard on a notification socket of the test's own.
+
+use std::os::unix::net::UnixDatagram;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{fs, thread};
+
+use hawser_e2e::{Server, on_both_drivers, proxy};
+use hawser_rig::{Driver, PATIENCE, Upgradable, command, hawser_binary, wait_until};
+use nix::sys::ptrace;
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+on_both_drivers!(the_watchdog_starves_while_a_worker_is_stopped);
+
+const WATCHDOG: Duration = Duration::from_millis(400);
+const FEED: &str = "WATCHDOG=1";
+
+struct Unit {
+    hawser: Upgradable,
+    heard: Arc<Mutex<Vec<String>>>,
+    _server: Server,
+    _directory: TempDir,
+}
+
+impl Unit {
+    fn start(driver: Driver) -> Self {
+        let (server, directory) = (Server::start(), TempDir::new().unwrap());
+        let path = directory.path().join("notify");
+        let socket = UnixDatagram::bind(&path).unwrap();
+        socket.set_read_timeout(Some(2 * PATIENCE)).unwrap();
+        let heard = Arc::new(Mutex::new(Vec::new()));
+        let lines = Arc::clone(&heard);
+        thread::spawn(move || {
+            let mut buffer = [0; 1024];
+            while let Ok(length) = socket.recv(&mut buffer) {
+                let text = String::from_utf8_lossy(&buffer[..length]);
+                lines.lock().unwrap().extend(text.lines().map(str::to_owned));
+            }
+        });
+        let mut launcher = command("sh");
+        launcher.args(["-c", r#"WATCHDOG_PID=$$ exec "$0" "$@""#]).arg(hawser_binary());
+        launcher.env("NOTIFY_SOCKET", path).env("WATCHDOG_USEC", WATCHDOG.as_micros().to_string());
+        let builder = proxy(driver, [&server], "--listen 127.0.0.1:0 --probe none");
+        let hawser = Upgradable::start(builder.launcher(launcher), "workers = 2");
+        Self { hawser, heard, _server: server, _directory: directory }
+    }
+
+    fn count(&self, prefix: &str) -> usize {
+        self.heard.lock().unwrap().iter().filter(|line| line.starts_with(prefix)).count()
+    }
+
+    #[track_caller]
+    fn wait_to_hear(&self, line: &str) {
+        wait_until(line, PATIENCE, || self.heard.lock().unwrap().iter().any(|heard| heard == line));
+    }
+
+    #[track_caller]
+    fn wait_for_feeds(&self) {
+        let before = self.count(FEED);
+        wait_until("the watchdog to be fed", PATIENCE, || self.count(FEED) >= before + 5);
+    }
+}
+
+#[test]
+fn it_says_when_it_is_ready_and_when_it_stops() {
+    let unit = Unit::start(Driver::Uring);
+    unit.wait_to_hear("READY=1");
+    unit.wait_for_feeds();
+    assert_eq!(unit.count("STOPPING"), 0);
+
+    assert!(unit.hawser.stop().success());
+
+    unit.wait_to_hear("STOPPING=1");
+}
+
+#[test]
+fn each_successor_becomes_the_main_process_and_feeds_the_watchdog() {
+    let unit = Unit::start(Driver::Uring);
+
+    for upgrades in 0..2 {
+        unit.hawser.fail_to_upgrade_to("/bin/false".as_ref());
+        unit.wait_for_feeds();
+        assert_eq!(unit.count("MAINPID"), upgrades);
+
+        unit.hawser.upgrade();
+        unit.wait_to_hear(&format!("MAINPID={}", unit.hawser.pid()));
+        unit.wait_for_feeds();
+    }
+
+    assert_eq!(unit.count("STOPPING"), 0, "systemd would have ended the unit");
+}
+
+fn the_watchdog_starves_while_a_worker_is_stopped(driver: Driver) {
+    let unit = Unit::start(driver);
+    unit.wait_for_feeds();
+    let worker = thread_named(unit.hawser.id(), "worker-1");
+
+    // A signal would stop every thread. The worker goes on when its tracer, this thread, ends.
+    let stop_the_worker = || {
+        ptrace::seize(worker, ptrace::Options::empty()).expect("trace our own child");
+        ptrace::interrupt(worker).unwrap();
+        waitpid(worker, Some(WaitPidFlag::__WALL)).unwrap();
+        // The rest of the process is well, and a check that was under way may still pass.
+        unit.hawser.status();
+        thread::sleep(Duration::from_secs(1));
+        let before = unit.count(FEED);
+        thread::sleep(Duration::from_secs(5));
+        assert_eq!(unit.count(FEED), before);
+    };
+    thread::scope(|scope| drop(scope.spawn(stop_the_worker)));
+
+    unit.wait_for_feeds();
+}
+
+fn thread_named(process: u32, name: &str) -> Pid {
+    let mut tasks = fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten();
+    let task = tasks.find(|task| {
+        fs::read_to_string(task.path().join("comm")).is_ok_and(|comm| comm.trim_end() == name)
+    });
+    Pid::from_raw(task.expect("such a thread").file_name().to_str().unwrap().parse().unwrap())
+}
