@@ -64,7 +64,9 @@ impl Judge {
     pub(super) fn try_backend(&mut self, clock: &Clock, at: usize) {
         let backend = &mut self.backends[at];
         if backend.traffic.open == 0 {
-            (backend.occupied_since, backend.hearing, backend.held) = (None, None, false);
+            (backend.occupied_since, backend.hearing) = (None, None);
+            // Dials count as connections, and each wave of them is no news.
+            backend.held &= backend.state > State::Unknown;
             return;
         }
         backend.occupied_since.get_or_insert(clock.now);
@@ -93,9 +95,10 @@ impl Judge {
         if charges.clone().any(|charge| self.open_hearing(clock, at, charge)) {
             return;
         }
-        let overdue = charges.find(|charge| clock.reached(charge.due));
-        let was_held = std::mem::replace(&mut self.backends[at].held, overdue.is_some());
-        if let Some(charge) = overdue.filter(|_| !was_held) {
+        self.backends[at].held &= charges.clone().next().is_some();
+        if let Some(charge) = charges.find(|charge| clock.reached(charge.due))
+            && !std::mem::replace(&mut self.backends[at].held, true)
+        {
             let reason = format!(
                 "{}, but no other backend is shown to be better",
                 self.accusation(clock, at, charge)

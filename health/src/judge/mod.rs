@@ -243,7 +243,7 @@ impl Judge {
             && self
                 .backends
                 .iter()
-                .all(|backend| is_ours(&backend) || backend.state > State::Unknown)
+                .all(|backend| is_ours(&backend) || backend.state >= State::NotReady)
             && self.warned_at.is_none_or(|at| clock.reached(at + OWN_TROUBLE_WARNING_INTERVAL))
             && let Some(backend) = self.backends.iter().find(is_ours)
         {

@@ -94,8 +94,11 @@ impl Judge {
         if tests.iter().any(|&test| is_idle(backend, test)) && backend.hints.spend(clock.now) {
             for &test in tests {
                 if is_idle(&self.backends[at], test) {
-                    // A kept connection can work while new ones fail.
-                    self.ask(clock, at, test, hint != Hint::Disturbance);
+                    // A kept connection can work while new ones fail. A slowed server is known to
+                    // be slow with them, and would only get slower.
+                    let fresh = hint == Hint::DialFailed
+                        || (hint == Hint::DialSlow && !self.backends[at].has_slowed(test));
+                    self.ask(clock, at, test, fresh);
                 }
             }
         }

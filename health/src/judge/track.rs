@@ -7,6 +7,9 @@ use super::comebacks::{Comebacks, OUTAGE_AT_LEAST};
 use super::latency::{LINK_PATIENCE_MAX, Latency};
 use super::vocabulary::Outcome;
 
+/// By then a probe has been abandoned.
+const PROBE_LIFE: Duration = Duration::from_secs(15);
+
 /// The last thing that the test showed.
 #[derive(Clone, Debug, Default)]
 pub(super) enum Finding {
@@ -72,7 +75,7 @@ impl Track {
             // Bad news from before the last good news is no news.
             _ if self.passed_at.is_some_and(|passed_at| asked_at < passed_at) => return false,
             // An older probe is still out there, and its silence is real.
-            Outcome::Unasked(_) if began < asked_at => return false,
+            Outcome::Unasked(_) if began < asked_at && now < began + PROBE_LIFE => return false,
             Outcome::Unasked(cause) => Finding::Unasked(cause),
             Outcome::Throttled => std::mem::take(&mut self.finding),
             Outcome::Refused => Finding::Refused { since: self.draining_since().unwrap_or(now) },
@@ -125,9 +128,6 @@ impl Track {
         self.restart_clock(heard_at);
         let Some(since) = self.silent_since.filter(|&since| since < heard_at) else { return false };
         self.silent_since = Some(heard_at);
-        if self.has_passed() {
-            self.tries = 1;
-        }
         self.end_trouble(since, heard_at)
     }
 
@@ -143,7 +143,9 @@ impl Track {
 
     /// When an answer counts as late. It is also what a probe is given at a hearing.
     pub(super) fn allowance(&self) -> Duration {
-        self.patience.min(LINK_PATIENCE_MAX) / 4
+        // Readiness takes two exchanges, and a server that is steadily slow is not late.
+        let usual = (self.round_trip() * 3).min(self.patience / 2);
+        usual.max(self.patience.min(LINK_PATIENCE_MAX) / 4)
     }
 
     pub(super) fn round_trip(&self) -> Duration {

@@ -13,6 +13,7 @@ use crate::{Sim, millis, seconds};
 const DIAL_LIMIT: Duration = seconds(10);
 const HEAD_START: Duration = millis(250);
 const UNANSWERED_AFTER: Duration = millis(175);
+const UNSERVED_AFTER: Duration = seconds(2);
 // client-go's limits: for a handshake, and for an HTTP/2 connection that has gone silent.
 const HANDSHAKE_LIMIT: Duration = seconds(10);
 const SILENCE_LIMIT: Duration = seconds(45);
@@ -40,6 +41,8 @@ enum Phase {
     Dialling(Dial),
     Resting(FlowId),
     Waiting(FlowId),
+    /// Overdue, on a connection that has never been answered.
+    Unserved(FlowId),
     Overdue(FlowId),
 }
 
@@ -52,7 +55,10 @@ struct Dial {
 impl Client {
     pub(crate) fn connection(&self) -> Option<FlowId> {
         match self.phase {
-            Phase::Resting(flow) | Phase::Waiting(flow) | Phase::Overdue(flow) => Some(flow),
+            Phase::Resting(flow)
+            | Phase::Waiting(flow)
+            | Phase::Unserved(flow)
+            | Phase::Overdue(flow) => Some(flow),
             Phase::Disconnected | Phase::Dialling(_) => None,
         }
     }
@@ -81,11 +87,22 @@ impl Sim {
             Phase::Dialling(dial) => self.advance(id, dial),
             Phase::Resting(flow) => self.speak(id, flow, Request::Work),
             Phase::Waiting(flow) => {
-                client.phase = Phase::Overdue(flow);
                 let Flow { server, request, .. } = *self.flow(flow).expect("it is connected");
-                let is_new = request == Request::Handshake;
-                self.wake_client(id, if is_new { HANDSHAKE_LIMIT } else { SILENCE_LIMIT });
+                let (phase, wait) = match request {
+                    Request::Handshake => {
+                        (Phase::Unserved(flow), UNSERVED_AFTER - UNANSWERED_AFTER)
+                    }
+                    _ => (Phase::Overdue(flow), SILENCE_LIMIT),
+                };
+                self.client(id).phase = phase;
+                self.wake_client(id, wait);
                 self.hint_from(id.node, server, Hint::Disturbance);
+            }
+            Phase::Unserved(flow) => {
+                client.phase = Phase::Overdue(flow);
+                let server = self.flow(flow).expect("it is connected").server;
+                self.wake_client(id, HANDSHAKE_LIMIT - UNSERVED_AFTER);
+                self.hint_from(id.node, server, Hint::DialSlow);
             }
             Phase::Overdue(flow) => self.disconnect(id, flow),
         }

@@ -28,7 +28,7 @@ struct Flags {
     #[arg(long, default_value_t = 5_000, value_parser = clap::value_parser!(u16).range(2..))]
     nodes: u16,
     /// Seeds for each upset of the fleet
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..))]
     fleet_seeds: u64,
 }
 
@@ -97,9 +97,10 @@ fn fleets(flags: &Flags) {
     );
     println!("|---|---|---|---|---|---|---|---|---|---|");
     for upset in [Upset::RollingRestart, Upset::RollingCrash, Upset::Stall] {
-        for rule in [Rule::Judge, Rule::Naive] {
+        // A cascade is slow to simulate, and one is enough.
+        for (rule, seeds) in [(Rule::Judge, flags.fleet_seeds), (Rule::Naive, 1)] {
             let nodes = flags.nodes.into();
-            let runs = in_parallel(flags.fleet_seeds, |seed| fleet::run(nodes, rule, upset, seed));
+            let runs = in_parallel(seeds, |seed| fleet::run(nodes, rule, upset, seed));
             let most = |count: fn(&Report) -> usize| runs.iter().map(count).fold(0, usize::max);
             let skewed = runs.iter().max_by_key(|run| run.connections.iter().max());
             println!(

@@ -138,7 +138,8 @@ impl Sim {
             Action::Changed { backend, to, .. } if node == 0 => {
                 self.changes.push((index_of(backend), to));
             }
-            Action::Changed { .. } | Action::Hold { .. } => {}
+            Action::Hold { .. } => self.holds += 1,
+            Action::Changed { .. } => {}
         }
     }
 }

@@ -46,6 +46,8 @@ pub struct Sim {
     pub evictions: Vec<Eviction>,
     /// The judge's warnings of its own trouble.
     pub warnings: Vec<String>,
+    /// How often it said that it keeps connections for lack of a witness.
+    pub holds: usize,
     /// The states that the node gave each server, in order.
     pub changes: Vec<(usize, State)>,
     /// Connections made, by server.
@@ -75,6 +77,7 @@ impl Sim {
             lacks_descriptors: false,
             evictions: Vec::new(),
             warnings: Vec::new(),
+            holds: 0,
             changes: Vec::new(),
             dials: vec![0; setup.servers],
             longest_wait: Duration::ZERO,

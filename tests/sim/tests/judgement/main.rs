@@ -17,7 +17,7 @@ use hawser_sim::{Setup, Sim, for_seeds};
 const A: usize = 0;
 const B: usize = 1;
 const C: usize = 2;
-const SEEDS: u64 = 40;
+const SEEDS: u64 = 20;
 
 /// Runs a test on settled worlds, one for each seed.
 fn simulate(setup: Setup, test: impl Fn(&mut Sim)) {

@@ -75,6 +75,27 @@ fn a_slow_server_is_not_sent_a_handshake_for_every_heartbeat() {
 }
 
 #[test]
+fn a_slow_dial_to_a_slowed_server_buys_no_handshakes() {
+    simulate(Setup::default(), |sim| {
+        sim.set(A, SlowProbes(millis(150)));
+        sim.run(seconds(3));
+        let before = sim.handshakes(A);
+        storm(sim, seconds(5), Hint::DialSlow);
+        assert_eq!(sim.handshakes(A), before);
+    });
+}
+
+#[test]
+fn each_pause_in_a_clients_traffic_does_not_buy_more_quick_tries() {
+    let clients = Clients { pause: Some(millis(400)), ..Clients::IDLE };
+    simulate(Setup { clients, ..Setup::default() }, |sim| {
+        sim.set(A, DeafToPings);
+        let heartbeats = probes_during(sim, |sim| sim.run(seconds(20)))[A][0];
+        assert!(heartbeats <= 8, "{heartbeats}");
+    });
+}
+
+#[test]
 fn a_long_failover_time_does_not_put_off_the_next_probe() {
     simulate(with_failover_after(seconds(3_600)), |sim| {
         sim.set(A, Partitioned);

@@ -2,6 +2,7 @@
 
 use hawser_health::judge::{Hint, State};
 use hawser_sim::Condition::*;
+use hawser_sim::experiments::link::time_to_leave;
 use hawser_sim::{Clients, Link, Setup, Sim, for_seeds, millis, seconds};
 
 use crate::*;
@@ -54,6 +55,16 @@ fn rule_2_connections_are_held_until_there_is_a_witness() {
         sim.set(C, Healthy);
         leaves(sim, A, seconds(17));
         sim.run_until(seconds(1), |sim| sim.connections()[C] == 1);
+    });
+}
+
+#[test]
+fn rule_2_a_hold_is_reported_once_however_often_clients_dial() {
+    for_seeds(SEEDS, |seed| {
+        let mut sim = Sim::new(Setup { servers: 1, ..Setup::default() }, seed);
+        sim.set(A, PoweredOff);
+        sim.run(seconds(120));
+        assert_eq!(sim.holds, 1);
     });
 }
 
@@ -173,7 +184,7 @@ fn rule_4_a_server_that_slowed_first_gets_a_further_random_five_to_fifteen_secon
     for_seeds(SEEDS, |seed| assert!(time_to_leave(seed) >= millis(5_800)));
     let mut times: Vec<_> = (0..SEEDS).map(time_to_leave).collect();
     times.sort();
-    assert!(times[10] + seconds(3) < times[30], "a fleet would move as one: {times:?}");
+    assert!(times[5] + seconds(3) < times[15], "a fleet would move as one: {times:?}");
 }
 
 #[test]
@@ -193,8 +204,25 @@ fn rule_4_patience_grows_with_jitter_and_wears_off() {
 
 #[test]
 fn rule_4_patience_grows_with_loss() {
-    let setup = Setup { link: Link { loss: 0.05, ..Link::LAN }, ..Setup::default() };
-    for_seeds(10, |seed| resets_nothing_for(&mut Sim::new(setup, seed), seconds(3_600)));
+    let median_time_to_leave = |loss| {
+        let setup = Setup { link: Link { round_trip: millis(100), loss }, ..Setup::default() };
+        let mut times: Vec<_> =
+            (0..60).map(|seed| time_to_leave(setup, seed, PoweredOff)).collect();
+        times.sort();
+        times[times.len() / 2]
+    };
+    assert!(median_time_to_leave(0.05) > median_time_to_leave(0.0) + millis(400));
+}
+
+#[test]
+fn rule_4_a_server_that_is_steadily_slow_is_not_suspect() {
+    simulate(Setup { servers: 1, ..Setup::default() }, |sim| {
+        sim.set(A, SlowProbes(seconds(3)));
+        sim.run(seconds(60));
+        sim.changes.clear();
+        sim.run(seconds(60));
+        assert_eq!((sim.state(A), sim.changes.len()), (Some(State::Ready), 0));
+    });
 }
 
 #[test]

@@ -43,6 +43,17 @@ fn rule_5_a_backend_that_alone_rejects_us_is_not_ready() {
 }
 
 #[test]
+fn rule_5_there_is_no_warning_while_a_slow_backend_may_yet_accept_us() {
+    for_seeds(SEEDS, |seed| {
+        let mut sim = Sim::new(Setup { servers: 2, ..Setup::default() }, seed);
+        sim.set(A, Answering(401));
+        sim.set(B, SlowProbes(seconds(4)));
+        sim.run(seconds(30));
+        assert_eq!((sim.state(A), sim.warnings.len()), (Some(State::NotReady), 0));
+    });
+}
+
+#[test]
 fn rule_5_a_lack_of_descriptors_resets_nothing() {
     simulate(Setup::default(), |sim| {
         sim.lacks_descriptors = true;
@@ -50,6 +61,19 @@ fn rule_5_a_lack_of_descriptors_resets_nothing() {
         sim.hint(A, Hint::DialSlow);
         resets_nothing_for(sim, seconds(120));
         assert_eq!((sim.state(A), choice(sim)), (Some(State::Unknown), Some(B)));
+    });
+}
+
+#[test]
+fn rule_5_an_abandoned_probe_does_not_hide_a_lack_of_descriptors() {
+    simulate(Setup { servers: 1, ..Setup::default() }, |sim| {
+        sim.set(A, DeafToPings);
+        reaches(sim, A, State::Down, seconds(3));
+        sim.run(seconds(5));
+        sim.lacks_descriptors = true;
+        sim.set(A, Frozen);
+        sim.run(seconds(40));
+        assert_ne!(sim.state(A), Some(State::Down));
     });
 }
 
@@ -186,7 +210,7 @@ fn rule_8_a_fallback_is_left_once_a_member_has_been_ready_for_a_random_while() {
     for_seeds(SEEDS, |seed| _ = time_to_leave(seed));
     let mut times: Vec<_> = (0..SEEDS).map(time_to_leave).collect();
     times.sort();
-    assert!(times[10] + seconds(6) < times[30], "a fleet would move as one: {times:?}");
+    assert!(times[5] + seconds(6) < times[15], "a fleet would move as one: {times:?}");
 }
 
 #[test]

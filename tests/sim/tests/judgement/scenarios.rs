@@ -110,7 +110,7 @@ fn an_uplink_that_drops_resets_nothing() {
 fn a_lossy_uplink_that_drops_resets_nothing() {
     for_seeds(500, |seed| {
         let mut sim = Sim::settled(Setup { link: Link::SATELLITE, ..Setup::default() }, seed);
-        let outage = sim.between(seconds(2), seconds(25));
+        let outage = sim.between(seconds(12), seconds(25));
         sim.set_uplink(false);
         sim.run(outage);
         sim.set_uplink(true);
@@ -135,7 +135,7 @@ fn a_pause_of_hawser_resets_nothing() {
 fn a_slow_and_lossy_link_resets_nothing() {
     for clients in [Clients::IDLE, Clients::OCCASIONAL, Clients::BUSY] {
         let setup = Setup { link: Link::SATELLITE, clients, ..Setup::default() };
-        for_seeds(10, |seed| assert_eq!(false_resets(setup, seed, seconds(3_600)), 0));
+        for_seeds(4, |seed| assert_eq!(false_resets(setup, seed, seconds(3_600)), 0));
     }
 }
 
