@@ -63,26 +63,29 @@ impl Doors {
         board: &Rc<Switchboard>,
         errands: mpsc::Sender<Errand>,
     ) -> std::io::Result<()> {
-        let address = SockRef::from(&self.control.1).local_addr()?;
-        let name = address
-            .as_abstract_namespace()
-            .map(|name| format!("@{}", String::from_utf8_lossy(name)));
-        let socket =
-            name.or_else(|| Some(address.as_pathname()?.display().to_string())).unwrap_or_default();
         let control = controlling::serve(self.control.1.try_clone()?, Rc::clone(board), errands)?;
         self.tasks.spawn_local(once_serving(Rc::clone(board), control));
-        info!(event = "control", socket, "the control socket is {socket}");
         if let Some((_, fd)) = &self.metrics {
             let web = web::serve(fd.try_clone()?, Rc::clone(board))?;
             self.tasks.spawn_local(once_serving(Rc::clone(board), web));
-            let address = SockRef::from(fd)
-                .local_addr()?
-                .as_socket()
-                .map(|address| address.to_string())
-                .unwrap_or_default();
-            info!(event = "metrics", address, "metrics are at http://{address}/metrics");
         }
         Ok(())
+    }
+
+    pub(super) fn announce(&self) {
+        if let Ok(address) = SockRef::from(&self.control.1).local_addr() {
+            let name = address
+                .as_abstract_namespace()
+                .map(|name| format!("@{}", String::from_utf8_lossy(name)));
+            let socket = name
+                .or_else(|| Some(address.as_pathname()?.display().to_string()))
+                .unwrap_or_default();
+            info!(event = "control", socket, "the control socket is {socket}");
+        }
+        let metrics = self.metrics.as_ref().and_then(|(_, fd)| SockRef::from(fd).local_addr().ok());
+        if let Some(address) = metrics.and_then(|address| address.as_socket()) {
+            info!(event = "metrics", %address, "metrics are at http://{address}/metrics");
+        }
     }
 
     pub(super) fn listeners(&self) -> impl Iterator<Item = (String, BorrowedFd<'_>)> {

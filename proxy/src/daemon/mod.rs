@@ -129,6 +129,7 @@ impl Daemon {
             .map_err(Failure::cannot("serve the control and metrics sockets"))?;
         services.apply(prepared, &mut heritage).await;
         services.routed().await;
+        doors.announce();
 
         if let Some(predecessor) = predecessor {
             let connections =

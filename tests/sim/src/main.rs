@@ -96,7 +96,7 @@ fn fleets(flags: &Flags) {
          | Longest cut off | New connections off even | Established |"
     );
     println!("|---|---|---|---|---|---|---|---|---|---|");
-    for upset in [Upset::RollingRestart, Upset::RollingCrash, Upset::Stall] {
+    for upset in [Upset::Stall, Upset::RollingRestart, Upset::RollingCrash] {
         // A cascade is slow to simulate, and one is enough.
         for (rule, seeds) in [(Rule::Judge, flags.fleet_seeds), (Rule::Naive, 1)] {
             let nodes = flags.nodes.into();
