@@ -5,14 +5,14 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hawser_health::text::printable;
 
 const TABLES: [&str; 2] = ["/proc/self/net/tcp", "/proc/self/net/tcp6"];
 const ESTABLISHED: &str = "01";
 const LISTEN: &str = "0A";
-const ACCEPT_LOOKS: u32 = 20;
+const ACCEPT_LIMIT: Duration = Duration::from_secs(1);
 const ACCEPT_LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Debug, PartialEq, Eq)]
@@ -63,7 +63,8 @@ pub(crate) fn receiving_program(address: SocketAddr) -> Option<String> {
     let client = TcpStream::connect_timeout(&address, Duration::from_secs(1)).ok()?;
     let (ours, theirs) = (client.local_addr().ok()?, client.peer_addr().ok()?);
     // It may not have accepted yet. A firewall may have changed the port, but not ours.
-    (0..ACCEPT_LOOKS).find_map(|_| {
+    let give_up_at = Instant::now() + ACCEPT_LIMIT;
+    std::iter::repeat(()).take_while(|()| Instant::now() < give_up_at).find_map(|()| {
         std::thread::sleep(ACCEPT_LOOK_INTERVAL);
         programs(|row| row.remote_port == ours.port() && row.local.ip() == theirs.ip()).pop()
     })
@@ -72,8 +73,13 @@ pub(crate) fn receiving_program(address: SocketAddr) -> Option<String> {
 fn programs(is_wanted: impl Fn(&Row) -> bool) -> Vec<String> {
     let mut wanted: HashSet<_> =
         TABLES.into_iter().flat_map(rows).filter(is_wanted).map(|row| row.inode).collect();
+    wanted.remove(&0);
     let mut found = Vec::new();
     for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        // A busy host has many descriptors to read.
+        if wanted.is_empty() {
+            break;
+        }
         let Some(pid) = process.file_name().to_str().and_then(|name| name.parse::<u32>().ok())
         else {
             continue;
