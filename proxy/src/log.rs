@@ -21,6 +21,7 @@ use crate::control::Event;
 const WAITING_LINES_MAX: usize = 1024;
 const RECENT_MAX: usize = 1000;
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
+const LAST_WORDS_LIMIT: Duration = Duration::from_millis(250);
 
 /// For `hawser events`. Workers never log, so they never wait for this.
 static RECENT: Mutex<VecDeque<Event>> = Mutex::new(VecDeque::new());
@@ -44,6 +45,7 @@ struct Queue(SyncSender<Entry>);
 pub(crate) struct Log(Queue);
 
 pub(crate) fn start(format: LogFormat) -> io::Result<Log> {
+    exit_on_panic();
     let (sender, entries) = mpsc::sync_channel(WAITING_LINES_MAX);
     thread::Builder::new().name("log".to_owned()).spawn(move || {
         for entry in entries {
@@ -66,6 +68,21 @@ pub(crate) fn start(format: LogFormat) -> io::Result<Log> {
         }
     }
     Ok(log)
+}
+
+/// Makes a panic in any thread end the process, and so close its listeners. The usual handler would
+/// first wait for standard error, which may be blocked, and then for a core dump.
+fn exit_on_panic() {
+    std::panic::set_hook(Box::new(|panic| {
+        let name = thread::current().name().unwrap_or("unnamed").to_owned();
+        let line = format!("hawser has a bug, and exits: thread {name} {panic}\n");
+        let (done, written) = mpsc::sync_channel(1);
+        let write = move || done.send(io::stderr().write_all(line.as_bytes()));
+        if thread::Builder::new().spawn(write).is_ok() {
+            let _ = written.recv_timeout(LAST_WORDS_LIMIT);
+        }
+        std::process::exit(1);
+    }));
 }
 
 /// A message says all that its other fields do, except which service it is about.

@@ -5,6 +5,7 @@ mod dial;
 mod driver_choice;
 mod endings;
 mod eviction;
+mod panic;
 mod random_traffic;
 mod relay;
 mod shutdown;
