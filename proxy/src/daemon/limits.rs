@@ -7,8 +7,8 @@ use crate::dataplane::{PoolSettings, Sizes};
 
 const DESCRIPTORS_MAX: u64 = 1 << 20;
 const RESERVED_MAX: u64 = 1024;
-/// A ring, a bell and a timer.
-const DESCRIPTORS_PER_WORKER: u64 = 3;
+/// A ring, a bell, a timer and a spare.
+const DESCRIPTORS_PER_WORKER: u64 = 4;
 
 pub(crate) fn pool_settings(config: &Config) -> PoolSettings {
     PoolSettings {

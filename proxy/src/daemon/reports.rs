@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use hawser_health::judge::Hint;
 use hawser_health::text;
+use rustix::io::Errno;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tracing::warn;
@@ -109,6 +110,9 @@ fn describe(failures: &[FailedDial]) -> String {
     }
     let each = failures.iter().map(|FailedDial { backend, proxy, cause }| {
         let cause = match *cause {
+            Cause::Socket(Errno::ADDRNOTAVAIL) => {
+                "this host has no free port or no address to reach it from".to_owned()
+            }
             Cause::Socket(errno) if proxy.is_some() => {
                 format!("is unreachable: {}", text::plain(&errno.into()))
             }

@@ -79,7 +79,7 @@ pub(super) struct Client {
 }
 
 pub(crate) struct Pool {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     threads: RefCell<Vec<JoinHandle<Option<Leftovers>>>>,
     pub(crate) driver: &'static str,
     /// Why that driver.
@@ -172,7 +172,8 @@ impl Pool {
         self.counters().zip(ended).filter_map(|(counters, left)| Some((counters, left?))).collect()
     }
 
-    fn start_on<D: Driver>(
+    /// Everything but the threads.
+    pub(super) fn new(
         settings: PoolSettings,
         driver: &'static str,
         reason: String,
@@ -189,9 +190,17 @@ impl Pool {
             reports: Mailbox::new(REPORTS_MAX)?,
             given_up: Mailbox::new(settings.workers)?,
         });
+        Ok(Self { shared, threads: RefCell::default(), driver, reason })
+    }
+
+    fn start_on<D: Driver>(
+        settings: PoolSettings,
+        driver: &'static str,
+        reason: String,
+    ) -> io::Result<Self> {
         let cores = allowed_cores();
         let pin = settings.pin && cores.len() == settings.workers;
-        let mut pool = Self { shared, threads: RefCell::default(), driver, reason };
+        let mut pool = Self::new(settings, driver, reason)?;
         // Locked memory can run out at any ring, and all workers must use the same driver.
         for index in 0..settings.workers {
             pool.spawn::<D>(index, cores.get(index).copied().filter(|_| pin))?;

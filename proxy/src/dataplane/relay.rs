@@ -31,6 +31,8 @@ pub(super) enum Progress {
     Nothing,
     /// Bytes were read from the event's leg.
     Bytes,
+    /// There is bulk to splice from the event's leg, which waits for `catch_up`.
+    Postponed,
     /// Both halves have ended and everything was passed on.
     Finished,
     /// This leg was reset or timed out, so the other must be reset.
@@ -49,6 +51,8 @@ struct Half {
     short_splices_left: u8,
     /// `Wait::Changes` is armed on the source. Most connections never need it.
     watched: bool,
+    /// Nothing is armed for input, because a splice is due.
+    readable: bool,
 }
 
 enum Flow {
@@ -80,8 +84,13 @@ impl Relay {
         halves: [CarriedHalf; 2],
         io: &mut Io<impl Driver>,
     ) -> Self {
-        let half =
-            |source| Half { source, flow: Flow::Reading, short_splices_left: 0, watched: false };
+        let half = |source| Half {
+            source,
+            flow: Flow::Reading,
+            short_splices_left: 0,
+            watched: false,
+            readable: false,
+        };
         let mut relay = Self { halves: legs.map(half), fault: None };
         for (leg, CarriedHalf { unsent, ended }) in
             [Leg::Client, Leg::Backend].into_iter().zip(halves)
@@ -117,8 +126,14 @@ impl Relay {
         Some([client?, backend?]).filter(|_| self.fault.is_none())
     }
 
-    pub(super) fn into_sockets(self) -> [Socket; 2] {
-        self.halves.map(|half| half.source)
+    /// Drops what is unsent.
+    pub(super) fn into_sockets(self, pipes: &mut Pipes) -> [Socket; 2] {
+        self.halves.map(|half| {
+            if let Flow::Blocked(Unsent::Piped(pipe)) = half.flow {
+                pipes.put(pipe);
+            }
+            half.source
+        })
     }
 
     pub(super) fn socket(&self, leg: Leg) -> &Socket {
@@ -141,21 +156,20 @@ impl Relay {
     ) -> Progress {
         match event {
             Event::Received => self.copy(leg, io),
-            Event::Readable => self.splice(leg, io),
+            Event::Readable => {
+                self.half(leg).readable = true;
+                Progress::Postponed
+            }
             Event::Writable => self.resume(leg.other(), io),
             Event::Broken => self.fail(Fault { leg, hidden: false }),
             Event::Failed(_) | Event::Accepted(_) => Progress::Broken(leg),
         }
     }
 
-    /// Gives up both sockets, with a RST on each if `reset`.
-    pub(super) fn close(self, reset: bool, io: &mut Io<impl Driver>) {
-        for half in self.halves {
-            if let Flow::Blocked(Unsent::Piped(pipe)) = half.flow {
-                io.pipes.put(pipe);
-            }
-            if reset { io.driver.reset(half.source) } else { io.driver.close(half.source) }
-        }
+    /// Does the work that `Progress::Postponed` announced, if it is still to be done.
+    pub(super) fn catch_up(&mut self, leg: Leg, io: &mut Io<impl Driver>) -> Progress {
+        let is_readable = std::mem::take(&mut self.half(leg).readable);
+        if is_readable { self.splice(leg, io) } else { Progress::Nothing }
     }
 
     fn half(&mut self, leg: Leg) -> &mut Half {

@@ -58,9 +58,19 @@ impl AsFd for Descriptor {
 pub(super) enum Owner {
     Mailbox,
     Timer,
-    Listener { service: u32 },
-    Attempt { slot: Slot, number: u8 },
-    Leg { slot: Slot, leg: Leg },
+    Listener {
+        service: u32,
+    },
+    Attempt {
+        slot: Slot,
+        number: u8,
+    },
+    Leg {
+        slot: Slot,
+        leg: Leg,
+    },
+    /// Its connection has ended, and it is about to be closed.
+    Nobody,
 }
 
 impl Owner {

@@ -8,6 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::Errno;
+use rustix::net::{SocketFlags, accept_with};
+
 use super::Worker;
 use crate::dataplane::choice::least_loaded;
 use crate::dataplane::driver::{Descriptor, Driver, Event, Owner, Socket, Wait};
@@ -17,11 +21,16 @@ use crate::dataplane::socket;
 
 /// How long to leave the listeners alone after running out of descriptors or memory.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const REFUSALS_PER_PAUSE: usize = 256;
 
 pub(super) struct Listener {
     service: u32,
     fd: Arc<OwnedFd>,
     socket: Socket,
+}
+
+pub(super) fn spare_descriptor() -> Option<OwnedFd> {
+    eventfd(0, EventfdFlags::CLOEXEC).ok()
 }
 
 impl<D: Driver> Worker<'_, D> {
@@ -54,12 +63,26 @@ impl<D: Driver> Worker<'_, D> {
             Event::Accepted(socket) => self.deal(Client { service, socket }),
             Event::Failed(errno) => {
                 self.report(Report::Refusing(Some(errno)));
+                if matches!(errno, Errno::MFILE | Errno::NFILE) {
+                    self.refuse_waiting_clients();
+                }
                 self.resume_accepting_at = Some(self.now + ACCEPT_PAUSE);
                 self.wake_at(self.now + ACCEPT_PAUSE);
                 self.update_listeners();
             }
             _ => {}
         }
+    }
+
+    /// A client that is reset tries again, or elsewhere. One left in the queue would just hang.
+    fn refuse_waiting_clients(&mut self) {
+        self.spare = None;
+        for listener in &self.listeners {
+            let waiting =
+                std::iter::from_fn(|| accept_with(&listener.fd, SocketFlags::CLOEXEC).ok());
+            waiting.take(REFUSALS_PER_PAUSE).for_each(|client| socket::abort(client.as_fd()));
+        }
+        self.spare = spare_descriptor();
     }
 
     pub(super) fn resume_accepting(&mut self) {

@@ -42,7 +42,7 @@ impl<D: Driver> Worker<'_, D> {
                 self.connections.unlink(&mut lane.sessions, slot);
                 lane.leave();
                 let [client, socket] =
-                    session.relay.into_sockets().map(|leg| self.driver.take(leg));
+                    session.relay.into_sockets(&mut self.pipes).map(|leg| self.driver.take(leg));
                 let backend =
                     Some(CarriedBackend { address: lane.route.backend.address, socket, halves });
                 Carried { service: lane.service, client, backend }

@@ -50,6 +50,8 @@ impl Attempt {
 impl<D: Driver> Worker<'_, D> {
     pub(super) fn serve(&mut self, client: Client) {
         self.desk.counters.connections.add(1);
+        // An evicted connection no longer counts against the limit, but its descriptors do.
+        self.close_condemned(1);
         let slot = self.connections.reserve();
         let owner = Owner::Leg { slot, leg: Leg::Client };
         let dial = Dial {

@@ -3,13 +3,17 @@
 mod accepting;
 mod carrying;
 mod dialling;
+mod evicting;
 mod planning;
 mod relaying;
+#[cfg(test)]
+mod tests;
 mod timer;
 mod watching;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -23,7 +27,7 @@ use self::relaying::Session;
 use self::timer::Timer;
 use self::watching::Watch;
 use super::counters::Reset;
-use super::driver::{Descriptor, Driver, Event, Owner, Socket, Wait};
+use super::driver::{Descriptor, Driver, Event, Leg, Owner, Socket, Wait};
 use super::pipes::Pipes;
 use super::plan::{Mode, Plan, Report};
 use super::pool::{Desk, Mail, Shared};
@@ -54,16 +58,22 @@ pub(super) struct Worker<'a, D> {
     plan: Arc<Plan>,
     services: Vec<Service>,
     lanes: Slab<Lane>,
-    /// Some lane has connections from before its last eviction.
+    /// Some lane has connections from before its last eviction, or `condemned` is not empty.
     evicting: bool,
+    /// The legs of evicted connections whose clients have been told.
+    condemned: Vec<[Socket; 2]>,
     /// The plan has just turned to `Mode::Pause`.
     pausing: bool,
 
     listeners: Vec<Listener>,
     resume_accepting_at: Option<Instant>,
+    /// Given up for a moment when descriptors run out, so that clients can still be refused.
+    spare: Option<OwnedFd>,
     next_worker: usize,
 
     connections: Table<Connection>,
+    /// Halves with something to splice, oldest first. A slot may have been reused meanwhile.
+    bulk: VecDeque<(Slot, Leg)>,
     /// When each dial needs attention next.
     dials: BTreeSet<(Instant, Slot)>,
     /// The dials' sockets to backends.
@@ -90,11 +100,14 @@ impl<'a, D: Driver> Worker<'a, D> {
             services: Vec::new(),
             lanes: Slab::new(),
             evicting: false,
+            condemned: Vec::new(),
             pausing: false,
             listeners: Vec::new(),
             resume_accepting_at: None,
+            spare: accepting::spare_descriptor(),
             next_worker: index,
             connections: Table::new(),
+            bulk: VecDeque::new(),
             dials: BTreeSet::new(),
             attempts: 0,
             watch: Watch::default(),
@@ -103,11 +116,9 @@ impl<'a, D: Driver> Worker<'a, D> {
 
     pub(super) fn run(mut self) -> Leftovers {
         while self.plan.mode != Mode::Stop {
-            self.turn(!self.evicting && !self.watch.is_sweeping());
-            if std::mem::take(&mut self.pausing) {
-                self.give_up_connections();
-            }
+            self.step(!self.evicting && !self.watch.is_sweeping() && self.bulk.is_empty());
         }
+        self.close_condemned(usize::MAX);
         for slot in self.connections.slots().collect::<Vec<_>>() {
             self.close(slot, Some(Reset::Stopping));
         }
@@ -116,14 +127,24 @@ impl<'a, D: Driver> Worker<'a, D> {
         Leftovers { buffers: self.driver.buffers_lent(), pipes: self.pipes.lent() }
     }
 
+    fn step(&mut self, block: bool) {
+        self.turn(block);
+        if std::mem::take(&mut self.pausing) {
+            self.give_up_connections();
+        }
+    }
+
     fn turn(&mut self, block: bool) {
         // Without its driver a worker serves nobody, and the panic ends the process.
         self.driver.turn(block).expect("waiting for sockets failed");
         self.now = Instant::now();
         self.desk.counters.turns.add(1);
+        let mut events = 0;
         while let Some((owner, event)) = self.driver.next() {
             self.dispatch(owner, event);
+            events += 1;
         }
+        self.splice_some(events);
         if self.evicting {
             self.evict_some();
         }
@@ -139,6 +160,7 @@ impl<'a, D: Driver> Worker<'a, D> {
             Owner::Listener { service } => self.on_listener_event(service, event),
             Owner::Mailbox => self.on_mail(),
             Owner::Timer => self.on_timer(),
+            Owner::Nobody => {}
         }
     }
 

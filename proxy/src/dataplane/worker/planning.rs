@@ -1,18 +1,16 @@
-//! Brings a worker in line with the newest plan, which includes evicting.
+//! Brings a worker in line with the newest plan.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use super::{Connection, Worker};
-use crate::dataplane::counters::{Reset, ServiceCounters};
+use super::Worker;
+use crate::dataplane::counters::ServiceCounters;
 use crate::dataplane::driver::Driver;
 use crate::dataplane::plan::{Mode, Report, Route, Symptom, Usage};
 use crate::dataplane::table::List;
 
-/// Resets between two looks at everyone else's traffic.
-const EVICTIONS_PER_TURN: usize = 64;
 /// A storm of resets or failed dials makes one report.
 const SYMPTOM_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -96,22 +94,6 @@ impl<D: Driver> Worker<'_, D> {
                 users: 0,
                 reported_at: Default::default(),
             }),
-        }
-    }
-
-    /// A lane's list is oldest first, so what predates its last eviction is at the front.
-    pub(super) fn evict_some(&mut self) {
-        for _ in 0..EVICTIONS_PER_TURN {
-            let doomed = self.lanes.iter().find_map(|(_, lane)| {
-                lane.sessions.first().filter(|&slot| match &self.connections[slot] {
-                    Connection::Relaying(session) => session.evictions != lane.route.evictions,
-                    Connection::Dialling(_) => false,
-                })
-            });
-            match doomed {
-                Some(slot) => self.close(slot, Some(Reset::Evicted)),
-                None => return self.evicting = false,
-            }
         }
     }
 

@@ -8,6 +8,8 @@ use crate::dataplane::plan::{CarriedHalf, Symptom};
 use crate::dataplane::relay::{Io, Progress, Relay};
 use crate::dataplane::table::Slot;
 
+const EVENTS_PER_SPLICE: usize = 16;
+
 pub(super) struct Session {
     pub(super) relay: Relay,
     pub(super) lane: usize,
@@ -40,14 +42,31 @@ impl<D: Driver> Worker<'_, D> {
     }
 
     pub(super) fn on_leg_event(&mut self, slot: Slot, leg: Leg, event: &Event) {
-        let Connection::Relaying(session) = &mut self.connections[slot] else {
-            unreachable!("nothing is armed on a client until its dial succeeds");
-        };
+        self.relay(slot, leg, |relay, io| relay.on_event(leg, event, io));
+    }
+
+    /// A splice takes as long as many small messages, so those go first, and are looked for again
+    /// between splices. The busier the turn, the more splices, so that bulk cannot starve.
+    pub(super) fn splice_some(&mut self, events: usize) {
+        for _ in 0..=(events + self.bulk.len()) / EVENTS_PER_SPLICE {
+            let Some((slot, leg)) = self.bulk.pop_front() else { return };
+            self.relay(slot, leg, |relay, io| relay.catch_up(leg, io));
+        }
+    }
+
+    fn relay(
+        &mut self,
+        slot: Slot,
+        leg: Leg,
+        work: impl FnOnce(&mut Relay, &mut Io<D>) -> Progress,
+    ) {
+        let Some(Connection::Relaying(session)) = self.connections.get_mut(slot) else { return };
         let counters = &self.desk.counters;
         let mut io = Io { driver: &mut self.driver, pipes: &mut self.pipes, counters };
         let lane = session.lane;
-        match (session.relay.on_event(leg, event, &mut io), leg) {
+        match (work(&mut session.relay, &mut io), leg) {
             (Progress::Nothing, _) => {}
+            (Progress::Postponed, _) => self.bulk.push_back((slot, leg)),
             (Progress::Bytes, Leg::Client) => {
                 if session.vitals.note_question(self.now) {
                     self.await_answer(slot);
@@ -75,8 +94,11 @@ impl<D: Driver> Worker<'_, D> {
         if let (Some(reset), Some(counters)) = (reset, &lane.counters) {
             counters[self.index].resets[reset as usize].add(1);
         }
-        let counters = &self.desk.counters;
-        let mut io = Io { driver: &mut self.driver, pipes: &mut self.pipes, counters };
-        session.relay.close(reset.is_some(), &mut io);
+        let legs = session.relay.into_sockets(&mut self.pipes);
+        match reset {
+            None => legs.into_iter().for_each(|leg| self.driver.close(leg)),
+            Some(Reset::Evicted) => self.condemn(legs),
+            Some(_) => legs.into_iter().for_each(|leg| self.driver.reset(leg)),
+        }
     }
 }
