@@ -3,6 +3,8 @@
 mod compare;
 mod failover;
 mod load;
+mod meter;
+mod soak;
 mod table;
 mod uring_relay;
 
@@ -27,6 +29,8 @@ enum Command {
     ///
     /// Needs root, Kubernetes, etcd and HAProxy. `tests/run --exec` provides the programs.
     Failover(failover::Options),
+    /// Checked traffic through hawser while backends fail and it is reloaded and upgraded.
+    Soak(soak::Options),
     /// The plain tokio-uring relay that `compare` starts.
     #[command(hide = true)]
     UringRelay(uring_relay::Options),
@@ -37,6 +41,7 @@ fn main() -> anyhow::Result<()> {
         Command::Load(options) => load::run(&options),
         Command::Compare(options) => compare::run(&options),
         Command::Failover(options) => failover::run(&options),
+        Command::Soak(options) => soak::run(&options),
         Command::UringRelay(options) => uring_relay::run(&options),
     }
 }

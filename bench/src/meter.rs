@@ -11,12 +11,12 @@ use nix::unistd::Pid;
 /// The kernel brings a thread's clock up to date when it goes to sleep.
 const SETTLING: Duration = Duration::from_micros(500);
 
-pub(super) struct Meter {
-    pub(super) processes: Vec<u32>,
+pub(crate) struct Meter {
+    pub(crate) processes: Vec<u32>,
 }
 
 impl Meter {
-    pub(super) fn of(root: Option<u32>) -> Self {
+    pub(crate) fn of(root: Option<u32>) -> Self {
         let mut processes = Vec::from_iter(root);
         let mut searched = 0;
         while let Some(&process) = processes.get(searched) {
@@ -30,7 +30,7 @@ impl Meter {
     }
 
     /// To the nanosecond, with the kernel's io_uring workers and threads that have ended.
-    pub(super) fn cpu(&self) -> anyhow::Result<Duration> {
+    pub(crate) fn cpu(&self) -> anyhow::Result<Duration> {
         thread::sleep(SETTLING);
         let read = |&process: &u32| {
             let clock = clock_getcpuclockid(Pid::from_raw(process.cast_signed()))?;
@@ -39,7 +39,7 @@ impl Meter {
         self.processes.iter().map(read).sum()
     }
 
-    pub(super) fn cpu_of_thread(&self, name: &str) -> anyhow::Result<Duration> {
+    pub(crate) fn cpu_of_thread(&self, name: &str) -> anyhow::Result<Duration> {
         thread::sleep(SETTLING);
         let is_named = |thread: &PathBuf| {
             fs::read_to_string(thread.join("comm")).is_ok_and(|comm| comm.trim() == name)
@@ -50,7 +50,7 @@ impl Meter {
     }
 
     /// Counted page by page, since `statm` lags. The kernel's memory for sockets is not in it.
-    pub(super) fn resident_bytes(&self) -> anyhow::Result<f64> {
+    pub(crate) fn resident_bytes(&self) -> anyhow::Result<f64> {
         let read = |process| {
             let summary = fs::read_to_string(format!("/proc/{process}/smaps_rollup"))?;
             let (_, kibibytes) = summary.split_once("Rss:").context("no Rss in smaps_rollup")?;
@@ -59,13 +59,13 @@ impl Meter {
         self.processes.iter().map(read).sum()
     }
 
-    pub(super) fn descriptors(&self) -> anyhow::Result<usize> {
+    pub(crate) fn descriptors(&self) -> anyhow::Result<usize> {
         let count = |process| Ok(fs::read_dir(format!("/proc/{process}/fd"))?.count());
         self.processes.iter().map(count).sum()
     }
 }
 
-pub(super) fn describe_machine() -> String {
+pub(crate) fn describe_machine() -> String {
     let processors = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let model = processors.lines().find_map(|line| line.strip_prefix("model name"));
     let model = model.map_or("unknown processor", |rest| rest.trim_start_matches([' ', '\t', ':']));
@@ -73,7 +73,7 @@ pub(super) fn describe_machine() -> String {
     format!("{model}, {cores} cores, Linux {}", rustix::system::uname().release().to_string_lossy())
 }
 
-pub(super) fn load_average() -> Option<f64> {
+pub(crate) fn load_average() -> Option<f64> {
     fs::read_to_string("/proc/loadavg").ok()?.split(' ').next()?.parse().ok()
 }
 

@@ -43,6 +43,7 @@ impl Peer {
             Workload::Evict | Workload::IdleProcess => {
                 self.is_haproxy() || self == Self::HawserEpoll
             }
+            Workload::Upgrade => self == Self::HawserEpoll,
             Workload::EvictFew | Workload::Workers => false,
             Workload::Idle | Workload::Kubectl => self != Self::Direct,
             _ => true,

@@ -5,7 +5,6 @@ mod contender;
 mod eviction;
 mod idle;
 mod kube;
-mod meter;
 mod options;
 mod peers;
 mod perf;
@@ -14,6 +13,7 @@ mod render;
 mod report;
 mod stats;
 mod traffic;
+mod upgrade;
 mod workers;
 
 use std::fs;
@@ -32,6 +32,7 @@ pub(crate) use self::options::Options;
 use self::options::Workload;
 use self::report::Report;
 use crate::load::{self, Reactor};
+use crate::meter;
 
 /// What every workload works with.
 struct Bench<'a> {
@@ -103,6 +104,7 @@ impl Bench<'_> {
         match workload {
             Workload::Evict => eviction::of_many(self, report),
             Workload::EvictFew => eviction::of_few(self, report),
+            Workload::Upgrade => upgrade::measure(self, report),
             Workload::Workers => workers::measure(self, report),
             Workload::Idle => idle::measure(self, report),
             _ => traffic::measure(self, workload, report),

@@ -71,6 +71,8 @@ pub(super) enum Workload {
     Evict,
     /// Evicting 10 connections among 9,000 and among 100
     EvictFew,
+    /// The pause that `hawser upgrade` causes to 1,000 connections
+    Upgrade,
     /// How work and memory divide over 1, 2 and 8 workers
     Workers,
     /// kubectl's lists and watches, on a real apiserver

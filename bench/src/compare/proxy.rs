@@ -9,9 +9,9 @@ use hawser_rig::{Daemon, Hawser, Host, PATIENCE};
 use tempfile::TempDir;
 
 use super::contender::{Kind, Peer};
-use super::meter::Meter;
 use super::{Bench, Contender, peers, pinned};
 use crate::load::Reactor;
+use crate::meter::Meter;
 
 pub(super) const HEALTH_PATH: &str = "/healthz";
 
