@@ -33,13 +33,15 @@ pub(in crate::dataplane) struct Epoll {
     buffer: Vec<u8>,
     accepts_left: u8,
     frozen: bool,
-    /// Another process may still hold copies of the sockets.
-    has_copies: bool,
+    next_serial: u32,
 }
 
 struct Entry {
     fd: Descriptor,
     owner: Owner,
+    /// Tells its events from those of the socket that had its index. That one stays in epoll for
+    /// as long as another process has a copy of it, as any child has until it executes.
+    serial: u32,
     input: Option<Wait>,
     output: Option<Wait>,
     /// Edges not acted on yet.
@@ -62,14 +64,16 @@ impl Driver for Epoll {
             buffer: Vec::with_capacity(BUFFER_BYTES),
             accepts_left: 0,
             frozen: false,
-            has_copies: false,
+            next_serial: 0,
         })
     }
 
     fn add(&mut self, fd: Descriptor, owner: Owner) -> Socket {
+        self.next_serial = self.next_serial.wrapping_add(1);
         Socket(self.entries.insert(Entry {
             fd,
             owner,
+            serial: self.next_serial,
             input: None,
             output: None,
             input_edges: EventFlags::empty(),
@@ -98,7 +102,7 @@ impl Driver for Epoll {
             (_, None) => INPUT | EventFlags::ET,
             (_, Some(_)) => INPUT | OUTPUT | EventFlags::ET,
         };
-        let data = EventData::new_u64(socket.index() as u64);
+        let data = EventData::new_u64(u64::from(entry.serial) << 32 | u64::from(socket.0));
         let watched = match wait {
             _ if !entry.registered => epoll::add(&self.epoll, &entry.fd, data, interest),
             Wait::Accept | Wait::Receive => Ok(()),
@@ -118,7 +122,7 @@ impl Driver for Epoll {
     fn close(&mut self, socket: Socket) {
         let entry = self.entries.remove(socket.index());
         // Closing removes a socket from epoll only if no other descriptor refers to it.
-        if entry.registered && (self.has_copies || matches!(entry.fd, Descriptor::Shared(_))) {
+        if entry.registered && matches!(entry.fd, Descriptor::Shared(_)) {
             let _ = epoll::delete(&self.epoll, &entry.fd);
         }
     }
@@ -126,10 +130,6 @@ impl Driver for Epoll {
     // Nothing is ever in flight here, so being frozen only means not reading.
     fn set_frozen(&mut self, frozen: bool) {
         self.frozen = frozen;
-    }
-
-    fn expect_copies(&mut self) {
-        self.has_copies = true;
     }
 
     fn is_quiet(&self) -> bool {
@@ -150,8 +150,9 @@ impl Driver for Epoll {
             Err(errno) => return Err(errno.into()),
         }
         for epoll::Event { flags, data, .. } in self.events.drain(..) {
-            let index = data.u64() as usize;
-            if let Some(entry) = self.entries.get_mut(index) {
+            let (serial, index) = ((data.u64() >> 32) as u32, data.u64() as u32 as usize);
+            if let Some(entry) = self.entries.get_mut(index).filter(|entry| entry.serial == serial)
+            {
                 entry.input_edges |= flags & INPUT;
                 entry.output_edges |= flags & OUTPUT;
                 self.due.push_back(index);

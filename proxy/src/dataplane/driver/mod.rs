@@ -148,9 +148,6 @@ pub(super) trait Driver: Sized {
     /// Gives a connection's socket back. The driver must be frozen and quiet.
     fn take(&mut self, socket: Socket) -> OwnedFd;
 
-    /// Says that sockets are coming of which another process may hold copies for a while.
-    fn expect_copies(&mut self) {}
-
     /// Collects events, waiting for one if `block`.
     fn turn(&mut self, block: bool) -> io::Result<()>;
 

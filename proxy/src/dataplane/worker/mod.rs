@@ -172,10 +172,7 @@ impl<'a, D: Driver> Worker<'a, D> {
         {
             match mail {
                 Mail::Client(client) => self.serve(client),
-                Mail::Carried(all) => {
-                    self.driver.expect_copies();
-                    all.into_iter().for_each(|carried| self.take_in(carried));
-                }
+                Mail::Carried(all) => all.into_iter().for_each(|carried| self.take_in(carried)),
             }
         }
         self.driver.arm(&self.bell, Wait::Readable);

@@ -4,6 +4,7 @@ mod life_cycle;
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use hawser_health::Address;
 use hawser_health::egress::Way;
 
 use super::Worker;
-use crate::dataplane::driver::{Driver, Epoll, Uring};
+use crate::dataplane::driver::{Descriptor, Driver, Epoll, Owner, Uring, Wait};
 use crate::dataplane::{
     Backend, DriverChoice, Mode, Plan, Pool, PoolSettings, Route, ServicePlan, Sizes, Usage, listen,
 };
@@ -139,4 +140,34 @@ fn messages_allocate_nothing<D: Driver>() {
     assert!(allocations < 20, "{allocations} allocations");
     let counters = pool.counters().next().unwrap();
     assert!(counters.copied_bytes.get() > 0 && counters.spliced_bytes.get() > 0);
+}
+
+#[test]
+fn a_closed_socket_that_lives_on_elsewhere_sends_no_events_on_uring() {
+    a_closed_socket_that_lives_on_elsewhere_sends_no_events::<Uring>();
+}
+
+#[test]
+fn a_closed_socket_that_lives_on_elsewhere_sends_no_events_on_epoll() {
+    a_closed_socket_that_lives_on_elsewhere_sends_no_events::<Epoll>();
+}
+
+/// A child process has a copy of every socket until it executes.
+fn a_closed_socket_that_lives_on_elsewhere_sends_no_events<D: Driver>() {
+    let mut driver = D::new(Sizes::default()).unwrap();
+    let watch = |driver: &mut D, socket: &UnixStream| {
+        let socket = driver.add(Descriptor::Own(socket.try_clone().unwrap().into()), Owner::Timer);
+        driver.arm(&socket, Wait::Readable);
+        socket
+    };
+    let ((copy, mut peer), (quiet, _silent)) =
+        (UnixStream::pair().unwrap(), UnixStream::pair().unwrap());
+    let closed = watch(&mut driver, &copy);
+    driver.close(closed);
+    watch(&mut driver, &quiet);
+
+    peer.write_all(b"!").unwrap();
+
+    driver.turn(false).unwrap();
+    assert!(driver.next().is_none());
 }
