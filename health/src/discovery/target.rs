@@ -28,6 +28,9 @@ impl FromStr for Target {
                 return Err("an IPv6 address needs brackets and a port; write it as [::1]:6443");
             }
             Some(parts) if !text.ends_with(']') => parts,
+            None if text.parse::<u16>().is_ok() => {
+                return Err("it has no host; write it as HOST:PORT");
+            }
             _ => return Err("it has no port; write it as HOST:PORT"),
         };
         let port = port

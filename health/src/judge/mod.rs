@@ -95,12 +95,32 @@ impl Judge {
         }
     }
 
-    /// Verdicts are kept, unless they rest on other tests.
-    pub fn set_policy(&mut self, policy: Policy) {
+    /// Verdicts are kept, unless they rest on other tests. Then clients wait for the new ones.
+    pub fn set_policy(&mut self, now: Instant, policy: Policy) {
         if std::mem::replace(&mut self.policy, policy).tests != policy.tests {
             for backend in &mut self.backends {
                 (backend.heartbeat, backend.readiness) = Default::default();
             }
+            self.settle_by = Some(now + SETTLE_WITHIN);
+        }
+    }
+
+    /// The probes that were out will never be answered, through no fault of the backend's (rule 3).
+    pub fn on_probes_dropped(&mut self, now: Instant, backend: Address) {
+        let Some(at) = self.position(backend) else { return };
+        for &test in self.policy.tests.all() {
+            let backend = &mut self.backends[at];
+            if backend.track(test).silent_since.is_none() {
+                continue;
+            }
+            // Only an answer may undo a verdict.
+            if backend.state < State::NotReady {
+                backend.track_mut(test).restart_clock(now);
+            }
+            if let Some(hearing) = &mut backend.hearing {
+                hearing.adjourn(now);
+            }
+            self.ask(&Clock::new(now), at, test, true);
         }
     }
 

@@ -117,6 +117,12 @@ impl Monitor {
         self.handle.clone()
     }
 
+    /// Whether it has backends that are to stay, and an operator has taken them all out.
+    pub fn is_all_withheld(&self) -> bool {
+        let backends = self.setup.catalog.backends();
+        !backends.is_empty() && backends.iter().all(|(backend, _)| self.words.contains_key(backend))
+    }
+
     /// Runs until dropped. It must be on a tokio `LocalSet`.
     pub async fn run(mut self, relay: impl Relay) {
         self.setup.start(&self.pairing);
@@ -151,7 +157,11 @@ impl Monitor {
                         .iter()
                         .any(|target| self.setup.settings.backends.contains(target));
                 self.recall(old.catalog.members().filter(|_| is_same_cluster).collect());
-                self.judge.set_policy(self.setup.policy());
+                let now = Instant::now();
+                self.judge.set_policy(now, self.setup.policy());
+                for standing in self.judge.standings() {
+                    self.judge.on_probes_dropped(now, standing.backend);
+                }
                 self.setup.start(&self.pairing);
                 self.list_backends(relay);
             }
@@ -249,9 +259,10 @@ impl Monitor {
         } else {
             self.publish(&standings, relay);
         }
-        self.setup
-            .probers
-            .keep(&standings, &self.setup.catalog, |backend| relay.traffic(backend).open > 0);
+        let in_use = |backend| relay.traffic(backend).open > 0;
+        for backend in self.setup.probers.keep(&standings, &self.setup.catalog, in_use) {
+            self.judge.on_probes_dropped(Instant::now(), backend);
+        }
         self.inform_discovery(&standings);
         if !actions.is_empty() {
             actions.into_iter().for_each(|action| self.perform(action));

@@ -57,16 +57,19 @@ impl Probers {
         }
     }
 
-    /// Keeps a prober for each of these backends and for no other.
+    /// Keeps a prober for each of these backends and for no other. Returns those whose prober had
+    /// to be replaced.
     pub(super) fn keep(
         &mut self,
         standings: &[Standing],
         catalog: &Catalog,
         in_use: impl Fn(Address) -> bool,
-    ) {
+    ) -> Vec<Address> {
+        let mut replaced = Vec::new();
         self.backends.retain(|&address, probed| {
             let is_renamed =
                 catalog.name_of(address).is_some() && probed.prober.endpoint.name.is_none();
+            replaced.extend(is_renamed.then_some(address));
             !is_renamed && standings.iter().any(|standing| standing.backend == address)
         });
         for &Standing { backend: address, .. } in standings {
@@ -88,6 +91,7 @@ impl Probers {
                 probed.holding = Some(Task(spawn_local(async move { prober.hold().await })));
             }
         }
+        replaced
     }
 
     pub(super) fn ask(&mut self, probe: Probe) {

@@ -11,6 +11,8 @@ use crate::control::{BackendStatus, Event, Request, ServiceStatus, Status, clien
 use crate::failure::Failure;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+/// A longer address has a line of its own, so that the table fits 80 columns.
+const ADDRESS_COLUMNS_MAX: usize = 30;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 pub(super) fn status(control: Option<PathBuf>, json: bool, watch: bool) -> Result<(), Failure> {
@@ -31,7 +33,7 @@ pub(super) fn status(control: Option<PathBuf>, json: bool, watch: bool) -> Resul
         }
         match status {
             Ok(status) if json => print(&format!("{}\n", serde_json::json!(status)))?,
-            Ok(status) => table(&status).print()?,
+            Ok(status) => table(&status).fit_to_screen().print()?,
             Err(failure) if json => return Err(failure),
             Err(failure) => print(&format!("{}\n", failure.line()))?,
         }
@@ -128,6 +130,7 @@ fn show_service(terminal: &mut Terminal, service: &ServiceStatus) {
         .backends
         .iter()
         .map(|backend| backend.address.len())
+        .filter(|&width| width <= ADDRESS_COLUMNS_MAX)
         .fold("BACKEND".len(), usize::max);
     terminal.line(&format!(
         "  {:width$}  {:10}  {:>5}  {:>8}  {:>5}  SOURCE",
@@ -155,8 +158,11 @@ fn show_backend(terminal: &mut Terminal, backend: &BackendStatus, width: usize) 
             millis => format!("{millis:.0} ms"),
         },
     );
-    let (address, source, since) =
+    let (mut address, source, since) =
         (clean(&backend.address), clean(&backend.source), roughly(since.unwrap_or_default()));
+    if address.len() > width {
+        terminal.line(&format!("  {}", std::mem::take(&mut address)));
+    }
     terminal.line(&format!(
         "  {address:width$}  {state}  {since:>5}  {latency:>8}  {:>5}  {source}",
         backend.connections

@@ -76,6 +76,22 @@ impl Terminal {
         }
     }
 
+    /// Cuts off the lines that would scroll the first ones away.
+    pub(super) fn fit_to_screen(self) -> Self {
+        let rows = rustix::termios::tcgetwinsize(io::stdout()).map_or(0, |size| size.ws_row);
+        self.fit_to(rows.into())
+    }
+
+    fn fit_to(mut self, rows: usize) -> Self {
+        let lines = self.text.lines().count();
+        // The cursor takes the last row.
+        if let Some(kept) = rows.checked_sub(2).filter(|_| lines >= rows) {
+            self.text = self.text.split_inclusive('\n').take(kept).collect();
+            self.line(&format!("... and {} more lines", lines - kept));
+        }
+        self
+    }
+
     pub(super) fn print(self) -> Result<(), Failure> {
         print(&self.text)
     }
@@ -91,5 +107,21 @@ pub(super) fn print(text: &str) -> Result<(), Failure> {
         // The reader, such as `head`, has had enough.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
         written => written.map_err(Failure::cannot("write the output")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_screen_keeps_its_top() {
+        let fitted = |rows| {
+            let terminal = Terminal { text: "a\nb\nc\nd\n".to_owned(), colour: false, width: None };
+            terminal.fit_to(rows).text
+        };
+        assert_eq!(fitted(4), "a\nb\n... and 2 more lines\n");
+        assert_eq!(fitted(5), "a\nb\nc\nd\n");
+        assert_eq!(fitted(0), fitted(5), "a pipe has no rows");
     }
 }

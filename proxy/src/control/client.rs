@@ -28,7 +28,7 @@ pub(crate) fn find(named: Option<PathBuf>) -> Result<PathBuf, Failure> {
     }
     match &places[..] {
         [] => Err(Failure::Runtime(
-            "no hawser is running here; start one, or name its socket with --control".to_owned(),
+            "no hawser is running here with the default control socket; start one, or name its socket with --control".to_owned(),
         )),
         [only] => Ok(only.clone()),
         several => {
@@ -49,6 +49,9 @@ pub(crate) fn ask<T: DeserializeOwned>(place: &Path, request: &Request) -> Resul
             ErrorKind::WouldBlock | ErrorKind::TimedOut => {
                 "it did not answer in time, so look at its log"
             }
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => {
+                "it may just have been upgraded or stopped, so try again"
+            }
             _ => "check that it is running",
         };
         Failure::Runtime(format!(
@@ -67,7 +70,7 @@ fn exchange<T: DeserializeOwned>(place: &Path, request: &Request) -> io::Result<
     let _ = stream.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes());
     let mut line = String::new();
     if BufReader::new(stream.take(ANSWER_BYTES_MAX)).read_line(&mut line)? == 0 {
-        return Err(io::Error::other("it hung up"));
+        return Err(io::Error::new(ErrorKind::UnexpectedEof, "it hung up"));
     }
     Ok(serde_json::from_str(&line)?)
 }

@@ -65,7 +65,7 @@ pub(crate) fn is_owner(user: Uid) -> bool {
     user == geteuid() || user.is_root()
 }
 
-fn address(place: &Path) -> io::Result<SocketAddr> {
+pub(crate) fn address(place: &Path) -> io::Result<SocketAddr> {
     match place.as_os_str().as_bytes().strip_prefix(b"@") {
         Some(name) => SocketAddr::from_abstract_name(name),
         None => SocketAddr::from_pathname(place),

@@ -135,6 +135,12 @@ async fn order(
         backends.dedup();
         chosen.extend(backends.into_iter().map(|backend| (service.clone(), backend)));
     }
+    for service in board.retired_views() {
+        if word == Some(Word::Evicted) && only.is_none_or(|only| only == &*service.name) {
+            let backends = service.backends_in_use().filter(|&backend| is_named(backend));
+            chosen.extend(backends.map(|backend| (service.clone(), backend)));
+        }
+    }
     if chosen.is_empty() {
         let within =
             only.map(|only| format!(" in a service {}", printable(only))).unwrap_or_default();

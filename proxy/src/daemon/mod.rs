@@ -8,6 +8,7 @@ pub(crate) mod limits;
 pub(crate) mod listeners;
 mod metrics;
 mod ports;
+mod reloading;
 mod reports;
 mod services;
 mod serving;
@@ -112,6 +113,12 @@ impl Daemon {
         if predecessor.is_some() && wanted.is_none() {
             return Err(Failure::Runtime(board.notes.borrow().join("; ")));
         }
+        if config.observe && !heritage.ports.is_empty() {
+            return Err(Failure::Usage(
+                "an observer cannot take over ports and connections; restart hawser instead"
+                    .to_owned(),
+            ));
+        }
         board.set_mode(if predecessor.is_some() { Mode::Drain } else { Mode::Serve });
 
         let mut services = Services::new(Rc::clone(&board));
@@ -162,44 +169,6 @@ impl Daemon {
             self.services.apply(prepared, &mut Heritage::default()).await;
         }
         Ok(())
-    }
-
-    /// Returns what to tell the operator.
-    async fn reload(&mut self, given: &Layer) -> Result<Vec<String>, String> {
-        let result = self
-            .try_reload(given)
-            .await
-            .map_err(|failure| format!("nothing was changed: {}", failure.line()));
-        match &result {
-            Ok(lines) => {
-                info!(event = "reloaded", reason = lines.join("; "), "{}", lines.join("; "))
-            }
-            Err(reason) => warn!(event = "reload_failed", reason, "cannot reload, and {reason}"),
-        }
-        result
-    }
-
-    async fn try_reload(&mut self, given: &Layer) -> Result<Vec<String>, Failure> {
-        let mut config = Config::load(given)?;
-        let postponed = config.keep_process_settings(&self.config);
-        let wanted = following::wanted(&config, &self.board).await;
-        let wanted = wanted.ok_or_else(|| Failure::Usage(self.board.notes.borrow().join("; ")))?;
-        let summary = if self.services.are(&wanted) {
-            "reloaded: the services are unchanged"
-        } else {
-            "reloaded: the services are as configured now"
-        };
-        let prepared = self.services.prepare(wanted, Vec::new())?;
-        self.services.apply(prepared, &mut Heritage::default()).await;
-        // A monitor takes requests in order, so after this each has its new settings in force.
-        for view in self.board.views() {
-            view.monitor.visit(|_| ()).await;
-        }
-        self.config = config;
-        let postponed = postponed
-            .into_iter()
-            .map(|key| format!("{key} changes only with `hawser upgrade` or a restart"));
-        Ok(std::iter::once(summary.to_owned()).chain(postponed).collect())
     }
 
     async fn upgrade(&self, binary: Option<PathBuf>) -> Result<Succession, String> {

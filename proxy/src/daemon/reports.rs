@@ -106,7 +106,8 @@ fn act(board: &Switchboard, throttle: &mut Throttle, report: Report) {
 
 fn describe(failures: &[FailedDial]) -> String {
     if failures.is_empty() {
-        return "no backend is known to be ready".to_owned();
+        return "no backend is known to be ready, other than any that an operator took out"
+            .to_owned();
     }
     let each = failures.iter().map(|FailedDial { backend, proxy, cause }| {
         let cause = match *cause {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hawser_health::text::count;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 use tracing::info;
@@ -50,12 +51,19 @@ impl Daemon {
                 format!("with {}, paused for {paused_ms:.1} ms", count(carried, "open connection"))
             }
             None => format!(
-                "but only the listeners: the old process stays for its {}",
+                "but only the listeners: the old process (pid {}) stays for its {}, which no \
+                 command reaches",
+                std::process::id(),
                 count(staying, "connection")
             ),
         };
         let summary = format!("hawser {version} (pid {pid}) took over, {outcome}");
         info!(event = "upgraded", pid, version, connections = carried, paused_ms, "{summary}");
+        // Whoever asked for a stop during the upgrade meant the service, and knew no other process.
+        let is_stopping = timeout(CHECK_INTERVAL, stop.next()).await.is_ok();
+        if let Some(successor) = Pid::from_raw(pid as i32).filter(|_| is_stopping) {
+            let _ = kill_process(successor, Signal::TERM);
+        }
         reply(client, Ok([summary])).await;
         if connections.is_none() {
             // The workers were not paused, so one may yet accept a client that is not counted.
@@ -63,9 +71,11 @@ impl Daemon {
                 self.board.is_alive().await;
             }
         }
-        tokio::select! {
-            () = drained(&self.board) => {}
-            () = stop.next() => {}
+        if !is_stopping {
+            tokio::select! {
+                () = drained(&self.board) => {}
+                () = stop.next() => {}
+            }
         }
         finish(&self.board, stop.next()).await;
         Ok(())

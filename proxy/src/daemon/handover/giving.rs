@@ -30,11 +30,16 @@ pub(in crate::daemon) struct Succession {
 
 /// The path that we were started by, so that a replaced file or a moved link is followed.
 pub(in crate::daemon) fn own_binary() -> Option<PathBuf> {
-    let called = std::env::args_os()
-        .next()
-        .map(PathBuf::from)
-        .filter(|path| path.components().count() > 1 && path.exists());
-    called.and_then(|path| std::path::absolute(path).ok()).or_else(|| std::env::current_exe().ok())
+    let running = std::env::current_exe().ok();
+    let called = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let found = if called.components().count() > 1 {
+        Some(called).filter(|path| path.exists())
+    } else {
+        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+            .map(|directory| directory.join(&called))
+            .find(|path| running.is_some() && path.canonicalize().ok() == running)
+    };
+    found.and_then(|path| std::path::absolute(path).ok()).or(running)
 }
 
 pub(in crate::daemon) async fn hand_over(

@@ -131,7 +131,8 @@ fn unpack(
         }
         None => None,
     };
-    Some(Carried { service: board.id(&connection.service).unwrap_or(u32::MAX), client, backend })
+    let service = board.heir(&connection.service, connection.backend).unwrap_or(u32::MAX);
+    Some(Carried { service, client, backend })
 }
 
 /// Each doubling of a threaded process's descriptor table takes the kernel many milliseconds, so

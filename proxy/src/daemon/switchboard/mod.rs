@@ -68,6 +68,11 @@ impl View {
         self.backend(address).map_or(0, |backend| backend.open())
     }
 
+    pub(super) fn backends_in_use(&self) -> impl Iterator<Item = Address> {
+        let backends = self.routes.iter().map(|route| &route.backend);
+        backends.filter(|backend| backend.open() > 0).map(|backend| backend.address)
+    }
+
     fn backend(&self, address: Address) -> Option<&Arc<Backend>> {
         self.routes.iter().map(|route| &route.backend).find(|backend| backend.address == address)
     }
@@ -111,10 +116,19 @@ impl Switchboard {
     }
 
     pub(super) fn views(&self) -> Vec<View> {
+        self.views_of(false)
+    }
+
+    /// Services that are no longer configured, and still have connections.
+    pub(super) fn retired_views(&self) -> Vec<View> {
+        self.views_of(true)
+    }
+
+    fn views_of(&self, retired: bool) -> Vec<View> {
         self.services
             .borrow()
             .values()
-            .filter(|service| !service.retired)
+            .filter(|service| service.retired == retired)
             .map(|service| service.view.clone())
             .collect()
     }
@@ -123,12 +137,16 @@ impl Switchboard {
         self.services.borrow().get(&service).map(|service| Rc::clone(&service.view.name))
     }
 
-    pub(super) fn id(&self, name: &str) -> Option<u32> {
-        self.services
-            .borrow()
-            .iter()
-            .find(|(_, service)| &*service.view.name == name)
-            .map(|(&id, _)| id)
+    /// Who is to look after a carried connection. Its service may have another name by now.
+    pub(super) fn heir(&self, name: &str, backend: Option<Address>) -> Option<u32> {
+        let services = self.services.borrow();
+        let named = services.iter().find(|(_, service)| &*service.view.name == name);
+        let with_backend = || {
+            services
+                .iter()
+                .find(|(_, it)| backend.and_then(|backend| it.view.backend(backend)).is_some())
+        };
+        named.or_else(with_backend).map(|(&id, _)| id)
     }
 
     pub(super) fn hint(&self, service: u32, backend: Address, hint: Hint) {

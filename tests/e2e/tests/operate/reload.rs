@@ -1,8 +1,10 @@
 //! `reload` and SIGHUP.
 
+use std::fs;
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::time::Duration;
 
-use hawser_e2e::{HawserExt, Server, Session, on_both_drivers};
+use hawser_e2e::{Ending, HawserExt, Pki, Probes, Server, Session, on_both_drivers};
 use hawser_rig::{Driver, PATIENCE, wait_until};
 use rustix::process::Signal;
 
@@ -107,4 +109,71 @@ fn a_setting_of_the_process_is_named_as_waiting() {
     site.configure(&format!("workers = 2\n{}", service("a", [&server])));
     assert_says(&site.ask("reload").success(), &["workers changes only with `hawser upgrade`"]);
     assert_eq!(site.status()["workers"], 1);
+}
+
+#[test]
+fn probes_that_a_reload_drops_are_sent_again() {
+    let (site, server) = (Site::new(), Server::start());
+    let file = |after: &str| service("a", [&server]) + &format!("failover-after = '{after}'");
+    let hawser = site.start(Driver::Uring, &file("8s"));
+    hawser.wait_until_ready([&server]);
+    server.set_probes(Probes::Hang);
+    hawser.wait_for_state(server.address, "suspect", PATIENCE);
+
+    site.configure(&file("7s"));
+    site.ask("reload").success();
+    server.set_probes(Probes::Answer);
+
+    hawser.wait_until_ready([&server]);
+    let states = hawser.events_named("state");
+    assert!(states.iter().all(|event| event.text("state") != "down"), "{states:?}");
+}
+
+#[test]
+fn clients_wait_for_the_first_verdict_of_another_probe() {
+    let (site, server) = (Site::new(), Server::start());
+    let file = service("a", [&server]) + "when-none-ready = 'refuse'";
+    let hawser = site.start(Driver::Uring, &file.replace("http", "tcp"));
+    hawser.wait_until_ready([&server]);
+    server.set_probes(Probes::Delay(Duration::from_millis(300)));
+
+    site.configure(&file);
+    site.ask("reload").success();
+
+    Session::open(hawser.address()).assert_works();
+}
+
+#[test]
+fn a_credential_file_that_has_gone_bad_fails_a_reload_of_the_same_settings() {
+    let (site, server, pki) = (Site::new(), Server::start(), Pki::default());
+    pki.write_files(&site.path(""));
+    let file = service("a", [&server]).replace("http", "https") + "ca = 'ca.crt'";
+    let _hawser = site.start(Driver::Uring, &file);
+    fs::write(site.path("ca.crt"), "torn").unwrap();
+    assert_says(&site.ask("reload").failure(1), &["nothing was changed", "ca.crt"]);
+}
+
+#[test]
+fn a_reload_that_leaves_only_drained_backends_says_so() {
+    let (site, [a, b]) = (Site::new(), [(); 2].map(|()| Server::start()));
+    let hawser = site.start(Driver::Uring, &service("api", [&a, &b]));
+    hawser.wait_until_ready([&a, &b]);
+    site.ask(&format!("drain {}", a.address)).success();
+    assert!(!site.ask("reload").success().contains("every backend"));
+    site.configure(&service("api", [&a]));
+    assert_says(&site.ask("reload").success(), &["every backend that api has", "hawser enable"]);
+}
+
+#[test]
+fn evict_reaches_the_connections_of_a_renamed_service() {
+    let (site, server) = (Site::new(), Server::start());
+    let hawser = site.start(Driver::Uring, &service("old", [&server]));
+    let mut session = Session::open(hawser.address());
+    site.configure(&service("new", [&server]));
+    site.ask("reload").success();
+
+    let said = site.ask(&format!("evict {} --force", server.address)).success();
+
+    assert_says(&said, &["old: ", "1 connection reset"]);
+    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
 }

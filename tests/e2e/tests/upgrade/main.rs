@@ -2,6 +2,7 @@
 
 mod broken;
 mod carrying;
+mod circumstances;
 mod releases;
 mod systemd;
 mod verdicts;

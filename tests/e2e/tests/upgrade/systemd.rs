@@ -1,6 +1,7 @@
 //! What systemd is told, heard on a notification socket of the test's own.
 
-use std::os::unix::net::UnixDatagram;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fs, thread};
@@ -120,4 +121,18 @@ fn thread_named(process: u32, name: &str) -> Pid {
         fs::read_to_string(task.path().join("comm")).is_ok_and(|comm| comm.trim_end() == name)
     });
     Pid::from_raw(task.expect("such a thread").file_name().to_str().unwrap().parse().unwrap())
+}
+
+#[test]
+fn an_abstract_socket_is_told_too() {
+    let (server, name) = (Server::start(), format!("hawser-test/{}", fastrand::u64(..)));
+    let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut launcher = command(hawser_binary());
+    launcher.env("NOTIFY_SOCKET", format!("@{name}"));
+    let _hawser = proxy(Driver::Uring, [&server], "").launcher(launcher).start();
+
+    let mut heard = [0; 64];
+    let length = socket.recv(&mut heard).unwrap();
+    assert_eq!(&heard[..length], b"READY=1\n");
 }
