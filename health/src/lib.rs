@@ -7,6 +7,8 @@
 mod credentials;
 mod discovery;
 pub mod egress;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 pub mod judge;
 mod monitor;
 mod probe;
@@ -14,7 +16,7 @@ pub mod text;
 mod transport;
 
 pub use credentials::{CredentialError, CredentialFiles};
-pub use discovery::{Address, Discovery, Target, affinity, reaches};
+pub use discovery::{Address, Discovery, Target, affinity};
 pub use monitor::{
     Account, BackendAccount, Handle, Memento, Monitor, Pairing, Relay, Settings, Setup, Word,
 };

@@ -8,6 +8,8 @@ mod daemon;
 mod dataplane;
 mod demo;
 mod failure;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod log;
 mod node;
 mod sys;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::{Contents, CredentialError, Text, unreadable};
-use crate::text::{self, printable};
+use crate::text::{printable, secret, yaml};
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -58,12 +58,19 @@ struct User {
 pub(super) fn read(path: &Path) -> Result<Contents, CredentialError> {
     let file =
         Text::read("kubeconfig", path).map_err(|error| unreadable("kubeconfig", path, &error))?;
-    let config: Option<Kubeconfig> = text::parse_yaml(&file.text)
+    parse(path, &file, Text::read_or_await)
+}
+
+/// Reads a file that the kubeconfig names.
+type Follow = fn(&str, &Path, &mut Option<String>) -> Result<Option<Text>, CredentialError>;
+
+pub(super) fn parse(path: &Path, file: &Text, follow: Follow) -> Result<Contents, CredentialError> {
+    let config: Option<Kubeconfig> = yaml::parse(&file.text)
         .map_err(|cause| file.invalid(&format!("is not a kubeconfig: {cause}; correct it")))?;
     let (cluster, user) =
         current(config.unwrap_or_default()).map_err(|problem| file.invalid(&problem))?;
 
-    let mut reader = Reader { path, file: &file, awaited: None };
+    let mut reader = Reader { path, file, follow, awaited: None };
     let ca = reader.pem(
         "certificate-authority",
         cluster.certificate_authority_data,
@@ -109,7 +116,8 @@ fn current(config: Kubeconfig) -> Result<(Cluster, User), String> {
 fn find<T: Default>(kind: &str, list: Vec<Named<T>>, name: &str) -> Result<T, String> {
     let found = list.into_iter().find(|entry| entry.name.as_deref().unwrap_or_default() == name);
     found.map(|entry| entry.value.unwrap_or_default()).ok_or_else(|| {
-        format!("has no {kind} named \"{}\"; add it or choose another context", printable(name))
+        let name = printable(&secret::hidden(name.to_owned()));
+        format!("has no {kind} named \"{name}\"; add it or choose another context")
     })
 }
 
@@ -120,6 +128,7 @@ fn given(value: Option<String>) -> Option<String> {
 struct Reader<'a> {
     path: &'a Path,
     file: &'a Text,
+    follow: Follow,
     awaited: Option<String>,
 }
 
@@ -147,6 +156,6 @@ impl Reader<'_> {
     ) -> Result<Option<Text>, CredentialError> {
         let Some(path) = given(path) else { return Ok(None) };
         let path = self.path.parent().unwrap_or(Path::new("")).join(path);
-        Text::read_or_await(key, &path, &mut self.awaited)
+        (self.follow)(key, &path, &mut self.awaited)
     }
 }

@@ -1,5 +1,7 @@
 //! Who we are to a backend and whom we trust, as files say it and as it changes.
 
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod kubeconfig;
 mod token;
 
@@ -16,7 +18,10 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
 pub(crate) use self::token::CaHash;
-use crate::text;
+use crate::text::{self, secret::shown};
+
+/// A kubeconfig with thousands of contexts, each with its certificates inline.
+const FILE_MIB_MAX: usize = 16;
 
 /// One sentence that names the file and the remedy. It never holds a file's contents.
 #[derive(Debug, thiserror::Error)]
@@ -106,7 +111,10 @@ impl CredentialFiles {
 
 impl Text {
     fn read(what: &str, path: &Path) -> io::Result<Self> {
-        Ok(Self { origin: format!("the {what} file {}", path.display()), text: text::read(path)? })
+        Ok(Self {
+            origin: format!("the {what} file {}", path.display()),
+            text: text::read_up_to(path, FILE_MIB_MAX)?,
+        })
     }
 
     fn read_or_await(
@@ -118,7 +126,7 @@ impl Text {
             Ok(text) => Ok(Some(text)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 awaited.get_or_insert_with(|| {
-                    format!("the {what} file {} does not exist yet", shown(what, path))
+                    format!("the {what} file {} does not exist yet", shown(path))
                 });
                 Ok(None)
             }
@@ -144,22 +152,8 @@ impl Text {
     }
 }
 
-/// The path of a file that is not there may be the secret itself, put in the wrong place.
-fn shown(what: &str, path: &Path) -> String {
-    let text = path.to_string_lossy();
-    // PEM, PEM in base64, a JSON web token, a join token.
-    let has_a_secrets_form =
-        ["-----BEGIN", "LS0tLS1", "eyJhbGci", "::"].iter().any(|mark| text.contains(mark));
-    let may_be_a_password = what == "token" && !text.contains('/') && !path.exists();
-    if has_a_secrets_form || may_be_a_password {
-        return "(not shown: that may be the secret itself, where the name of a file belongs)"
-            .to_owned();
-    }
-    text.into_owned()
-}
-
 fn unreadable(what: &str, path: &Path, error: &io::Error) -> CredentialError {
-    let (path, cause) = (shown(what, path), text::plain(error));
+    let (path, cause) = (shown(path), text::plain(error));
     CredentialError(format!(
         "cannot read the {what} file {path}: {cause}; check the path and its permissions"
     ))

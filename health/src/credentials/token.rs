@@ -9,6 +9,9 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::TokenUse;
+use crate::text::secret::is_bootstrap_token;
+
+const TOKEN_BYTES_MAX: usize = 64 * 1024;
 
 pub(super) struct Token {
     pub(super) header: HeaderValue,
@@ -41,6 +44,11 @@ pub(super) fn parse(text: &str, token_use: TokenUse) -> Result<Token, &'static s
     if text.is_empty() || text.contains(char::is_control) {
         return Err("does not hold one token; put the token alone on one line");
     }
+    if text.len() > TOKEN_BYTES_MAX {
+        return Err(
+            "is longer than the limit of 64 KiB for a token; check that it is the right one",
+        );
+    }
     let (value, ca_hash) = match token_use {
         TokenUse::Bearer => (format!("Bearer {text}"), None),
         TokenUse::Join => join_token(text).ok_or(
@@ -56,7 +64,7 @@ pub(super) fn parse(text: &str, token_use: TokenUse) -> Result<Token, &'static s
 fn join_token(text: &str) -> Option<(String, Option<CaHash>)> {
     let Some(full) = text.strip_prefix("K10") else {
         return Some((
-            if is_bootstrap(text) { format!("Bearer {text}") } else { basic(text) },
+            if is_bootstrap_token(text) { format!("Bearer {text}") } else { basic(text) },
             None,
         ));
     };
@@ -66,7 +74,7 @@ fn join_token(text: &str) -> Option<(String, Option<CaHash>)> {
     }
     let value = match secret.split_once(':') {
         Some((_user, password)) if !password.is_empty() => basic(password),
-        None if is_bootstrap(secret) => format!("Bearer {secret}"),
+        None if is_bootstrap_token(secret) => format!("Bearer {secret}"),
         _ => return None,
     };
     Some((value, (!hash.is_empty()).then(|| CaHash(hash.to_ascii_lowercase()))))
@@ -75,13 +83,6 @@ fn join_token(text: &str) -> Option<(String, Option<CaHash>)> {
 /// Whatever user a token names, only `node` may ask the agent routes.
 fn basic(password: &str) -> String {
     format!("Basic {}", STANDARD.encode(format!("node:{password}")))
-}
-
-fn is_bootstrap(text: &str) -> bool {
-    let is_part = |part: &str, len| {
-        part.len() == len && part.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit())
-    };
-    text.split_once('.').is_some_and(|(id, secret)| is_part(id, 6) && is_part(secret, 16))
 }
 
 #[cfg(test)]

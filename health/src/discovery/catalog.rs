@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use ring::digest::{SHA256, digest};
 
-use super::{Address, LISTED_MAX, Listing, Target};
+use super::{Address, Listing, RESOLVED_MAX, Target};
 use crate::judge::{Role, Standing, State};
 
 pub(crate) struct Catalog {
@@ -43,18 +43,21 @@ impl Catalog {
         }
     }
 
-    pub(crate) fn set_resolved(&mut self, resolved: &str, ips: &[IpAddr]) {
-        for (target, addresses) in &mut self.configured {
-            if let Target::Name(name, port) = target
-                && name == resolved
-            {
-                *addresses = ips
-                    .iter()
-                    .take(LISTED_MAX)
-                    .map(|&ip| SocketAddr::new(ip, *port).into())
-                    .collect();
-            }
+    /// Returns how many addresses are left out for want of room.
+    pub(crate) fn set_resolved(&mut self, resolved: &str, ips: &[IpAddr]) -> usize {
+        let is_it = |target: &Target| target.name() == Some(resolved);
+        let others = self.configured.iter().filter(|(target, _)| !is_it(target));
+        // Every name has room for one, whatever the order of the answers.
+        let taken: usize = others.map(|(_, addresses)| addresses.len().max(1)).sum();
+        let entries = self.configured.iter().filter(|(target, _)| is_it(target)).count();
+        let room = (RESOLVED_MAX.saturating_sub(taken) / entries.max(1)).max(1);
+        for (target, addresses) in self.configured.iter_mut().filter(|(target, _)| is_it(target)) {
+            *addresses = ips.iter().map(|&ip| SocketAddr::new(ip, target.port()).into()).collect();
+            // A name server shuffles its answers, and the choice must not change with them.
+            addresses.sort_by_cached_key(|&address| affinity(&self.node_name, address));
+            addresses.truncate(room);
         }
+        ips.len().saturating_sub(room) * entries
     }
 
     pub(crate) fn set_remembered(&mut self, servers: Vec<SocketAddr>) {
@@ -93,7 +96,7 @@ impl Catalog {
                     && listing.version < self.listed.version
             }
         });
-        if is_stale || listing.servers.is_empty() || listing.servers.len() > LISTED_MAX {
+        if is_stale || listing.servers.is_empty() {
             return false;
         }
         (self.listed, self.is_live, self.author) = (listing, true, from);
@@ -261,6 +264,20 @@ mod tests {
         assert_eq!(catalog.backends().len(), 2);
         catalog.set_seeds(vec![server(4)], &[]);
         assert!(catalog.is_member(server(4).into()));
+    }
+
+    #[test]
+    fn names_with_too_many_addresses_share_the_room_and_keep_their_choice() {
+        let targets = ["a.test:1", "b.test:1"].map(|target| target.parse().unwrap());
+        let mut catalog = Catalog::new("node".to_owned(), &targets, |_| false);
+        let mut ips: Vec<_> = (0..2_000_u32).map(|n| IpAddr::from(n.to_be_bytes())).collect();
+        assert_eq!(catalog.set_resolved("a.test", &ips[..1_000]), 1_000 - (RESOLVED_MAX - 1));
+        assert_eq!(catalog.set_resolved("b.test", &ips[1_000..]), 999);
+        let chosen = catalog.backends();
+        assert_eq!(chosen.len(), RESOLVED_MAX);
+        ips[..1_000].reverse();
+        catalog.set_resolved("a.test", &ips[..1_000]);
+        assert_eq!(catalog.backends(), chosen);
     }
 
     #[test]

@@ -4,6 +4,8 @@ mod address;
 mod catalog;
 pub(crate) mod dns;
 mod formats;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod lister;
 mod sources;
 pub(crate) mod store;
@@ -17,12 +19,15 @@ pub use address::Address;
 pub(crate) use catalog::Catalog;
 pub use catalog::affinity;
 pub(crate) use lister::{Informant, Lister};
-pub use target::{Target, reaches};
+pub use target::Target;
+pub(crate) use target::reaches;
 
 use crate::CredentialFiles;
 
 /// A longer list is refused whole.
 const LISTED_MAX: usize = 256;
+/// What one service's configured backends may come to: each of 256 in both families.
+pub(crate) const RESOLVED_MAX: usize = 512;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Discovery {

@@ -7,7 +7,7 @@ use hyper::Uri;
 use prost::Message;
 use tokio::time::{sleep, timeout};
 
-use super::{Listing, Target, dns, formats};
+use super::{LISTED_MAX, Listing, Target, dns, formats};
 use crate::judge::Outcome;
 use crate::probe::{Link, grpc_call};
 use crate::transport::{Endpoint, Http, Version};
@@ -21,6 +21,8 @@ const MEMBER_LIST: &str = "/etcdserverpb.Cluster/MemberList";
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
 /// How long one source is used before the better ones are tried again.
 const SESSION_SECONDS: std::ops::Range<u64> = 600..1200;
+/// Each list may bring hundreds of new backends to probe, and be logged and saved.
+const EVENT_INTERVAL: Duration = Duration::from_millis(100);
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
 /// Each answer costs a supervisor two reads of etcd and, with a token, 32 MiB of scrypt.
 const SUPERVISOR_POLL_INTERVAL: Duration = Duration::from_secs(30);
@@ -80,9 +82,9 @@ impl Source {
             }
             Self::Supervisor(_) => (Version::Http1, SUPERVISOR_POLL_INTERVAL),
         };
-        let mut link = Link::new(endpoint, version, None);
+        let mut link = Link::for_documents(endpoint, version);
         for _ in 0..=session.as_secs() / interval.as_secs() {
-            if !take(in_time(self.ask(&mut link)).await?).await {
+            if !take(within_limit(in_time(self.ask(&mut link)).await?)?).await {
                 break;
             }
             sleep(interval.mul_f32(0.8 + 0.4 * fastrand::f32())).await;
@@ -131,16 +133,25 @@ async fn watch(
                 formats::event(&json).map_err(|cause| failure(format!("{collection}: {cause}")))?;
             failure = Failure::Broken;
             if let Some(listing) = listing
-                && !take(listing).await
+                && !take(within_limit(listing)?).await
             {
                 break;
             }
-            tokio::task::yield_now().await;
+            sleep(EVENT_INTERVAL).await;
             line = lines.next().await?;
         }
         Ok(())
     };
     timeout(session + ANSWER_LIMIT, events).await.unwrap_or(Ok(()))
+}
+
+fn within_limit(listing: Listing) -> Result<Listing, Failure> {
+    if listing.servers.len() > LISTED_MAX {
+        return Err(Failure::Broken(format!(
+            "it lists more than the limit of {LISTED_MAX} servers"
+        )));
+    }
+    Ok(listing)
 }
 
 fn check(path: &str, status: hyper::StatusCode) -> Result<(), Failure> {
@@ -182,7 +193,7 @@ async fn members(link: &mut Link) -> Result<Listing, Failure> {
     let targets =
         urls.filter_map(|url| url.parse::<Uri>().ok()?.authority()?.as_str().parse().ok());
     let mut listing = Listing::default();
-    for target in targets.take(super::LISTED_MAX + 1) {
+    for target in targets.take(LISTED_MAX + 1) {
         match target {
             Target::Address(address) => listing.servers.push(address),
             Target::Name(name, port) => {

@@ -14,6 +14,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
+use super::formats::is_dialable;
 use super::{LISTED_MAX, Target};
 use crate::text;
 
@@ -23,15 +24,15 @@ const RETRY_AFTER: Duration = Duration::from_secs(30);
 const LOAD_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-struct State {
+pub(super) struct State {
     version: u64,
     /// The configured servers that the list belongs to.
     configured: Vec<String>,
-    servers: Vec<SocketAddr>,
+    pub(super) servers: Vec<SocketAddr>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Unusable {
+pub(super) enum Unusable {
     Damaged(String),
     /// Left as it is, for the release that wrote it.
     Newer(u64),
@@ -119,29 +120,35 @@ async fn load_before_probing(path: PathBuf) -> Result<Option<State>, Unusable> {
 }
 
 fn load(path: &Path) -> Result<Option<State>, Unusable> {
+    match text::read(path) {
+        Ok(json) => parse(&json).map(Some),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        Err(error) => Err(Unusable::Damaged(text::plain(&error))),
+    }
+}
+
+pub(super) fn parse(json: &str) -> Result<State, Unusable> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u64,
     }
-    let json = match text::read(path) {
-        Ok(json) => json,
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            return Ok(None);
-        }
-        Err(error) => return Err(Unusable::Damaged(text::plain(&error))),
-    };
     let damaged = |error: serde_json::Error| {
         Unusable::Damaged(format!("it is damaged at line {}", error.line()))
     };
-    let Versioned { version } = serde_json::from_str(&json).map_err(damaged)?;
+    let Versioned { version } = serde_json::from_str(json).map_err(damaged)?;
     if version > VERSION {
         return Err(Unusable::Newer(version));
     }
-    let state: State = serde_json::from_str(&json).map_err(damaged)?;
+    let mut state: State = serde_json::from_str(json).map_err(damaged)?;
     if state.servers.len() > LISTED_MAX {
-        return Err(Unusable::Damaged(format!("it lists more than {LISTED_MAX} servers")));
+        return Err(Unusable::Damaged(format!(
+            "it lists more than the limit of {LISTED_MAX} servers"
+        )));
     }
-    Ok(Some(state))
+    state.servers.retain(is_dialable);
+    Ok(state)
 }
 
 /// After a power cut the file is the old one or the new one, whole.
@@ -193,6 +200,12 @@ mod tests {
         save(&path, &state).unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), FORMAT_1);
         assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn an_address_that_no_server_can_have_is_dropped() {
+        let state = parse(&FORMAT_1.replace("10.0.0.1", "0.0.0.0")).unwrap();
+        assert_eq!(state.servers, ["[fd00::1]:6443".parse().unwrap()]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! A backend as it is configured: `HOST:PORT`.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::str::FromStr;
 
 use rustls::pki_types::DnsName;
@@ -51,6 +51,19 @@ impl Target {
         }
     }
 
+    /// As [`reaches`], and `localhost` is both loopback addresses. Other names are not resolved.
+    pub fn reaches(&self, listener: SocketAddr) -> bool {
+        let localhost: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+        match self {
+            _ if self.port() != listener.port() => false,
+            Self::Address(address) => reaches(*address, listener),
+            Self::Name(name, port) => {
+                name == "localhost"
+                    && localhost.iter().any(|&ip| reaches((ip, *port).into(), listener))
+            }
+        }
+    }
+
     pub(crate) fn has_host(&self, host: &str) -> bool {
         match self {
             Self::Address(address) => host.parse() == Ok(address.ip()),
@@ -76,7 +89,7 @@ impl fmt::Display for Target {
 }
 
 /// Whether dialling `backend` would arrive at `listener` on this host, and so loop.
-pub fn reaches(backend: SocketAddr, listener: SocketAddr) -> bool {
+pub(crate) fn reaches(backend: SocketAddr, listener: SocketAddr) -> bool {
     let (dialled, bound) = (backend.ip().to_canonical(), listener.ip().to_canonical());
     if backend.port() != listener.port() || dialled.is_ipv4() != bound.is_ipv4() {
         return false;

@@ -42,7 +42,7 @@ pub(crate) async fn follow(
 }
 
 /// Nothing if the file is about another configured server, and so perhaps another cluster.
-fn servers(json: &str, configured: &[Target]) -> Option<Vec<SocketAddr>> {
+pub(super) fn servers(json: &str, configured: &[Target]) -> Option<Vec<SocketAddr>> {
     let file: File = serde_json::from_str(json).ok()?;
     let url = file.server_url.and_then(|url| url.parse::<Uri>().ok());
     let host =

@@ -19,10 +19,10 @@ use self::account::Change;
 pub use self::account::{Account, BackendAccount, Memento, Word};
 use self::setup::Input;
 pub use self::setup::{Settings, Setup};
-use crate::discovery::{Informant, Listing};
+use crate::discovery::{Informant, Listing, RESOLVED_MAX, reaches};
 use crate::egress::Way;
 use crate::judge::{Action, Hint, Judge, Standing, State, Traffic};
-use crate::{Address, ProbeKind, reaches};
+use crate::{Address, ProbeKind};
 
 const INPUTS_MAX: usize = 256;
 
@@ -181,7 +181,20 @@ impl Monitor {
                 }
             }
             Input::Resolved(name, Ok(addresses)) => {
-                self.setup.catalog.set_resolved(&name, &addresses);
+                let left_out = self.setup.catalog.set_resolved(&name, &addresses);
+                if left_out > 0 && self.resolved.get(&name).map(Vec::len) != Some(addresses.len()) {
+                    let service = &self.setup.settings.service;
+                    let reason = format!(
+                        "a service's backends may resolve to at most {RESOLVED_MAX} addresses"
+                    );
+                    warn!(
+                        event = "dns_failed",
+                        service,
+                        name,
+                        reason,
+                        "{left_out} addresses of {name} are not used: {reason}"
+                    );
+                }
                 self.setup.transport.router.set_resolved(&name, &addresses);
                 self.resolved.insert(name, addresses);
             }

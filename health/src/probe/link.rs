@@ -13,6 +13,7 @@ use crate::transport::{Endpoint, Http, Reply, Tripwire, Version, Websocket};
 pub(crate) struct Link {
     pub(crate) endpoint: Endpoint,
     version: Version,
+    wants_documents: bool,
     credentials: Rc<Credentials>,
     on_loss: Option<Rc<dyn Fn()>>,
     tripwire: Option<Tripwire>,
@@ -29,6 +30,7 @@ impl Link {
         Self {
             endpoint,
             version,
+            wants_documents: false,
             credentials,
             on_loss,
             tripwire: None,
@@ -37,6 +39,13 @@ impl Link {
             slowest: None,
             progress: 0,
         }
+    }
+
+    /// For lists of servers, which are kept whole.
+    pub(crate) fn for_documents(endpoint: Endpoint, version: Version) -> Self {
+        let mut link = Self::new(endpoint, version, None);
+        link.wants_documents = true;
+        link
     }
 
     pub(super) async fn exchange(
@@ -113,7 +122,11 @@ impl Link {
             return Ok(self.http.insert(http));
         }
         (self.tripwire, self.progress) = (self.on_loss.clone().map(Tripwire::new), 0);
-        Ok(self.http.insert(Http::open(&self.endpoint, self.version, self.tripwire.clone()).await?))
+        let mut http = Http::open(&self.endpoint, self.version, self.tripwire.clone()).await?;
+        if self.wants_documents {
+            http.expect_documents();
+        }
+        Ok(self.http.insert(http))
     }
 }
 

@@ -19,15 +19,23 @@ use crate::judge::{Outcome, Probe, Test, Tests};
 use crate::text::printable;
 use crate::transport::{Endpoint, Reply, Version};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum ProbeKind {
+    /// Only clients' dials count
     None,
+    /// A connection is accepted
     Tcp,
+    /// An upgrade succeeds, and pings are answered
     Websocket,
+    /// A path answers 2xx
     Http,
+    /// The same, over TLS
     Https,
+    /// A Kubernetes apiserver is ready, and reaches its etcd
     Apiserver,
+    /// An RKE2 or k3s supervisor is ready
     Supervisor,
+    /// An etcd member has a leader, and answers a read
     Etcd,
 }
 
@@ -150,13 +158,18 @@ fn conclude(
 
 /// What a status means for readiness.
 fn by_status(what: &str, reply: &Reply) -> Outcome {
-    let cause = || format!("{what} answered {}", reply.status);
+    let cause = || answered(what, reply);
     match reply.status {
         status if status.is_success() => Outcome::Passed,
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Outcome::Rejected(cause()),
         StatusCode::TOO_MANY_REQUESTS => Outcome::Throttled,
         _ => Outcome::Failed(cause()),
     }
+}
+
+/// Without the query, which may hold a password.
+fn answered(what: &str, reply: &Reply) -> String {
+    format!("{} answered {}", what.split_once('?').map_or(what, |(path, _)| path), reply.status)
 }
 
 fn made_printable(mut outcome: Outcome) -> Outcome {

@@ -1,7 +1,7 @@
 //! The `http`, `https` and `websocket` probes, for servers that are not Kubernetes.
 
-use super::by_status;
 use super::link::Link;
+use super::{answered, by_status};
 use crate::judge::{Outcome, Test};
 
 pub(super) async fn http(link: &mut Link, path: &str, test: Test) -> Result<Outcome, Outcome> {
@@ -23,7 +23,7 @@ pub(super) async fn websocket(link: &mut Link, path: &str, test: Test) -> Result
     Ok(match (test, by_status(path, &reply)) {
         (Test::Heartbeat, _) => Outcome::Passed,
         (_, Outcome::Passed) => {
-            Outcome::Failed(format!("{path} answered {}, not an upgrade", reply.status))
+            Outcome::Failed(format!("{}, not an upgrade", answered(path, &reply)))
         }
         (_, outcome) => outcome,
     })

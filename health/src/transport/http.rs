@@ -14,6 +14,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::RootCertStore;
 use tokio::task::spawn_local;
 
+use super::paced::Paced;
 use super::tls::{self, Trust, Verdict};
 use super::{Endpoint, Stream, Tripwire};
 use crate::credentials::Credentials;
@@ -22,6 +23,10 @@ use crate::judge::Outcome;
 const HEAD_BYTES_MAX: usize = 32 * 1024;
 /// A longer body is cut here, and its connection is not used again.
 const BODY_BYTES_MAX: usize = 256 * 1024;
+/// Of a probe's body. Every backend can have a dozen probes in flight.
+const KEPT_BYTES_MAX: usize = 32 * 1024;
+/// A list of servers or a CA bundle, of which nothing may be missing.
+const DOCUMENT_BYTES_MAX: usize = 1 << 20;
 const AGENT: &str = concat!("hawser/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,6 +40,7 @@ pub(crate) struct Http {
     endpoint: Endpoint,
     verdict: Verdict,
     reusable: bool,
+    wants_documents: bool,
 }
 
 enum Sender {
@@ -70,7 +76,7 @@ impl Http {
         tripwire: Option<Tripwire>,
         trust: Option<Trust<'_>>,
     ) -> Result<Self, Outcome> {
-        let tcp = endpoint.tcp(tripwire.is_some()).await?;
+        let tcp = Paced::new(endpoint.tcp(tripwire.is_some()).await?);
         let verdict = Verdict::default();
         let protocol: &[u8] = if version == Version::Http2 { b"h2" } else { b"http/1.1" };
         let stream: Box<dyn Stream> = match trust {
@@ -82,7 +88,18 @@ impl Http {
         let sender = handshake(stream, version, tripwire)
             .await
             .map_err(|error| failure(&error, &verdict))?;
-        Ok(Self { sender, endpoint: endpoint.clone(), verdict, reusable: true })
+        Ok(Self {
+            sender,
+            endpoint: endpoint.clone(),
+            verdict,
+            reusable: true,
+            wants_documents: false,
+        })
+    }
+
+    /// From now on a body is kept whole, and one that is too long for that is a failure.
+    pub(crate) fn expect_documents(&mut self) {
+        self.wants_documents = true;
     }
 
     /// A request that carries no token.
@@ -161,15 +178,25 @@ impl Http {
                 .set(Some(ahead.unwrap_or_else(|behind| -(behind.duration().as_secs() as i64))));
         }
         let (mut headers, mut body) = (head.headers, Vec::new());
-        while body.len() <= BODY_BYTES_MAX {
+        let (mut length, mut kept_max, mut length_max) = (0, KEPT_BYTES_MAX, BODY_BYTES_MAX);
+        if self.wants_documents {
+            (kept_max, length_max) = (DOCUMENT_BYTES_MAX, DOCUMENT_BYTES_MAX);
+        }
+        while length <= length_max {
             let Some(frame) = frames.frame().await else {
                 self.reusable = self.sender.ready().await.is_ok();
                 break;
             };
             match frame.map_err(|error| failure(&error, &self.verdict))?.into_data() {
-                Ok(data) => body.extend_from_slice(&data),
+                Ok(data) => {
+                    length += data.len();
+                    body.extend_from_slice(&data[..data.len().min(kept_max - body.len())]);
+                }
                 Err(frame) => headers.extend(frame.into_trailers().unwrap_or_default()),
             }
+        }
+        if self.wants_documents && length > length_max {
+            return Err(too_long());
         }
         Ok(Reply { status: head.status, headers, body, took: began.elapsed() })
     }
@@ -192,9 +219,14 @@ pub(crate) struct Lines {
 impl Lines {
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<u8>>, Outcome> {
         let mut searched = 0;
-        while searched <= BODY_BYTES_MAX {
-            if let Some(end) = self.unread[searched..].iter().position(|&byte| byte == b'\n') {
-                return Ok(Some(self.unread.drain(..=searched + end).collect()));
+        loop {
+            let end = self.unread[searched..].iter().position(|&byte| byte == b'\n');
+            match end.map(|end| searched + end) {
+                Some(end) if end <= DOCUMENT_BYTES_MAX => {
+                    return Ok(Some(self.unread.drain(..=end).collect()));
+                }
+                _ if self.unread.len() > DOCUMENT_BYTES_MAX => return Err(too_long()),
+                _ => {}
             }
             searched = self.unread.len();
             let Some(frame) = self.frames.frame().await else { return Ok(None) };
@@ -202,8 +234,12 @@ impl Lines {
                 frame.map_err(|error| super::failure(&error))?.into_data().unwrap_or_default(),
             );
         }
-        Err(Outcome::Failed(format!("a line is longer than {} KiB", BODY_BYTES_MAX / 1024)))
     }
+}
+
+fn too_long() -> Outcome {
+    let limit = DOCUMENT_BYTES_MAX >> 20;
+    Outcome::Failed(format!("its answer is longer than the limit of {limit} MiB"))
 }
 
 impl Sender {
@@ -253,6 +289,10 @@ async fn handshake(
 }
 
 fn failure(error: &hyper::Error, verdict: &Verdict) -> Outcome {
+    if error.is_parse_too_large() {
+        let limit = HEAD_BYTES_MAX / 1024;
+        return Outcome::Failed(format!("its headers pass the limit of {limit} KiB or 100 fields"));
+    }
     verdict.get().map_or_else(|| super::failure(error), tls::failure)
 }
 
@@ -265,6 +305,7 @@ async fn roots(
         return Ok(Arc::clone(roots));
     }
     let mut http = Http::open_with(endpoint, Version::Http1, None, Some(Trust::Nobody)).await?;
+    http.expect_documents();
     let reply = http.exchange(http.anonymous("GET", "/cacerts"), Bytes::new()).await?;
     if !reply.status.is_success() {
         return Err(Outcome::Failed(format!("/cacerts answered {}", reply.status)));

@@ -1,6 +1,7 @@
 //! Connections from the health thread to a backend. A failure here is already a probe's outcome.
 
 mod http;
+mod paced;
 mod route;
 mod tls;
 mod websocket;

@@ -18,11 +18,11 @@ use rustls::{
     SignatureScheme,
 };
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::Endpoint;
+use super::paced::Paced;
 use crate::credentials::Credentials;
 use crate::judge::Outcome;
 
@@ -37,12 +37,12 @@ pub(super) enum Trust<'a> {
 pub(super) type Verdict = Arc<OnceLock<Error>>;
 
 pub(super) struct Tls {
-    stream: TlsStream<TcpStream>,
+    stream: TlsStream<Paced>,
     verdict: Verdict,
 }
 
 pub(super) async fn connect(
-    tcp: TcpStream,
+    tcp: Paced,
     endpoint: &Endpoint,
     trust: Trust<'_>,
     protocol: &[u8],

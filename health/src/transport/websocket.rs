@@ -12,7 +12,7 @@ use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
@@ -25,6 +25,9 @@ use crate::judge::Outcome;
 const MESSAGE_BYTES_MAX: usize = 256 * 1024;
 /// Writing blocks only when the server has stopped reading.
 const WRITE_LIMIT: Duration = Duration::from_secs(1);
+/// A flood of tiny messages must leave room for the other backends' probes.
+const MESSAGES_PER_TURN: usize = 64;
+const PAUSE: Duration = Duration::from_millis(5);
 
 type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
@@ -93,7 +96,10 @@ async fn serve(
     tripwire: Option<Tripwire>,
 ) {
     let mut waiting = None;
-    loop {
+    for turn in (1..=MESSAGES_PER_TURN).cycle() {
+        if turn == MESSAGES_PER_TURN {
+            sleep(PAUSE).await;
+        }
         tokio::select! {
             request = requests.recv() => {
                 let Some(answer) = request else { break };
@@ -107,8 +113,7 @@ async fn serve(
                 // Not every server echoes the payload.
                 Some(Ok(Message::Pong(_))) => drop(waiting.take().map(|answer| answer.send(()))),
                 Some(Ok(Message::Close(_)) | Err(_)) | None => break,
-                // A flood of tiny messages must leave room for the other backends' probes.
-                Some(Ok(_)) => tokio::task::yield_now().await,
+                Some(Ok(_)) => {}
             },
         }
     }

@@ -9,7 +9,7 @@ use hawser_health::{CredentialFiles, Setup};
 use toml::Value;
 
 use super::terminal::{clean, print};
-use crate::config::{Config, Probe, ServiceConfig};
+use crate::config::{Config, ServiceConfig};
 use crate::daemon::limits;
 use crate::failure::Failure;
 use crate::node::survey;
@@ -74,8 +74,7 @@ impl Toml {
         ] {
             self.path(key, path);
         }
-        let probe = Probe::value_variants().iter().find(|&&probe| health.probe == probe.into());
-        probe.inspect(|&&probe| self.put("probe", name(probe)));
+        self.put("probe", name(health.probe));
         health.probe_path.as_deref().inspect(|&path| self.put("probe-path", path));
         self.put("failover-after", humantime::format_duration(health.failover_after).to_string());
         self.put("balance", balance(*spread));

@@ -3,6 +3,7 @@
 use std::error::Error;
 
 use clap::error::{ContextKind, ErrorKind};
+use hawser_health::text::{printable, secret};
 
 use crate::failure::Failure;
 
@@ -17,8 +18,10 @@ pub(crate) fn explain(error: clap::Error) -> Failure {
 
 pub(crate) fn sentence(error: &clap::Error) -> String {
     let context = |kind| error.get(kind).map(ToString::to_string).filter(|text| !text.is_empty());
+    let context = |kind| context(kind).map(secret::hidden);
     let argument = context(ContextKind::InvalidArg).unwrap_or_default();
-    let flag = argument.split([' ', '=']).next().unwrap_or_default();
+    let flag = argument.split([' ', '=']).next().filter(|flag| !flag.starts_with('('));
+    let flag = flag.unwrap_or(&argument);
     let value = context(ContextKind::InvalidValue);
     let help = || "see the command's --help".to_owned();
     let suggest = |kind| context(kind).map(|name| format!("did you mean {name}?"));
@@ -36,11 +39,14 @@ pub(crate) fn sentence(error: &clap::Error) -> String {
                 suggest(ContextKind::SuggestedArg).unwrap_or_else(help)
             )
         }
-        (ErrorKind::InvalidValue | ErrorKind::ValueValidation, Some(value)) => {
+        (
+            ErrorKind::InvalidValue | ErrorKind::ValueValidation | ErrorKind::TooManyValues,
+            Some(value),
+        ) => {
             let choices =
                 context(ContextKind::ValidValue).map(|choices| format!("choose one of {choices}"));
             let remedy = error.source().map(ToString::to_string).or(choices).unwrap_or_else(help);
-            format!("{flag} \"{}\" is not valid: {remedy}", without_password(&value))
+            format!("{flag} \"{}\" is not valid: {remedy}", printable(&without_password(&value)))
         }
         (ErrorKind::InvalidValue | ErrorKind::ValueValidation, None) => {
             format!("{flag} needs a value; {}", help())

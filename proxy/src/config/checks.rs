@@ -1,17 +1,41 @@
 //! Mistakes that lie between settings. Each error is the cause and the remedy.
 
-use hawser_health::{CredentialFiles, ProbeKind, Target, reaches};
+use hawser_health::{CredentialFiles, ProbeKind, Target};
 
 use super::flags::{ServiceFlags, WhenNoneReady};
 use super::{Listen, ServiceConfig};
 
 const BACKENDS_MAX: usize = 256;
+const LISTENS_MAX: usize = 32;
+
+/// The length of the list that `key` has.
+pub(super) fn length(key: &str, length: usize) -> Result<(), String> {
+    let limit = match key {
+        "backend" => BACKENDS_MAX,
+        "listen" => LISTENS_MAX,
+        _ => usize::MAX,
+    };
+    if length > limit {
+        return Err(format!(
+            "{key} has {length} entries, and the limit for a service is {limit}; give fewer"
+        ));
+    }
+    Ok(())
+}
 
 pub(super) fn service(
     flags: &ServiceFlags,
     credentials: &CredentialFiles,
     probe: ProbeKind,
 ) -> Result<(), String> {
+    if flags.listen.is_empty() {
+        return Err("there is nothing to listen on; add --listen, such as --listen 127.0.0.1:6443"
+            .to_owned());
+    }
+    if flags.backend.is_empty() {
+        return Err("there is no server to relay to; add --backend HOST:PORT for each".to_owned());
+    }
+    lengths(flags)?;
     addresses(&flags.listen, &flags.backend)?;
     self::credentials(credentials, probe)?;
     let has_any_port = flags
@@ -36,7 +60,9 @@ pub(super) fn service(
 pub(super) fn together(services: &[ServiceConfig]) -> Result<(), String> {
     let listen: Vec<_> =
         services.iter().flat_map(|service| service.listen.iter().copied()).collect();
-    services.iter().try_for_each(|service| addresses(&listen, &service.health.backends))
+    let backends: Vec<_> =
+        services.iter().flat_map(|service| service.health.backends.iter().cloned()).collect();
+    addresses(&listen, &backends)
 }
 
 /// With `--node`, these come from the node's files.
@@ -55,41 +81,23 @@ pub(super) fn node(flags: &ServiceFlags) -> Result<(), String> {
     ];
     match given.iter().find(|(_, is_given)| *is_given) {
         Some((flag, _)) => Err(format!("--node works out {flag} by itself; give only one of them")),
-        None => Ok(()),
+        None => lengths(flags),
     }
 }
 
+fn lengths(flags: &ServiceFlags) -> Result<(), String> {
+    length("listen", flags.listen.len())
+        .and_then(|()| length("backend", flags.backend.len()))
+        .map_err(|problem| format!("--{problem}"))
+}
+
 fn addresses(listen: &[Listen], backends: &[Target]) -> Result<(), String> {
-    if listen.is_empty() {
-        return Err("there is nothing to listen on; add --listen, such as --listen 127.0.0.1:6443"
-            .to_owned());
-    }
-    if backends.is_empty() {
-        return Err("there is no server to relay to; add --backend HOST:PORT for each".to_owned());
-    }
-    if backends.len() > BACKENDS_MAX {
-        return Err(format!(
-            "--backend is given {} times; a service takes at most {BACKENDS_MAX}",
-            backends.len()
-        ));
-    }
     let listeners: Vec<_> = listen.iter().flat_map(|listen| listen.addresses()).collect();
     for (at, &listener) in listeners.iter().enumerate() {
         if listener.port() != 0 && listeners[..at].contains(&listener) {
             return Err(format!("--listen {listener} is given twice; remove one"));
         }
-        let is_loop = |backend: &&Target| match backend {
-            Target::Address(address) => reaches(*address, listener),
-            Target::Name(name, port) => {
-                name == "localhost"
-                    && *port == listener.port()
-                    && Listen::Localhost(*port)
-                        .addresses()
-                        .iter()
-                        .any(|&address| reaches(address, listener))
-            }
-        };
-        if let Some(backend) = backends.iter().find(is_loop) {
+        if let Some(backend) = backends.iter().find(|backend| backend.reaches(listener)) {
             return Err(format!(
                 "--backend {backend} is hawser's own listener; give the address of a real server"
             ));

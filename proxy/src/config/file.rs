@@ -6,9 +6,10 @@ use std::ops::Range;
 use std::path::Path;
 
 use clap::Arg;
-use hawser_health::text::{self, printable};
+use hawser_health::text::{self, printable, secret};
 use toml::de::{DeTable, DeValue};
 
+use super::checks;
 use super::flags::SERVICE_HEADING;
 use super::layers::{self, Layer, is_switch};
 use crate::cli::usage;
@@ -40,28 +41,30 @@ pub(super) fn read(path: &Path) -> Result<File, String> {
     let text = text::read(path).map_err(|error| {
         format!(
             "cannot read the configuration {}: {}; check the path and its permissions",
-            path.display(),
+            secret::shown(path),
             text::plain(&error)
         )
     })?;
+    parse(path, &text)
+}
+
+pub(super) fn parse(path: &Path, text: &str) -> Result<File, String> {
     let is_key = |arg: &&Arg| !arg.is_hide_set() && arg.get_long() != Some("config");
-    Reader {
-        path,
-        text: &text,
-        keys: layers::parser().get_arguments().filter(is_key).cloned().collect(),
-    }
-    .file()
+    let keys = layers::parser().get_arguments().filter(is_key).cloned().collect();
+    Reader { path, text, keys }.file()
 }
 
 impl Reader<'_> {
     fn file(&self) -> Result<File, String> {
         let mut top = DeTable::parse(self.text)
             .map_err(|error| {
-                format!(
-                    "{}: {}; correct the TOML",
-                    self.origin(error.span().unwrap_or(0..0)),
-                    printable(error.message())
-                )
+                let cause = match error.message() {
+                    cause if cause.contains("recurs") => {
+                        "it is nested deeper than the limit of 80 levels".to_owned()
+                    }
+                    cause => printable(cause),
+                };
+                format!("{}: {cause}; correct the TOML", self.origin(error.span().unwrap_or(0..0)))
             })?
             .into_inner();
         let mut services = Vec::new();
@@ -89,7 +92,7 @@ impl Reader<'_> {
                 }
                 if services.len() == SERVICES_MAX {
                     return Err(format!(
-                        "{origin}: there are more than {SERVICES_MAX} services; run a second instance"
+                        "{origin}: there are more than the limit of {SERVICES_MAX} services; run a second instance"
                     ));
                 }
                 services.push(Service { name: name.get_ref().to_string(), origin, layer });
@@ -106,6 +109,9 @@ impl Reader<'_> {
             let values = self
                 .values(self.arg(key, in_service).map_err(at)?, key, value.get_ref())
                 .map_err(at)?;
+            // The argument parser takes a kilobyte for each item.
+            let items = values.iter().map(|value| value.to_string_lossy().split(',').count());
+            checks::length(key, items.sum()).map_err(at)?;
             let alone = Layer([(key.to_owned(), values)].into());
             alone
                 .parse()
@@ -133,7 +139,7 @@ impl Reader<'_> {
                 let likeness = |known: &&str| (strsim::jaro_winkler(&typed, known) * 1e6) as u32;
                 Err(format!(
                     "there is no key \"{}\"; did you mean {}?",
-                    printable(key),
+                    printable(&secret::hidden(key.to_owned())),
                     keys.max_by_key(likeness).unwrap_or_default()
                 ))
             }

@@ -18,7 +18,7 @@ pub(super) const SERVICE_HEADING: &str = "Service";
 #[derive(Args, Debug, Default)]
 pub(crate) struct RunFlags {
     /// A TOML file with any number of services; flags and variables override it
-    #[arg(long, env = "HAWSER_CONFIG", value_name = "FILE")]
+    #[arg(long, env = "HAWSER_CONFIG", value_name = "FILE", hide_env_values = true, value_parser = values::path())]
     pub(crate) config: Option<PathBuf>,
     #[command(flatten, next_help_heading = SERVICE_HEADING)]
     pub(crate) service: ServiceFlags,
@@ -35,35 +35,35 @@ pub(crate) struct ServiceFlags {
     pub(crate) listen: Vec<Listen>,
 
     /// Servers to relay to; a name stands for all its addresses
-    #[arg(long, env = "HAWSER_BACKEND", value_name = "HOST:PORT", num_args = 1.., value_delimiter = ',', value_parser = values::backend)]
+    #[arg(long, env = "HAWSER_BACKEND", value_name = "HOST:PORT", hide_env_values = true, num_args = 1.., value_delimiter = ',', value_parser = values::backend)]
     pub(crate) backend: Vec<Target>,
 
     /// Probe with the CA and identity of this kubeconfig's current context
-    #[arg(long, env = "HAWSER_KUBECONFIG", value_name = "FILE")]
+    #[arg(long, env = "HAWSER_KUBECONFIG", value_name = "FILE", hide_env_values = true, value_parser = values::path())]
     pub(crate) kubeconfig: Option<PathBuf>,
 
     /// The CA that probes trust, in PEM
-    #[arg(long, env = "HAWSER_CA", value_name = "FILE")]
+    #[arg(long, env = "HAWSER_CA", value_name = "FILE", hide_env_values = true, value_parser = values::path())]
     pub(crate) ca: Option<PathBuf>,
 
     /// The client certificate of probes, in PEM
-    #[arg(long, env = "HAWSER_CERT", value_name = "FILE")]
+    #[arg(long, env = "HAWSER_CERT", value_name = "FILE", hide_env_values = true, value_parser = values::path())]
     pub(crate) cert: Option<PathBuf>,
 
     /// The key of that certificate, in PEM
-    #[arg(long, env = "HAWSER_KEY", value_name = "FILE")]
+    #[arg(long, env = "HAWSER_KEY", value_name = "FILE", hide_env_values = true, value_parser = values::path())]
     pub(crate) key: Option<PathBuf>,
 
     /// A bearer token or, for the supervisor probe, an RKE2 or k3s join token
-    #[arg(long, env = "HAWSER_TOKEN_FILE", value_name = "FILE")]
+    #[arg(long, env = "HAWSER_TOKEN_FILE", value_name = "FILE", hide_env_values = true, value_parser = values::path())]
     pub(crate) token_file: Option<PathBuf>,
 
     /// How to check backends [default: apiserver with credentials, otherwise tcp]
     #[arg(long, env = "HAWSER_PROBE", value_name = "KIND")]
-    pub(crate) probe: Option<Probe>,
+    pub(crate) probe: Option<ProbeKind>,
 
     /// The path that shows readiness [default: the probe's own, or /]
-    #[arg(long, env = "HAWSER_PROBE_PATH", value_name = "PATH", value_parser = values::probe_path)]
+    #[arg(long, env = "HAWSER_PROBE_PATH", value_name = "PATH", hide_env_values = true, value_parser = values::probe_path)]
     pub(crate) probe_path: Option<String>,
 
     /// How long a backend must fail before its connections are reset [default: 1s]
@@ -102,11 +102,11 @@ pub(crate) struct NodeFlags {
     pub(crate) role: Option<NodeRole>,
 
     /// RKE2's or k3s's data directory [default: as the node is configured]
-    #[arg(long, env = "HAWSER_DATA_DIR", value_name = "DIR")]
+    #[arg(long, env = "HAWSER_DATA_DIR", value_name = "DIR", hide_env_values = true, value_parser = values::path())]
     pub(crate) data_dir: Option<PathBuf>,
 
     /// RKE2's or k3s's config.yaml [default: as the node is configured]
-    #[arg(long, env = "HAWSER_NODE_CONFIG", value_name = "FILE")]
+    #[arg(long, env = "HAWSER_NODE_CONFIG", value_name = "FILE", hide_env_values = true, value_parser = values::path())]
     pub(crate) node_config: Option<PathBuf>,
 }
 
@@ -125,11 +125,11 @@ pub(crate) struct ProcessFlags {
     pub(crate) max_connections: Option<u32>,
 
     /// Where discovered servers are remembered [default: nowhere; with --node, /var/lib/hawser]
-    #[arg(long, env = "HAWSER_STATE_DIR", value_name = "DIR")]
+    #[arg(long, env = "HAWSER_STATE_DIR", value_name = "DIR", hide_env_values = true, value_parser = values::path())]
     pub(crate) state_dir: Option<PathBuf>,
 
     /// The control socket: a path, or @name [default: one that the commands find by themselves]
-    #[arg(long, env = "HAWSER_CONTROL", value_name = "SOCKET")]
+    #[arg(long, env = "HAWSER_CONTROL", value_name = "SOCKET", hide_env_values = true, value_parser = values::path())]
     pub(crate) control: Option<PathBuf>,
 
     /// Serve /metrics, /livez and /readyz on this address
@@ -154,18 +154,6 @@ pub(crate) struct ProcessFlags {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Probe {
-    None,
-    Tcp,
-    Websocket,
-    Http,
-    Https,
-    Apiserver,
-    Supervisor,
-    Etcd,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Node {
     #[value(alias = "true", alias = "1")]
     Auto,
@@ -179,21 +167,6 @@ impl Node {
             Self::Auto => None,
             Self::Rke2 => Some(Distribution::Rke2),
             Self::K3s => Some(Distribution::K3s),
-        }
-    }
-}
-
-impl From<Probe> for ProbeKind {
-    fn from(probe: Probe) -> Self {
-        match probe {
-            Probe::None => Self::None,
-            Probe::Tcp => Self::Tcp,
-            Probe::Websocket => Self::Websocket,
-            Probe::Http => Self::Http,
-            Probe::Https => Self::Https,
-            Probe::Apiserver => Self::Apiserver,
-            Probe::Supervisor => Self::Supervisor,
-            Probe::Etcd => Self::Etcd,
         }
     }
 }

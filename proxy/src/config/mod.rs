@@ -3,6 +3,8 @@
 mod checks;
 mod file;
 mod flags;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod layers;
 mod node;
 mod values;
@@ -16,7 +18,7 @@ use hawser_health::egress::Egress;
 use hawser_health::{CredentialFiles, Discovery, ProbeKind, Settings};
 
 use self::flags::{Balance, NodeFlags, ProcessFlags, WhenNoneReady};
-pub(crate) use self::flags::{Probe, RunFlags, ServiceFlags};
+pub(crate) use self::flags::{RunFlags, ServiceFlags};
 pub(crate) use self::layers::Layer;
 pub(crate) use self::node::NodeConfig;
 pub(crate) use self::values::Listen;
@@ -239,7 +241,7 @@ impl ServiceConfig {
         };
         let usual_probe =
             if credentials.is_empty() { ProbeKind::Tcp } else { ProbeKind::Apiserver };
-        let probe = flags.probe.map_or(usual_probe, ProbeKind::from);
+        let probe = flags.probe.unwrap_or(usual_probe);
         checks::service(&flags, &credentials, probe)?;
         let port = flags
             .listen

@@ -3,13 +3,19 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use hawser_health::Target;
+use hawser_health::text::secret;
 
 const FAILOVER_AFTER: RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_secs(3600);
+const PROBE_PATH_BYTES_MAX: usize = 8 * 1024;
+/// The kernel's own.
+const PATH_BYTES_MAX: usize = 4095;
 const WORKERS: RangeInclusive<usize> = 1..=1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,13 +60,24 @@ impl Listen {
 }
 
 pub(super) fn backend(text: &str) -> Result<Target, &'static str> {
-    match text.parse()? {
-        Target::Name(_, 0) => Err("its port is 0; give the port that the server listens on"),
-        Target::Address(address) if address.port() == 0 => {
-            Err("its port is 0; give the port that the server listens on")
-        }
-        target => Ok(target),
+    let target: Target = text.parse()?;
+    if target.port() == 0 {
+        return Err("its port is 0; give the port that the server listens on");
     }
+    Ok(target)
+}
+
+/// Paths are printed, logged and created, so a secret must not get as far as being one.
+pub(super) fn path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| {
+        if secret::has_its_form(&path.to_string_lossy()) && !path.exists() {
+            return Err("that is a key, token or file's contents; give a path");
+        }
+        if path.as_os_str().len() > PATH_BYTES_MAX {
+            return Err("it is longer than the limit of 4095 bytes for a path");
+        }
+        Ok(path)
+    })
 }
 
 pub(super) fn probe_path(text: &str) -> Result<String, &'static str> {
@@ -68,6 +85,9 @@ pub(super) fn probe_path(text: &str) -> Result<String, &'static str> {
         || !text.bytes().all(|byte| byte.is_ascii_graphic() && !b"<>`#".contains(&byte))
     {
         return Err("give a path that begins with /, with spaces and the like percent-encoded");
+    }
+    if text.len() > PROBE_PATH_BYTES_MAX {
+        return Err("it is longer than the limit of 8 KiB");
     }
     if ["/v1-rke2/connect", "/v1-k3s/connect"].iter().any(|tunnel| text.starts_with(tunnel)) {
         return Err(

@@ -79,6 +79,9 @@ async fn answer(stream: Option<UnixStream>, board: Rc<Switchboard>, errands: mps
         Ok(Request::Upgrade { binary }) => {
             drop(errands.send(Errand::Upgrade(stream, binary)).await)
         }
+        Err(_) if request.len() as u64 == REQUEST_BYTES_MAX => {
+            reply::<()>(stream, Err("the request passes the limit of 8 KiB".to_owned())).await
+        }
         Err(_) => {
             reply::<()>(
                 stream,

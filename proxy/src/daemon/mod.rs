@@ -38,6 +38,8 @@ use self::handover::{Heritage, Predecessor, Succession};
 use self::services::Services;
 use self::signals::Signals;
 use self::switchboard::Switchboard;
+#[cfg(fuzzing)]
+pub(crate) use self::{handover::fuzz_wire, sharing::census::fuzz_census, web::fuzz_web};
 use crate::config::{Config, Layer};
 use crate::dataplane::{DriverChoice, Mode, Pool};
 use crate::failure::Failure;

@@ -1,6 +1,5 @@
 //! `--metrics`: `/metrics`, `/livez` and `/readyz`. Nothing here changes anything.
 
-use std::convert::Infallible;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -9,11 +8,12 @@ use std::time::Duration;
 use hawser_health::judge::State;
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::CONTENT_TYPE;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
@@ -32,29 +32,37 @@ pub(super) fn serve(
     let accept = async move || Ok(listener.accept().await?.0);
     Ok(serving::serve(accept, move |stream| {
         let board = Rc::clone(&board);
-        async move {
-            let service = service_fn(|request| answer(request, &board));
-            // One request for each connection, so that pacing the accepts paces the work.
-            let mut builder = http1::Builder::new();
-            builder.keep_alive(false).half_close(true).max_buf_size(HEAD_BYTES_MAX);
-            let _ = timeout(CLIENT_LIMIT, builder.serve_connection(TokioIo::new(stream), service))
-                .await;
-        }
+        converse(stream, async move |path: &str| page(path, &board).await)
     }))
 }
 
-async fn answer(
-    request: Request<Incoming>,
-    board: &Rc<Switchboard>,
-) -> Result<Response<Full<Bytes>>, Infallible> {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    page: impl AsyncFn(&str) -> (StatusCode, String),
+) {
+    let answer = async |request: Request<Incoming>| {
+        let (status, body) = match *request.method() {
+            Method::GET | Method::HEAD => page(request.uri().path()).await,
+            _ => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".to_owned()),
+        };
+        Response::builder()
+            .status(status)
+            .header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")
+            .body(Full::<Bytes>::from(body))
+    };
+    // One request for each connection, so that pacing the accepts paces the work.
+    let mut builder = http1::Builder::new();
+    builder.keep_alive(false).half_close(true).max_buf_size(HEAD_BYTES_MAX);
+    let connection = builder.serve_connection(TokioIo::new(stream), service_fn(&answer));
+    let _ = timeout(CLIENT_LIMIT, connection).await;
+}
+
+async fn page(path: &str, board: &Rc<Switchboard>) -> (StatusCode, String) {
     let verdict = |problems: String| match problems.is_empty() {
         true => (StatusCode::OK, "ok\n".to_owned()),
         false => (StatusCode::SERVICE_UNAVAILABLE, problems),
     };
-    let (status, body) = match request.uri().path() {
-        _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
-            (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".to_owned())
-        }
+    match path {
         "/metrics" => (StatusCode::OK, metrics::encode(&snapshot::take(board).await)),
         "/livez" => verdict(if board.is_alive().await {
             String::new()
@@ -65,13 +73,7 @@ async fn answer(
             verdict(snapshot::take(board).await.services.iter().filter_map(unreadiness).collect())
         }
         _ => (StatusCode::NOT_FOUND, "try /metrics, /livez or /readyz\n".to_owned()),
-    };
-    let mut response = Response::new(Full::from(body));
-    *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
-    Ok(response)
+    }
 }
 
 fn unreadiness(Service { view, account, ports }: &Service) -> Option<String> {
@@ -85,4 +87,11 @@ fn unreadiness(Service { view, account, ports }: &Service) -> Option<String> {
             return None;
         };
     Some(format!("{} {problem}\n", view.name))
+}
+
+#[cfg(fuzzing)]
+pub(crate) fn fuzz_web(bytes: &[u8]) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let client = tokio::io::join(bytes, tokio::io::sink());
+    runtime.block_on(converse(client, async |path: &str| (StatusCode::OK, path.to_owned())));
 }

@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use self::backend::Backend;
-use crate::config::{Config, Listen, Probe, RunFlags, ServiceFlags};
+use crate::config::{Config, Listen, RunFlags, ServiceFlags};
 use crate::daemon::{self, Daemon};
 use crate::failure::Failure;
 
@@ -26,7 +26,7 @@ pub(crate) fn run() -> Result<(), Failure> {
     let service = ServiceFlags {
         listen: vec![Listen::Address((Ipv4Addr::LOCALHOST, 0).into())],
         backend: backends.iter().map(|backend| Target::Address(backend.address)).collect(),
-        probe: Some(Probe::Websocket),
+        probe: Some(hawser_health::ProbeKind::Websocket),
         ..ServiceFlags::default()
     };
     let config = Config::from_flags(RunFlags { service, ..RunFlags::default() })?;

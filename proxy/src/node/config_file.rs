@@ -4,16 +4,24 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
+use hawser_health::text::yaml;
 use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value as Node;
 use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, NonFiniteFloatPolicy, Spanned};
 
-use super::files::{self, Problem};
+use super::files::{self, Problem, Root};
 use super::settings::{Flag, Value};
 
+/// For one flag. Aliases and `key+` could otherwise make any amount of a small file.
+const VALUES_MAX: usize = 256;
+const VALUE_BYTES_MAX: usize = 64 * 1024;
+
 /// Each flag's values in order, or `None` if there is neither the file nor a drop-in.
-pub(super) fn read(main: &Path) -> Result<Option<BTreeMap<Flag, Vec<Value>>>, Problem> {
+pub(super) fn read(
+    root: &Root,
+    main: &Path,
+) -> Result<Option<BTreeMap<Flag, Vec<Value>>>, Problem> {
     let directory = main.with_added_extension("d");
     let drop_ins = files::list(&directory)?.into_iter().filter_map(|name| {
         let is_yaml = [".yaml", ".yml"].iter().any(|end| name.to_lowercase().ends_with(end));
@@ -21,7 +29,7 @@ pub(super) fn read(main: &Path) -> Result<Option<BTreeMap<Flag, Vec<Value>>>, Pr
     });
     let mut merged = None;
     for path in [main.to_owned()].into_iter().chain(drop_ins) {
-        if let Some(text) = files::read(&path)? {
+        if let Some(text) = root.read(&path)? {
             merge(merged.get_or_insert_default(), &path, &text)?;
         }
     }
@@ -30,15 +38,17 @@ pub(super) fn read(main: &Path) -> Result<Option<BTreeMap<Flag, Vec<Value>>>, Pr
 
 fn merge(flags: &mut BTreeMap<Flag, Vec<Value>>, path: &Path, text: &str) -> Result<(), Problem> {
     let at = |line| format!("{}:{line}", path.display());
-    let options = serde_saphyr::options! {
-        duplicate_keys: DuplicateKeyPolicy::PassThrough,
-        merge_keys: MergeKeyPolicy::AsOrdinary,
-        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
-    };
+    let mut options = yaml::options();
+    options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
+    options.merge_keys = MergeKeyPolicy::AsOrdinary;
+    options.non_finite_float_policy = NonFiniteFloatPolicy::PassThrough;
     // The parser's own words are not passed on, because they may quote the token.
     let entries: Option<Entries> = serde_saphyr::from_str_with_options(first_document(text), options)
         .map_err(|error| {
             let line = error.location().map_or(1, |location| location.line());
+            if let Some(excess) = yaml::excess(&error) {
+                return Problem(format!("{}: {excess}; simplify it", at(line)));
+            }
             // A line that begins with a tab is blamed on the value before it.
             let tab_follows = text.lines().nth(line as usize).is_some_and(|next| next.starts_with('\t'));
             let origin = at(line + u64::from(tab_follows));
@@ -56,7 +66,18 @@ fn merge(flags: &mut BTreeMap<Flag, Vec<Value>>, path: &Path, text: &str) -> Res
             Node::Null if appends => Vec::new(),
             item => vec![item],
         };
-        values.extend(items.iter().map(|item| Value::new(&as_argument(item), &at(line))));
+        let items: Vec<_> = items.iter().map(as_argument).collect();
+        let all = values.iter().map(|value| &value.text).chain(&items);
+        if values.len() + items.len() > VALUES_MAX
+            || all.map(String::len).sum::<usize>() > VALUE_BYTES_MAX
+        {
+            return Err(Problem(format!(
+                "{}: this key passes the limit of {VALUES_MAX} values or {} KiB; shorten it",
+                at(line),
+                VALUE_BYTES_MAX / 1024
+            )));
+        }
+        values.extend(items.iter().map(|item| Value::new(item, &at(line))));
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use hawser_health::{Target, text};
 use serde::Deserialize;
 
-use super::files::{self, Problem};
+use super::files::{Problem, Root};
 use super::settings::server_url;
 use super::{Distribution, PortKind};
 
@@ -30,11 +30,11 @@ pub(super) struct State {
 }
 
 impl Generated {
-    pub(super) fn read(distribution: Distribution, data_dir: &Path) -> Self {
-        let state = |kind| read_state(&state_file(distribution, kind, data_dir));
+    pub(super) fn read(root: &Root, distribution: Distribution, data_dir: &Path) -> Self {
+        let state = |kind| read_state(root, &state_file(distribution, kind, data_dir));
         let trace = |path| Some(data_dir.join(path)).filter(|path| path.exists());
         Self {
-            kubelet_server: read_kubeconfig(&data_dir.join("agent/kubelet.kubeconfig")),
+            kubelet_server: read_kubeconfig(root, &data_dir.join("agent/kubelet.kubeconfig")),
             supervisor_state: state(PortKind::Supervisor),
             api_state: state(PortKind::Api),
             apiserver_trace: trace("agent/pod-manifests/kube-apiserver.yaml"),
@@ -63,7 +63,7 @@ pub(super) fn state_file(
     data_dir.join(directory).join(service_name(distribution, balancer) + ".json")
 }
 
-fn read_state(path: &Path) -> Result<Option<State>, Problem> {
+fn read_state(root: &Root, path: &Path) -> Result<Option<State>, Problem> {
     #[derive(Deserialize)]
     struct File {
         #[serde(rename = "ServerURL")]
@@ -71,7 +71,7 @@ fn read_state(path: &Path) -> Result<Option<State>, Problem> {
         #[serde(rename = "ServerAddresses")]
         addresses: Option<Vec<String>>,
     }
-    let Some(text) = files::read(path)? else { return Ok(None) };
+    let Some(text) = root.read(path)? else { return Ok(None) };
     let file: File = serde_json::from_str(&text).map_err(|_| incomplete(path))?;
     Ok(Some(State {
         default: file.url.and_then(|url| server_url(&url).ok()),
@@ -79,7 +79,7 @@ fn read_state(path: &Path) -> Result<Option<State>, Problem> {
     }))
 }
 
-fn read_kubeconfig(path: &Path) -> Result<Option<Target>, Problem> {
+fn read_kubeconfig(root: &Root, path: &Path) -> Result<Option<Target>, Problem> {
     #[derive(Deserialize)]
     struct File {
         clusters: Vec<Named>,
@@ -95,8 +95,8 @@ fn read_kubeconfig(path: &Path) -> Result<Option<Target>, Problem> {
     struct Cluster {
         server: String,
     }
-    let Some(text) = files::read(path)? else { return Ok(None) };
-    let file = text::parse_yaml::<File>(&text).ok();
+    let Some(text) = root.read(path)? else { return Ok(None) };
+    let file = text::yaml::parse::<File>(&text).ok();
     let server = file.and_then(|file| server_url(&file.clusters.first()?.cluster.server).ok());
     server.map(Some).ok_or_else(|| incomplete(path))
 }

@@ -6,6 +6,8 @@
 mod config_file;
 mod environment;
 mod files;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod generated;
 mod ports;
 mod role;
@@ -90,17 +92,17 @@ pub(crate) enum PortKind {
 
 /// Reads a few small files, and blocks while it does.
 pub(crate) fn survey(options: &NodeOptions) -> Survey {
-    survey_under(Root(Path::new("/")), &Environment::own(), options)
+    survey_under(&Root::new(Path::new("/")), &Environment::own(), options)
 }
 
-fn survey_under(root: Root, own: &Environment, options: &NodeOptions) -> Survey {
+fn survey_under(root: &Root, own: &Environment, options: &NodeOptions) -> Survey {
     look(root, own, options).unwrap_or_else(|Problem(cause)| Survey {
         notes: vec![format!("{cause}; until then hawser keeps the ports it has and takes no more")],
         ..Survey::default()
     })
 }
 
-fn look(root: Root, own: &Environment, options: &NodeOptions) -> Result<Survey, Problem> {
+fn look(root: &Root, own: &Environment, options: &NodeOptions) -> Result<Survey, Problem> {
     let units = units::find(root)?;
     let (distribution, role, unit) = match role::choose(options, &units, &installed(root)) {
         Ok(choice) => choice,
@@ -114,7 +116,7 @@ fn look(root: Root, own: &Environment, options: &NodeOptions) -> Result<Survey, 
     };
     let environment = own.clone().overridden_by(&unit_environment);
     let settings = Settings::read(root, distribution, role, options, arguments, &environment)?;
-    let generated = Generated::read(distribution, &settings.data_dir);
+    let generated = Generated::read(root, distribution, &settings.data_dir);
     let (ports, notes) = ports::decide(&settings, &generated, &options.backends)?;
 
     let proxy_allowed = environment.allows_proxy(distribution);
@@ -124,7 +126,7 @@ fn look(root: Root, own: &Environment, options: &NodeOptions) -> Result<Survey, 
     Ok(Survey { ports: Some(ports), notes, node_name, proxy_variables, proxy_allowed })
 }
 
-fn installed(root: Root) -> Vec<Distribution> {
+fn installed(root: &Root) -> Vec<Distribution> {
     let has_files = |distribution: &Distribution| {
         let directories = ["/etc/rancher", "/var/lib/rancher"];
         directories.iter().any(|parent| root.join(parent).join(distribution.to_string()).exists())

@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use hawser_health::{CredentialFiles, Target, reaches};
+use hawser_health::{CredentialFiles, Target};
 
 use super::files::Problem;
 use super::generated::{Generated, State, service_name, state_file};
@@ -64,7 +64,7 @@ impl Plan<'_> {
             return Ok(());
         }
         let server = self.default_server()?;
-        let supervisor_port = server.as_ref().map_or(settings.supervisor_port, port_of);
+        let supervisor_port = server.as_ref().map_or(settings.supervisor_port, Target::port);
         let kubelet_server = generated.kubelet_server.clone()?;
         let api_port = self.separate_api_port(kubelet_server.as_ref(), supervisor_port)?;
         let Some(listen) = self.kubelet_listener(kubelet_server, api_port, supervisor_port) else {
@@ -123,14 +123,14 @@ impl Plan<'_> {
             return Ok(Some(settings.https_port));
         }
         // A k3s agent learns it from the server, and only the files it then writes tell us.
-        let in_use = kubelet_server.map(port_of);
+        let in_use = kubelet_server.map(Target::port);
         if settings.role == NodeRole::Server
             || in_use.is_none_or(|port| port == settings.lb_server_port)
         {
             return Ok(None);
         }
         let default = self.generated.api_state.clone()?.and_then(|state| state.default);
-        Ok(default.as_ref().map(port_of).filter(|&port| port != supervisor_port))
+        Ok(default.as_ref().map(Target::port).filter(|&port| port != supervisor_port))
     }
 
     /// The address of the balancer that the kubelet uses, or will.
@@ -172,7 +172,7 @@ impl Plan<'_> {
         if self.backends.is_empty() {
             self.note("with disable-apiserver-lb no file names a server; give some with --backend HOST:PORT");
         }
-        self.add_single(listen, None, self.backends.first().map_or(API_PORT, port_of), None);
+        self.add_single(listen, None, self.backends.first().map_or(API_PORT, Target::port), None);
     }
 
     fn etcd_balancer(&mut self) {
@@ -292,7 +292,7 @@ impl Plan<'_> {
             port.configured.retain(|target| {
                 let is_new = !seen.contains(target);
                 seen.push(target.clone());
-                is_new && !listeners.iter().any(|&listener| is_loop(target, listener))
+                is_new && !listeners.iter().any(|&listener| target.reaches(listener))
             });
         }
         (ports, notes)
@@ -326,14 +326,7 @@ fn identity(directory: &Path, name: &str) -> CredentialFiles {
 }
 
 fn discovered_port(State { default, addresses }: State) -> Option<u16> {
-    addresses.iter().filter(|&address| Some(address) != default.as_ref()).map(port_of).min()
-}
-
-fn port_of(target: &Target) -> u16 {
-    match target {
-        Target::Address(address) => address.port(),
-        Target::Name(_, port) => *port,
-    }
+    addresses.iter().filter(|&address| Some(address) != default.as_ref()).map(Target::port).min()
 }
 
 fn on_port(target: &Target, port: u16) -> Target {
@@ -349,12 +342,5 @@ fn loopback(target: &Target) -> Option<SocketAddr> {
         Target::Name(name, port) => {
             (name == "localhost").then(|| (Ipv4Addr::LOCALHOST, *port).into())
         }
-    }
-}
-
-fn is_loop(target: &Target, listener: SocketAddr) -> bool {
-    match target {
-        Target::Address(address) => reaches(*address, listener),
-        Target::Name(name, port) => name == "localhost" && *port == listener.port(),
     }
 }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use hawser_health::Target;
+use hawser_health::text::secret;
 use url::Url;
 
 use super::environment::Environment;
@@ -101,7 +102,7 @@ impl Flag {
 
 impl Settings {
     pub(super) fn read(
-        root: Root,
+        root: &Root,
         distribution: Distribution,
         role: NodeRole,
         options: &NodeOptions,
@@ -121,9 +122,12 @@ impl Settings {
             (None, value) => value.map(|value| root.join(&value.text)),
         };
         let usual = root.join(format!("/etc/rancher/{distribution}/config.yaml"));
-        let mut flags = match (config_file::read(named.as_ref().unwrap_or(&usual))?, named) {
+        let mut flags = match (config_file::read(root, named.as_ref().unwrap_or(&usual))?, named) {
             (None, Some(path)) => {
-                return Err(Problem(format!("{}: it does not exist; create it", path.display())));
+                return Err(Problem(format!(
+                    "{}: it does not exist; create it",
+                    secret::shown(&path)
+                )));
             }
             (flags, _) => flags.unwrap_or_default(),
         };

@@ -10,3 +10,5 @@ mod wire;
 pub(super) use giving::{Succession, hand_over, own_binary};
 pub(crate) use taking::report_failure;
 pub(super) use taking::{Heritage, Predecessor};
+#[cfg(fuzzing)]
+pub(crate) use wire::fuzz_wire;

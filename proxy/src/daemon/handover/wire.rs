@@ -186,11 +186,30 @@ impl Wire {
     fn part(&self, length: [u8; 4]) -> io::Result<Vec<u8>> {
         let length =
             Some(u32::from_be_bytes(length) as usize).filter(|&length| length <= PART_BYTES_MAX);
-        let mut part = vec![0; length.ok_or_else(unexpected)?];
-        (&self.0).read_exact(&mut part).map(|()| part)
+        // Memory is taken as bytes come, not on the other side's word.
+        let (length, mut part) = (length.ok_or_else(unexpected)?, Vec::new());
+        if (&self.0).take(length as u64).read_to_end(&mut part)? < length {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(part)
     }
 }
 
 pub(super) fn unexpected() -> io::Error {
     io::Error::other("it does not follow hawser's hand-over")
+}
+
+/// Receives `bytes` as they are, and then as the JSON of a frame. They must fit a socket's buffer.
+#[cfg(fuzzing)]
+pub(crate) fn fuzz_wire(bytes: &[u8]) {
+    let head = [bytes.len() as u32, 0].map(u32::to_be_bytes).concat();
+    for head in [&[][..], &head] {
+        let (ours, mut theirs) = UnixStream::pair().unwrap();
+        theirs.write_all(&[head, bytes].concat()).unwrap();
+        drop(theirs);
+        let wire = Wire(ours);
+        while let Ok(frame) = wire.receive() {
+            serde_json::to_vec(&frame.message).unwrap();
+        }
+    }
 }

@@ -129,6 +129,11 @@ fn parse(line: &str) -> Option<Row> {
     Some(Row { local, remote_port, is_listener: state == LISTEN, inode: inode.parse().ok()? })
 }
 
+#[cfg(fuzzing)]
+pub(crate) fn fuzz_census(bytes: &[u8]) {
+    String::from_utf8_lossy(bytes).lines().filter_map(parse).for_each(drop);
+}
+
 #[cfg(test)]
 mod tests {
     use std::net::TcpListener;

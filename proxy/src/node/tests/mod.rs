@@ -1,6 +1,7 @@
 //! Whole surveys of nodes made of files in a temporary directory.
 
 mod decisions;
+mod limits;
 mod roles;
 mod sources;
 
@@ -35,7 +36,7 @@ impl Node {
     }
 
     fn path(&self, path: &str) -> PathBuf {
-        Root(self.root.path()).join(path)
+        Root::new(self.root.path()).join(path)
     }
 
     fn write(&self, path: &str, contents: impl AsRef<[u8]>) {
@@ -61,7 +62,7 @@ impl Node {
     }
 
     fn survey(&self) -> Survey {
-        let survey = survey_under(Root(self.root.path()), &self.own, &self.options);
+        let survey = survey_under(&Root::new(self.root.path()), &self.own, &self.options);
         assert!(!format!("{survey:?}").contains("hunter2"), "a secret shows in {survey:?}");
         survey
     }

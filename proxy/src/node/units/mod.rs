@@ -45,10 +45,10 @@ struct Activity {
     running: BTreeSet<String>,
 }
 
-type ReadLaunch = fn(Root, &str) -> Result<Option<Launch>, Problem>;
+type ReadLaunch = fn(&Root, &str) -> Result<Option<Launch>, Problem>;
 
 /// Those that are enabled or running, and those installed under a usual name.
-pub(super) fn find(root: Root) -> Result<Vec<Unit>, Problem> {
+pub(super) fn find(root: &Root) -> Result<Vec<Unit>, Problem> {
     let mut units = Vec::new();
     for (Activity { enabled, running }, read_launch) in [
         (systemd::activity(root)?, systemd::launch as ReadLaunch),
@@ -71,7 +71,7 @@ pub(super) fn find(root: Root) -> Result<Vec<Unit>, Problem> {
 
 /// For a role with no unit yet: the files that upstream's unit will read.
 pub(super) fn usual_environment(
-    root: Root,
+    root: &Root,
     distribution: Distribution,
     role: NodeRole,
 ) -> Result<Environment, Problem> {
@@ -88,7 +88,7 @@ pub(super) fn usual_environment(
         format!("/etc/sysconfig/{name}"),
         format!("{directory}/{name}.{suffix}"),
     ] {
-        environment.load(&root.join(path), Syntax::Systemd)?;
+        environment.load(root, &root.join(path), Syntax::Systemd)?;
     }
     Ok(environment)
 }

@@ -17,7 +17,7 @@ const DIRECTORIES: [&str; 5] = [
     "/lib/systemd/system",
 ];
 
-pub(super) fn activity(root: Root) -> Result<Activity, Problem> {
+pub(super) fn activity(root: &Root) -> Result<Activity, Problem> {
     let service = |name: &str| name.strip_suffix(".service").map(str::to_owned);
     let mut activity = Activity::default();
     for directory in &DIRECTORIES[..2] {
@@ -32,12 +32,12 @@ pub(super) fn activity(root: Root) -> Result<Activity, Problem> {
     Ok(activity)
 }
 
-pub(super) fn launch(root: Root, name: &str) -> Result<Option<Launch>, Problem> {
+pub(super) fn launch(root: &Root, name: &str) -> Result<Option<Launch>, Problem> {
     let mut exec_start = None;
     let mut environment = Environment::default();
     let mut environment_files = Vec::new();
     for path in unit_files(root, name)? {
-        for (number, line) in logical_lines(&files::read(&path)?.unwrap_or_default(), " ") {
+        for (number, line) in logical_lines(&root.read(&path)?.unwrap_or_default(), " ") {
             let Some((key, text)) = line.split_once('=') else { continue };
             let text = text.trim().replace("%n", "%N.service").replace("%N", name);
             let origin = format!("{}:{number}", path.display());
@@ -51,7 +51,7 @@ pub(super) fn launch(root: Root, name: &str) -> Result<Option<Launch>, Problem> 
                 ("Environment", false) => {
                     let words = shlex::split(&text).unwrap_or_default();
                     for (name, text) in words.iter().filter_map(|word| word.split_once('=')) {
-                        environment.set(name, text, &origin);
+                        environment.assign(name, text, &origin)?;
                     }
                 }
                 _ => {}
@@ -60,19 +60,15 @@ pub(super) fn launch(root: Root, name: &str) -> Result<Option<Launch>, Problem> 
     }
     let Some(Value { text, origin }) = exec_start else { return Ok(None) };
     for path in environment_files {
-        environment.load(&root.join(path.trim_start_matches('-')), Syntax::Systemd)?;
+        environment.load(root, &root.join(path.trim_start_matches('-')), Syntax::Systemd)?;
     }
     let words = shlex::split(&text)
         .ok_or_else(|| Problem(format!("{origin}: ExecStart leaves a quote open; correct it")))?;
-    let words = words.iter().flat_map(|word| environment.expand(word));
-    Ok(Some(Launch {
-        command: words.map(|word| Value::new(&word, &origin)).collect(),
-        environment,
-    }))
+    Ok(Some(Launch { command: environment.expand(&words, &origin)?, environment }))
 }
 
 /// The unit file, then its drop-ins in order of name. None if the unit is absent or masked.
-fn unit_files(root: Root, name: &str) -> Result<Vec<PathBuf>, Problem> {
+fn unit_files(root: &Root, name: &str) -> Result<Vec<PathBuf>, Problem> {
     let paths = DIRECTORIES.map(|directory| root.join(directory).join(format!("{name}.service")));
     let Some(main) = paths.iter().find(|path| path.exists()).filter(|path| path.is_file()) else {
         return Ok(Vec::new());

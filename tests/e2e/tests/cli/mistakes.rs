@@ -98,13 +98,13 @@ fn a_busy_port_is_a_failure_not_a_usage_error() {
     assert_refused(hawser(&arguments), 1, &occupant.address.to_string());
 }
 
-/// Runs in a directory that holds sound credentials, and `content` in the file `faulty`.
+/// Runs in a directory that holds sound credentials, and `content` in the file `faulty.txt`.
 #[track_caller]
 fn assert_file_refused(flags: &str, content: Option<&[u8]>) -> String {
     let (backend, directory) = (RefusingPort::on_loopback(), TempDir::new().unwrap());
     Pki::default().write_files(directory.path());
     if let Some(content) = content {
-        fs::write(directory.path().join("faulty"), content).unwrap();
+        fs::write(directory.path().join("faulty.txt"), content).unwrap();
     }
     let mut command = service(&backend, flags);
     command.current_dir(&directory);
@@ -112,12 +112,11 @@ fn assert_file_refused(flags: &str, content: Option<&[u8]>) -> String {
 }
 
 const FILE_FLAGS: [&str; 5] = [
-    "--kubeconfig faulty",
-    "--probe https --ca faulty",
-    "--probe https --ca ca.crt --cert faulty --key client.key",
-    "--probe https --ca ca.crt --cert client.crt --key faulty",
-    // A bare word that names no file could be the password, and is not repeated.
-    "--probe supervisor --ca ca.crt --token-file ./faulty",
+    "--kubeconfig faulty.txt",
+    "--probe https --ca faulty.txt",
+    "--probe https --ca ca.crt --cert faulty.txt --key client.key",
+    "--probe https --ca ca.crt --cert client.crt --key faulty.txt",
+    "--probe supervisor --ca ca.crt --token-file faulty.txt",
 ];
 
 #[test]

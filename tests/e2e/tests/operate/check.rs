@@ -94,8 +94,10 @@ fn a_private_key_where_its_path_belongs_is_not_printed() {
 #[test]
 fn a_token_where_its_path_belongs_is_not_printed() {
     let (site, port) = (Site::new(), RefusingPort::on_loopback());
-    for token in [SECRET.to_owned(), format!("K10{}::server:{SECRET}", "0".repeat(64))] {
-        for (command, code) in [("check", 2), ("run", 2), ("doctor", 1)] {
+    let join_token = format!("K10{}::server:{SECRET}", "0".repeat(64));
+    // A password is only a missing file, which is a finding of doctor's.
+    for (token, doctors_code) in [(SECRET, 1), (&join_token, 2)] {
+        for (command, code) in [("check", 2), ("run", 2), ("doctor", doctors_code)] {
             let flags =
                 format!("--listen 127.0.0.1:0 --backend {} --probe supervisor", port.address);
             let said = site.run(&format!("{command} {flags} --token-file {token}")).failure(code);

@@ -1,0 +1,25 @@
+//! Lists of servers, state files and addresses.
+
+use super::{Address, LISTED_MAX, Target, formats, store, upstream};
+
+pub fn discovery(bytes: &[u8]) {
+    let listings = [
+        formats::object(bytes).ok(),
+        formats::event(bytes).ok().flatten(),
+        formats::apiservers(bytes).ok(),
+    ];
+    for listing in listings.iter().flatten() {
+        assert!(listing.servers.iter().all(formats::is_dialable));
+    }
+    let text = String::from_utf8_lossy(bytes);
+    let configured = [Target::Name("vip.example".to_owned(), 9345)];
+    let remembered = store::parse(&text).ok().map(|state| state.servers);
+    for servers in [upstream::servers(&text, &configured), remembered].iter().flatten() {
+        assert!(servers.len() <= LISTED_MAX && servers.iter().all(formats::is_dialable));
+    }
+    if let Ok(target) = text.parse::<Target>() {
+        assert_eq!(target.to_string().parse(), Ok(target));
+        let address: Address = serde_json::from_value(text.into()).unwrap();
+        assert_eq!(serde_json::from_value(serde_json::json!(address)).ok(), Some(address));
+    }
+}

@@ -1,0 +1,101 @@
+//! Input past its limits, backends that misbehave and secrets in the wrong place, each given to a
+//! process whose memory is capped. `docs/limits.md` states what is tested here.
+
+mod backends;
+mod files;
+mod lists;
+mod requests;
+mod rogue;
+mod secrets;
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use hawser_e2e::{Pki, RefusingPort};
+use hawser_rig::{Driver, Hawser, PATIENCE, Process, command, hawser_binary};
+use tempfile::{NamedTempFile, TempDir};
+
+const MIB: usize = 1 << 20;
+/// Heap and threads' stacks. An allocation beyond it aborts the process.
+const MEMORY_CAP: usize = 192 * MIB;
+
+/// A directory with sound credentials, in which hawser runs.
+struct Site {
+    directory: TempDir,
+    pki: Pki,
+    backend: RefusingPort,
+}
+
+impl Site {
+    fn new() -> Self {
+        let (directory, pki) = (TempDir::new().unwrap(), Pki::default());
+        pki.write_files(directory.path());
+        Self { directory, pki, backend: RefusingPort::on_loopback() }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    fn hawser(&self, arguments: &str) -> Command {
+        let mut capped = command("prlimit");
+        capped.arg(format!("--data={MEMORY_CAP}")).arg(hawser_binary());
+        capped.args(arguments.split_whitespace()).current_dir(&self.directory);
+        capped
+    }
+
+    /// A command line that is sound but for `flags`.
+    fn service(&self, subcommand: &str, flags: &str) -> Command {
+        let backend = self.backend.address;
+        self.hawser(&format!("{subcommand} --listen 127.0.0.1:0 --backend {backend} {flags}"))
+    }
+
+    /// Returns once it listens everywhere.
+    fn start(&self, config: &str) -> Hawser {
+        self.write("hawser.toml", config);
+        let flags = "--config hawser.toml --control control --workers 1".split(' ');
+        let hawser = Hawser::builder(Driver::Uring).launcher(self.hawser("")).args(flags).spawn();
+        hawser.wait_for_event("the control socket", PATIENCE, |event| event.is("control"));
+        hawser
+    }
+}
+
+/// The exit status, and both outputs.
+#[track_caller]
+fn finish(mut command: Command) -> (Option<i32>, String) {
+    let output = NamedTempFile::new().unwrap();
+    let file = output.reopen().unwrap();
+    command.stdout(file.try_clone().unwrap()).stderr(file);
+    let code = Process::spawn(command).wait_for_exit(2 * PATIENCE).code();
+    (code, fs::read_to_string(output).unwrap())
+}
+
+#[track_caller]
+fn assert_accepted(command: Command) -> String {
+    let (code, said) = finish(command);
+    assert_eq!(code, Some(0), "{said}");
+    said
+}
+
+/// With one short line that has each of `phrases`.
+#[track_caller]
+fn assert_refused(command: Command, phrases: &[&str]) {
+    let description = format!("{command:?}");
+    let (code, said) = finish(command);
+    let context = format!("{description:.300}: {said:.1000}");
+    assert_eq!((code, said.lines().count()), (Some(2), 1), "{context}");
+    assert!(said.len() < 1000, "{context}");
+    for phrase in phrases {
+        assert!(said.contains(phrase), "no {phrase:?} from {context}");
+    }
+}
+
+fn repeated(count: usize, part: impl Fn(usize) -> String) -> String {
+    (0..count).map(part).collect()
+}
