@@ -2,6 +2,7 @@
 
 mod check;
 mod doctor;
+mod reference;
 mod status;
 mod terminal;
 pub(crate) mod usage;
@@ -71,6 +72,17 @@ enum Command {
     },
     /// Show a failover between three embedded backends
     Demo,
+    /// Print the script that completes hawser's commands in a shell
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
+    /// Write a manual page for each command
+    Man {
+        /// Where to write them; it is made if it is missing
+        #[arg(value_name = "DIR")]
+        directory: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -141,6 +153,8 @@ fn execute(matches: &ArgMatches) -> Result<(), Failure> {
             instance.ask(&Request::Upgrade { binary })
         }
         Command::Demo => demo::run(),
+        Command::Completions { shell } => reference::completions(Cli::command(), shell),
+        Command::Man { directory } => reference::manual(Cli::command(), &directory),
     }
 }
 

@@ -1,0 +1,14 @@
+# From the top of the checkout:  docker build --file deploy/Dockerfile --tag hawser:0.1.0 .
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo rustc --locked --release --package hawser --bin hawser -- -C target-feature=+crt-static
+
+FROM scratch
+# For https probes that are given no CA.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /src/target/release/hawser /usr/bin/
+COPY LICENSE /usr/share/doc/hawser/
+USER 65534:65534
+ENTRYPOINT ["/usr/bin/hawser"]
+CMD ["run"]

@@ -1,0 +1,64 @@
+# hawser as a static pod on a kubeadm or kubespray worker. Set --backend and the image, then copy:
+#   kubeconfig    to /etc/hawser/kubeconfig
+#   seccomp.json  to /var/lib/kubelet/seccomp/hawser.json
+#   this file     to /etc/kubernetes/manifests/hawser.yaml
+apiVersion: v1
+kind: Pod
+metadata:
+  name: hawser
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: hawser
+spec:
+  hostNetwork: true
+  # The node's resolver: the cluster's needs the API.
+  dnsPolicy: Default
+  priorityClassName: system-node-critical
+  # The kubelet reads only the number when it starts a static pod with no API.
+  priority: 2000001000
+  automountServiceAccountToken: false
+  terminationGracePeriodSeconds: 10
+  containers:
+  - name: hawser
+    # Loaded onto the node. For an image in your registry, name it and use IfNotPresent.
+    image: hawser:0.1.0
+    imagePullPolicy: Never
+    args:
+    - run
+    - --listen=localhost:6443
+    - --backend=10.0.0.1:6443,10.0.0.2:6443,10.0.0.3:6443
+    - --kubeconfig=/etc/hawser/kubeconfig
+    - --discover
+    - --state-dir=/var/lib/hawser
+    - --metrics=127.0.0.1:9464
+    - --workers=2
+    resources:
+      requests: {cpu: 25m, memory: 32Mi}
+    # Never /readyz: a restart while the servers are down would cut the connections that are held.
+    livenessProbe:
+      httpGet: {host: 127.0.0.1, port: 9464, path: /livez}
+      timeoutSeconds: 5
+    securityContext:
+      # Root owns the kubelet's key.
+      runAsUser: 0
+      allowPrivilegeEscalation: false
+      readOnlyRootFilesystem: true
+      capabilities: {drop: [ALL]}
+      # RuntimeDefault works too, but usually denies io_uring, and hawser then uses epoll.
+      seccompProfile: {type: Localhost, localhostProfile: hawser.json}
+    volumeMounts:
+    - {name: kubeconfig, mountPath: /etc/hawser/kubeconfig, readOnly: true}
+    - {name: ca, mountPath: /etc/kubernetes/pki/ca.crt, readOnly: true}
+    - {name: identity, mountPath: /var/lib/kubelet/pki, readOnly: true}
+    - {name: state, mountPath: /var/lib/hawser}
+  volumes:
+  - name: kubeconfig
+    hostPath: {path: /etc/hawser/kubeconfig, type: File}
+  # With kubespray, /etc/kubernetes/ssl/ca.crt.
+  - name: ca
+    hostPath: {path: /etc/kubernetes/pki/ca.crt, type: File}
+  # The directory, because a renewal makes a new file.
+  - name: identity
+    hostPath: {path: /var/lib/kubelet/pki, type: DirectoryOrCreate}
+  - name: state
+    hostPath: {path: /var/lib/hawser, type: DirectoryOrCreate}

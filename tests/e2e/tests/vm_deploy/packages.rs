@@ -1,0 +1,166 @@
+//! Each package from installation to removal, by the commands of `docs/install.md`.
+
+use std::fs;
+use std::path::Path;
+
+use hawser_e2e::Session;
+use hawser_rig::{Daemon, PATIENCE, command, wait_until};
+
+use crate::node::{Node, wait_until_serving};
+use crate::{assert_relays_and_fails_over, sh, write};
+
+const CONFIG: &str = "/etc/hawser/hawser.toml";
+
+/// Shell commands, run among the files of the first or the second revision.
+struct Package {
+    prefix: &'static str,
+    install: &'static str,
+    upgrade: &'static str,
+    remove: &'static str,
+}
+
+const DEB: Package = Package {
+    prefix: "/usr",
+    install: "dpkg --install hawser_*.deb",
+    upgrade: "dpkg --install hawser_*.deb",
+    remove: "dpkg --remove hawser",
+};
+
+/// On Debian, rpm does not know that there is a `/bin/sh`.
+const RPM: Package = Package {
+    prefix: "/usr",
+    install: "rpm --upgrade --nodeps hawser-*.rpm",
+    upgrade: "rpm --upgrade --nodeps hawser-*.rpm",
+    remove: "rpm --erase hawser",
+};
+
+const TARBALL: Package = Package {
+    prefix: "/usr/local",
+    install: "tar -xf hawser-*.tar.gz -C /usr/local --strip-components=1 --no-overwrite-dir
+        install -D -m 644 /usr/local/share/hawser/hawser.toml /etc/hawser/hawser.toml",
+    upgrade: "tar -xf hawser-*.tar.gz -C /usr/local --strip-components=1 --no-overwrite-dir
+        systemctl daemon-reload; hawser upgrade --control @hawser/control/node",
+    remove: "systemctl disable --now hawser
+        tar -tf hawser-*.tar.gz | cut -d/ -f2- | grep -v '/$' | (cd /usr/local && xargs rm)",
+};
+
+#[track_caller]
+fn with_revision(revision: u8, script: &str) {
+    sh(&format!("cd /payload/{revision}; {script}"));
+}
+
+fn property(unit: &str, name: &str) -> String {
+    sh(&format!("systemctl show --value --property {name} {unit}"))
+}
+
+fn time(unit: &str, name: &str) -> u64 {
+    property(unit, &format!("{name}TimestampMonotonic")).parse().unwrap()
+}
+
+/// Returns the process ID.
+fn install_and_start(package: &Package) -> String {
+    with_revision(1, "sha256sum --check SHA256SUMS");
+    with_revision(1, package.install);
+    for file in
+        ["man/man1/hawser-run.1.gz", "bash-completion/completions/hawser", "hawser/pod.yaml"]
+    {
+        assert!(Path::new(package.prefix).join("share").join(file).exists(), "no {file}");
+    }
+    assert_eq!(property("hawser", "ActiveState"), "inactive");
+    // As at boot, in one transaction.
+    sh("systemctl enable hawser; systemctl start multi-user.target");
+    let started = time("hawser", "ActiveEnter");
+    assert!(0 < started && started <= time("k3s-agent", "ExecMainStart"), "k3s started first");
+    assert_eq!(wait_until_serving("hawser")["driver"], "uring");
+    property("hawser", "MainPID")
+}
+
+fn live_through(package: &Package) {
+    let mut node = Node::new();
+    let first = install_and_start(package);
+    let process = fs::read_to_string(format!("/proc/{first}/status")).unwrap();
+    assert!(process.contains("CapEff:\t0000000000000000") && process.contains("Seccomp:\t2"));
+    wait_until("the state file", PATIENCE, || sh("ls /var/lib/hawser").ends_with(".json"));
+
+    let (mut session, invocation) =
+        (Session::open(node.listener), property("hawser", "InvocationID"));
+    sh(&format!(
+        "echo '# edited' >>{CONFIG}; systemctl reload hawser; systemctl restart k3s-agent"
+    ));
+    session.assert_works();
+
+    // The package must find the service among other instances.
+    let mut trial = command("hawser");
+    trial.args(["run", "--node", "--observe"]);
+    let trial = Daemon::spawn("a trial", trial);
+    trial.wait_until_ready(|| trial.log().contains("control socket"));
+    let chatter = session.chatter();
+    with_revision(2, package.upgrade);
+    drop(trial);
+    let second = wait_until_serving("hawser")["pid"].to_string();
+    assert_ne!(second, first);
+    assert_eq!(property("hawser", "MainPID"), second);
+    let binary = fs::read_link(format!("/proc/{second}/exe")).unwrap();
+    assert_eq!(binary, Path::new(package.prefix).join("bin/hawser"));
+    let fed = time("hawser", "Watchdog");
+    wait_until("the watchdog to be fed", PATIENCE, || time("hawser", "Watchdog") > fed);
+    assert_eq!(property("hawser", "InvocationID"), invocation, "it was restarted");
+    assert_eq!(property("hawser", "UnitFileState"), "enabled");
+    assert!(fs::read_to_string(CONFIG).unwrap().contains("# edited"));
+    drop(chatter.stop().expect("the connection outlives the upgrade"));
+
+    assert_relays_and_fails_over(node.listener, &mut node.servers);
+
+    with_revision(2, package.remove);
+    let sockets = sh("ss --listening --tcp --unix --processes");
+    assert!(!sockets.contains("hawser"), "{sockets}");
+    assert_eq!(sh("find /etc/systemd -name 'hawser*'"), "");
+    assert!(!binary.exists());
+    Session::open(node.listener).assert_works();
+}
+
+#[test]
+#[ignore = "needs deploy/test"]
+fn the_deb() {
+    live_through(&DEB);
+}
+
+#[test]
+#[ignore = "needs deploy/test"]
+fn the_rpm() {
+    live_through(&RPM);
+}
+
+#[test]
+#[ignore = "needs deploy/test"]
+fn the_tarball() {
+    live_through(&TARBALL);
+}
+
+#[test]
+#[ignore = "needs deploy/test"]
+fn an_upgrade_that_cannot_start_fails_and_leaves_the_old_process_serving() {
+    let node = Node::new();
+    let pid = install_and_start(&DEB);
+    let (mut session, good) = (Session::open(node.listener), fs::read_to_string(CONFIG).unwrap());
+    write(CONFIG, "nod = true");
+    let complaint = sh(&format!("cd /payload/2; ! {} 2>&1", DEB.upgrade));
+    assert!(complaint.contains("did you mean node?"), "{complaint}");
+    assert_eq!(property("hawser", "MainPID"), pid);
+    session.assert_works();
+
+    write(CONFIG, &good);
+    sh("dpkg --configure hawser");
+    assert_ne!(property("hawser", "MainPID"), pid);
+    session.assert_works();
+}
+
+#[test]
+#[ignore = "needs deploy/test"]
+fn systemd_replaces_a_frozen_hawser() {
+    let _node = Node::new();
+    let pid = install_and_start(&DEB);
+    sh(&format!("kill -STOP {pid}"));
+    wait_until("a restart", 3 * PATIENCE, || property("hawser", "NRestarts") == "1");
+    assert_ne!(wait_until_serving("hawser")["pid"].to_string(), pid);
+}
