@@ -10,6 +10,8 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
 use rustix::process::{Uid, geteuid};
 
 const PREFIX: &str = "@hawser/control/";
@@ -57,8 +59,9 @@ pub(crate) fn connect(place: &Path) -> io::Result<UnixStream> {
     UnixStream::connect_addr(&address(place)?)
 }
 
+/// Not through rustix, which cannot hold the process ID 0 of a peer outside our container.
 pub(crate) fn peer(socket: impl AsFd) -> io::Result<Uid> {
-    Ok(rustix::net::sockopt::socket_peercred(socket)?.uid)
+    Ok(Uid::from_raw(getsockopt(&socket, PeerCredentials)?.uid()))
 }
 
 pub(crate) fn is_owner(user: Uid) -> bool {

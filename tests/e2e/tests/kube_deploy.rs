@@ -66,7 +66,8 @@ fn the_static_pod_is_admitted_and_its_command_discovers_relays_and_fails_over() 
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, contents).unwrap();
     }
-    let mut pod = after_mounts(&plane.node, &mounts(spec, node.path()), "setpriv");
+    let mut pod = after_mounts(&plane.node, &mounts(spec, node.path()), "unshare");
+    pod.args(["--pid", "--fork", "--kill-child", "--mount-proc", "setpriv"]);
     pod.args(["--bounding-set=-all", "--inh-caps=-all", env!("CARGO_BIN_EXE_confine")]);
     pod.arg(format!("{DEPLOY}/seccomp.json")).arg(hawser_binary());
     let arguments = container["args"].as_array().unwrap().iter().map(text);

@@ -39,6 +39,19 @@ fn the_only_instance_is_found_and_several_are_listed() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_hawser_in_a_container_answers_root_on_the_host() {
+    let host = Network::new().host();
+    let server = host.enter(Server::start);
+    let mut container = host.command("unshare");
+    container.args(["--pid", "--fork", "--kill-child", "--mount-proc"]).arg(hawser_binary());
+    let hawser =
+        proxy(Driver::Uring, [&server], "--listen 127.0.0.1:6443").launcher(container).spawn();
+    logged(&hawser, "control");
+    assert_says(&ask(&host, "status").success(), &["pid 1,"]);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn another_user_is_refused() {
     let host = Network::new().host();
     let server = host.enter(Server::start);
