@@ -36,12 +36,12 @@ const RPM: Package = Package {
 
 const TARBALL: Package = Package {
     prefix: "/usr/local",
-    install: "tar -xf hawser-*.tar.gz -C /usr/local --strip-components=1 --no-overwrite-dir
+    install: "tar -xf hawser-*.tar.gz -C /usr/local --strip-components=1
         install -D -m 644 /usr/local/share/hawser/hawser.toml /etc/hawser/hawser.toml",
-    upgrade: "tar -xf hawser-*.tar.gz -C /usr/local --strip-components=1 --no-overwrite-dir
+    upgrade: "tar -xf hawser-*.tar.gz -C /usr/local --strip-components=1
         systemctl daemon-reload; hawser upgrade --control @hawser/control/node",
     remove: "systemctl disable --now hawser
-        tar -tf hawser-*.tar.gz | cut -d/ -f2- | grep -v '/$' | (cd /usr/local && xargs rm)",
+        tar -tf hawser-*.tar.gz | cut -d/ -f2- | (cd /usr/local && xargs rm)",
 };
 
 #[track_caller]
@@ -116,6 +116,7 @@ fn live_through(package: &Package) {
     assert!(!sockets.contains("hawser"), "{sockets}");
     assert_eq!(sh("find /etc/systemd -name 'hawser*'"), "");
     assert!(!binary.exists());
+    assert_eq!(sh(&format!("find {}/share -type f -path '*hawser*'", package.prefix)), "");
     Session::open(node.listener).assert_works();
 }
 
