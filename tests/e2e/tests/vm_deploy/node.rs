@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{assert_disposable, sh, write};
 
-const SERVERS: [&str; 2] = ["10.9.0.1:6443", "10.9.0.2:6443"];
+pub(crate) const SERVERS: [&str; 2] = ["10.9.0.1:6443", "10.9.0.2:6443"];
 
 pub(crate) struct Node {
     pub(crate) listener: SocketAddr,
@@ -53,7 +53,8 @@ impl Drop for Node {
             eprintln!("{}", sh("journalctl --no-pager --lines 40 --unit hawser"));
         }
         sh("systemctl stop k3s-agent hawser || true; dpkg --purge hawser; rpm --erase hawser || true
-            rm -rf /usr/local/bin/hawser /usr/local/lib/systemd /etc/hawser /var/lib/hawser");
+            rm -rf /usr/local/bin/hawser /usr/local/lib/systemd /etc/hawser /var/lib/hawser
+            rm -rf /run/systemd/system/hawser.service.d /var/lib/private/hawser");
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use hawser_e2e::Session;
 use hawser_rig::{Daemon, PATIENCE, command, wait_until};
 
-use crate::node::{Node, wait_until_serving};
+use crate::node::{Node, SERVERS, wait_until_serving};
 use crate::{assert_relays_and_fails_over, sh, write};
 
 const CONFIG: &str = "/etc/hawser/hawser.toml";
@@ -164,4 +164,22 @@ fn systemd_replaces_a_frozen_hawser() {
     sh(&format!("kill -STOP {pid}"));
     wait_until("a restart", 3 * PATIENCE, || property("hawser", "NRestarts") == "1");
     assert_ne!(wait_until_serving("hawser")["pid"].to_string(), pid);
+}
+
+#[test]
+#[ignore = "needs deploy/test"]
+fn the_unit_can_be_given_a_low_port_or_another_user() {
+    let _node = Node::new();
+    with_revision(1, DEB.install);
+    for (port, line) in
+        [(443, "CapabilityBoundingSet=CAP_NET_BIND_SERVICE"), (7443, "DynamicUser=yes")]
+    {
+        write(CONFIG, &format!("listen = '127.0.0.1:{port}'\nbackend = {SERVERS:?}"));
+        write("/run/systemd/system/hawser.service.d/edit.conf", &format!("[Service]\n{line}\n"));
+        sh("systemctl daemon-reload; systemctl restart hawser");
+        assert_eq!(wait_until_serving("hawser")["driver"], "uring");
+        let mut session = Session::open(([127, 0, 0, 1], port).into());
+        sh("systemctl reload hawser; hawser upgrade");
+        session.assert_works();
+    }
 }
