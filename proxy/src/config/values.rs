@@ -81,13 +81,12 @@ pub(super) fn path() -> impl TypedValueParser<Value = PathBuf> {
 }
 
 pub(super) fn probe_path(text: &str) -> Result<String, &'static str> {
-    if !text.starts_with('/')
-        || !text.bytes().all(|byte| byte.is_ascii_graphic() && !b"<>`#".contains(&byte))
-    {
-        return Err("give a path that begins with /, with spaces and the like percent-encoded");
-    }
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');
     if text.len() > PROBE_PATH_BYTES_MAX {
         return Err("it is longer than the limit of 8 KiB");
+    }
+    if !(text.starts_with('/') && is_plain && text.parse::<hyper::Uri>().is_ok()) {
+        return Err("give a path that begins with /, with spaces and the like percent-encoded");
     }
     if ["/v1-rke2/connect", "/v1-k3s/connect"].iter().any(|tunnel| text.starts_with(tunnel)) {
         return Err(
@@ -123,4 +122,17 @@ pub(super) fn power_of_two(text: &str) -> Result<u16, &'static str> {
         .ok()
         .filter(|count| count.is_power_of_two() && *count <= 4096)
         .ok_or("give a power of two up to 4096")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_probe_path_is_one_that_can_be_asked_for() {
+        assert!(probe_path("/readyz?exclude=etcd&a=%22").is_ok());
+        for path in ["/readyz?a=\"b", "/a<b", "/a b", "/a#b", "readyz"] {
+            assert!(probe_path(path).is_err(), "{path}");
+        }
+    }
 }
