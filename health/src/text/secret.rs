@@ -4,24 +4,21 @@ use std::path::Path;
 
 const NOT_SHOWN: &str = "(not shown: it may be a secret)";
 
-const FILE_ENDINGS: [&str; 16] = [
-    "cer",
+const EXTENSIONS: [&str; 12] = [
     "cert",
-    "cfg",
     "conf",
-    "config",
     "crt",
     "env",
     "json",
     "key",
     "kubeconfig",
     "pem",
-    "token",
     "toml",
     "txt",
     "yaml",
     "yml",
 ];
+const USUAL_NAMES: [&str; 5] = ["agent-token", "config", "kubeconfig", "node-token", "token"];
 
 /// Whether this holds PEM, a kubeconfig, either in base64, or a JSON web, join or bootstrap token.
 pub fn has_its_form(text: &str) -> bool {
@@ -38,12 +35,13 @@ pub fn hidden(text: String) -> String {
     if has_its_form(&text) { NOT_SHOWN.to_owned() } else { text }
 }
 
-/// A password has no form, so a path that leads nowhere is shown only if it ends as files' names
-/// do. Otherwise the part of it that exists is.
+/// A password has no form, so a path that leads nowhere is shown only if it is named as
+/// files are. Otherwise the part of it that exists is.
 pub fn shown(path: &Path) -> String {
     let text = path.to_string_lossy();
-    let ending = text.rsplit(['/', '.', '-', '_']).next().unwrap_or_default();
-    let is_a_name = FILE_ENDINGS.contains(&ending) && !has_its_form(&text);
+    let name = text.rsplit('/').next().unwrap_or_default();
+    let has_extension = name.rsplit_once('.').is_some_and(|(_, end)| EXTENSIONS.contains(&end));
+    let is_a_name = (has_extension || USUAL_NAMES.contains(&name)) && !has_its_form(&text);
     if is_a_name || path.symlink_metadata().is_ok() {
         return text.into_owned();
     }
@@ -69,7 +67,9 @@ mod tests {
             let path = directory.path().join(name);
             assert_eq!(shown(&path), path.display().to_string());
         }
-        for secret in ["hunter2", "hun/ter+2==", "hunter.2", "K10ab::server:my-key"] {
+        for secret in
+            ["hunter2", "hun/ter+2==", "hunter.2", "my-secret-token", "K10ab::server:my.key"]
+        {
             let hidden = format!("{}/{NOT_SHOWN}", directory.path().display());
             assert_eq!(shown(&directory.path().join(secret)), hidden);
         }
