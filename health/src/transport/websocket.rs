@@ -1,5 +1,7 @@
 //! A websocket that is only ever pinged.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -14,10 +16,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::{Error, Message};
 
 use super::{Http, Reply, Tripwire, failure};
 use crate::judge::Outcome;
@@ -33,6 +35,8 @@ type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
 pub(crate) struct Websocket {
     pings: mpsc::Sender<oneshot::Sender<()>>,
+    /// Why it closed.
+    sent_too_much: Rc<Cell<bool>>,
 }
 
 impl Websocket {
@@ -74,8 +78,9 @@ impl Websocket {
         let socket =
             Socket::from_raw_socket(TokioIo::new(stream), Role::Client, Some(config)).await;
         let (pings, requests) = mpsc::channel(1);
-        spawn_local(serve(socket, requests, tripwire));
-        Ok(Ok(Self { pings }))
+        let sent_too_much = Rc::default();
+        spawn_local(serve(socket, requests, tripwire, Rc::clone(&sent_too_much)));
+        Ok(Ok(Self { pings, sent_too_much }))
     }
 
     /// The round trip.
@@ -84,7 +89,15 @@ impl Websocket {
         let (answer, answered) = oneshot::channel();
         // If this fails the answer is dropped, which the next line reports.
         let _ = self.pings.send(answer).await;
-        answered.await.map_err(|_| Outcome::Failed("the websocket closed".to_owned()))?;
+        answered.await.map_err(|_| {
+            Outcome::Failed(match self.sent_too_much.get() {
+                true => format!(
+                    "a message is longer than the limit of {} KiB",
+                    MESSAGE_BYTES_MAX / 1024
+                ),
+                false => "the websocket closed".to_owned(),
+            })
+        })?;
         Ok(began.elapsed())
     }
 }
@@ -94,6 +107,7 @@ async fn serve(
     mut socket: Socket,
     mut requests: mpsc::Receiver<oneshot::Sender<()>>,
     tripwire: Option<Tripwire>,
+    sent_too_much: Rc<Cell<bool>>,
 ) {
     let mut waiting = None;
     for turn in (1..=MESSAGES_PER_TURN).cycle() {
@@ -112,6 +126,10 @@ async fn serve(
             message = socket.next() => match message {
                 // Not every server echoes the payload.
                 Some(Ok(Message::Pong(_))) => drop(waiting.take().map(|answer| answer.send(()))),
+                Some(Err(Error::Capacity(_))) => {
+                    sent_too_much.set(true);
+                    break;
+                }
                 Some(Ok(Message::Close(_)) | Err(_)) | None => break,
                 Some(Ok(_)) => {}
             },

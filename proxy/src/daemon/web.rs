@@ -53,7 +53,7 @@ async fn converse(
     // One request for each connection, so that pacing the accepts paces the work.
     let mut builder = http1::Builder::new();
     builder.keep_alive(false).half_close(true).max_buf_size(HEAD_BYTES_MAX);
-    let connection = builder.serve_connection(TokioIo::new(stream), service_fn(&answer));
+    let connection = builder.serve_connection(TokioIo::new(stream), service_fn(answer));
     let _ = timeout(CLIENT_LIMIT, connection).await;
 }
 

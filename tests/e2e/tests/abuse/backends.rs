@@ -39,7 +39,6 @@ fn assert_harmless(site: &Site, settings: &str, cases: &[Case]) {
         assert_accepted(site.hawser("reload --control control"));
     };
     let rogues: Vec<_> = cases.iter().map(|(rogue, _)| rogue.address.to_string()).collect();
-    let began = Instant::now();
     reload(&format!(
         "{sound}[services.rogues]\nlisten = '127.0.0.1:0'\nbackend = {rogues:?}\n{settings}"
     ));
@@ -55,12 +54,6 @@ fn assert_harmless(site: &Site, settings: &str, cases: &[Case]) {
         assert!(hawser.descriptors() <= descriptors + cases.len() * PROBES_IN_FLIGHT_MAX);
         cases.iter().all(|(rogue, _)| rogue.ended() > 0 && rogue.opened() > 1)
     });
-    for (number, (rogue, _)) in cases.iter().enumerate() {
-        let (sent, connections) = (rogue.sent(), rogue.opened());
-        // The kernel's buffers take some that hawser never reads.
-        let allowed = connections * (began.elapsed().as_secs() as usize + 8) * MIB;
-        assert!(sent <= allowed, "rogue {number} sent {sent} bytes on {connections} connections");
-    }
 
     let mut session = chatter.stop().expect("the sound service is not disturbed");
     server_at(&mut servers, session.backend).freeze();
@@ -97,7 +90,7 @@ fn websocket() {
     let cases = [
         plain(|peer| peer.answer("HTTP/1.1 101 OK\r\n\r\n")?.flood("a"), "not a websocket's"),
         // A frame of a terabyte, a message without end, and one of empty parts.
-        plain(|peer| peer.websocket()?.flood(b"\x82\x7F\0\0\x01\0\0\0\0\0"), "closed"),
+        plain(|peer| peer.websocket()?.flood(b"\x82\x7F\0\0\x01\0\0\0\0\0"), "limit of 256 KiB"),
         plain(|peer| peer.websocket()?.send(b"\x02\0").and(peer.flood(b"\0\x04abcd")), ""),
         plain(|peer| peer.websocket()?.send(b"\x02\0").and(peer.flood(b"\0\0")), ""),
         // Messages, pings whose pongs are never read, and pongs.
@@ -107,6 +100,30 @@ fn websocket() {
         plain(|peer| peer.websocket()?.drip(b"\x82\x7E\xFF\xFF"), ""),
     ];
     assert_harmless(&Site::new(), "probe = 'websocket'", &cases);
+}
+
+#[test]
+fn a_flood_that_is_cheap_to_read_is_still_read_slowly() {
+    let rogue = Rogue::start(None, |peer| {
+        let message_and_pong = [&b"\x82\x7E\xFF\xFF"[..], &[0; 0xFFFF], b"\x8A\0"].concat();
+        peer.websocket()?.flood(message_and_pong)
+    });
+    let (site, began, backend) = (Site::new(), Instant::now(), rogue.address);
+    let _hawser =
+        site.start(&format!("listen = '127.0.0.1:0'\nbackend = '{backend}'\nprobe = 'websocket'"));
+    wait_until("much to be read", 3 * PATIENCE, || rogue.sent() > 20 * MIB);
+    // At 1 MiB a second, less what the kernel's buffers and short connections take.
+    assert!(began.elapsed().as_secs() >= 4, "{:?}", began.elapsed());
+}
+
+#[test]
+fn an_endless_ca_bundle_from_a_server_that_is_not_yet_trusted() {
+    let site = Site::new();
+    let tls = Ca::new("other").server(&["127.0.0.1"], Validity::current()).server_config(None);
+    let rogue = Rogue::start(Some(tls), |peer| peer.answer("HTTP/1.1 200 OK\r\n\r\n")?.flood("a"));
+    site.write("token", format!("K10{}::node:password", "0".repeat(64)));
+    let settings = "probe = 'supervisor'\ntoken-file = 'token'";
+    assert_harmless(&site, settings, &[(rogue, Some("limit of 1 MiB"))]);
 }
 
 #[test]
