@@ -52,7 +52,8 @@ impl Drop for Node {
         if thread::panicking() {
             eprintln!("{}", sh("journalctl --no-pager --lines 40 --unit hawser"));
         }
-        sh("systemctl stop k3s-agent hawser || true; dpkg --purge hawser; rpm --erase hawser || true
+        sh("systemctl stop k3s-agent hawser || true; systemctl reset-failed
+            dpkg --purge hawser; rpm --erase hawser || true
             rm -rf /usr/local/bin/hawser /usr/local/lib/systemd /etc/hawser /var/lib/hawser
             rm -rf /run/systemd/system/hawser.service.d /var/lib/private/hawser");
     }

@@ -158,17 +158,21 @@ fn an_upgrade_that_cannot_start_fails_and_leaves_the_old_process_serving() {
 
 #[test]
 #[ignore = "needs deploy/test"]
-fn systemd_replaces_a_frozen_hawser() {
+fn systemd_replaces_an_upgraded_hawser_that_crashes_or_freezes() {
     let _node = Node::new();
-    let pid = install_and_start(&DEB);
-    sh(&format!("kill -STOP {pid}"));
-    wait_until("a restart", 3 * PATIENCE, || property("hawser", "NRestarts") == "1");
-    assert_ne!(wait_until_serving("hawser")["pid"].to_string(), pid);
+    install_and_start(&DEB);
+    for (signal, restarts) in [("KILL", "1"), ("STOP", "2")] {
+        sh("hawser upgrade");
+        let pid = wait_until_serving("hawser")["pid"].to_string();
+        sh(&format!("kill -{signal} {pid}"));
+        wait_until("a restart", 3 * PATIENCE, || property("hawser", "NRestarts") == restarts);
+        assert_ne!(wait_until_serving("hawser")["pid"].to_string(), pid);
+    }
 }
 
 #[test]
 #[ignore = "needs deploy/test"]
-fn the_unit_can_be_given_a_low_port_or_another_user() {
+fn the_unit_can_be_given_a_low_port_or_another_user_and_stops_cleanly_after_an_upgrade() {
     let _node = Node::new();
     with_revision(1, DEB.install);
     for (port, line) in
@@ -181,5 +185,7 @@ fn the_unit_can_be_given_a_low_port_or_another_user() {
         let mut session = Session::open(([127, 0, 0, 1], port).into());
         sh("systemctl reload hawser; hawser upgrade");
         session.assert_works();
+        sh("systemctl stop hawser");
+        assert_eq!(property("hawser", "Result"), "success", "it was killed");
     }
 }
