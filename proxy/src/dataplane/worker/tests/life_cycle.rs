@@ -126,7 +126,7 @@ fn play<D: Driver>(seed: u64) {
             (8..10, _) => reset(TcpStream::connect(bench.address).unwrap()),
             (10..12, Some(pair)) => {
                 pair.is_cut = true;
-                pair.ends[side].stream.take().map(reset);
+                pair.ends[side].stream.take().into_iter().for_each(reset);
             }
             (12..16, Some(pair)) => pair.ends[side].half_close(),
             (16..50, Some(pair)) => pair.ends[side].write(size),
