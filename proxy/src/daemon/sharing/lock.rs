@@ -4,8 +4,9 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
+use crate::control::place;
 use crate::failure::Failure;
 
 /// An abstract Unix socket: it belongs to the network namespace as the port does, needs no disk,
@@ -62,6 +63,5 @@ fn bind(address: SocketAddr) -> io::Result<OwnedFd> {
 fn is_a_strangers(address: SocketAddr) -> io::Result<bool> {
     let (socket, name) = socket(address)?;
     net::connect(&socket, &name)?;
-    let holder = sockopt::socket_peercred(&socket)?.uid;
-    Ok(holder != rustix::process::geteuid() && !holder.is_root())
+    Ok(!place::is_owner(place::peer(&socket)?))
 }
