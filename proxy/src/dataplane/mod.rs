@@ -31,6 +31,6 @@ pub(crate) struct Sizes {
 
 impl Default for Sizes {
     fn default() -> Self {
-        Self { ring_entries: 256, buffers: 64, pipes: 64 }
+        Self { ring_entries: 256, buffers: 64, pipes: 32 }
     }
 }

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 
-pub(super) const PIPE_BYTES: usize = 256 * 1024;
+pub(super) const PIPE_BYTES: usize = 512 * 1024;
 
 pub(super) struct Pipe {
     pub(super) output: OwnedFd,

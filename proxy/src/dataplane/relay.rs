@@ -11,7 +11,7 @@ use rustix::pipe::{SpliceFlags, splice};
 
 use super::counters::Counters;
 use super::driver::{BUFFER_BYTES, Driver, Event, Leg, Socket, Wait};
-use super::pipes::{PIPE_BYTES, Pipe, Pipes};
+use super::pipes::{Pipe, Pipes};
 use super::plan::CarriedHalf;
 
 /// Copying is cheaper than splicing below about this size.
@@ -167,9 +167,9 @@ impl Relay {
     }
 
     /// Does the work that `Progress::Postponed` announced, if it is still to be done.
-    pub(super) fn catch_up(&mut self, leg: Leg, io: &mut Io<impl Driver>) -> Progress {
+    pub(super) fn catch_up(&mut self, leg: Leg, most: usize, io: &mut Io<impl Driver>) -> Progress {
         let is_readable = std::mem::take(&mut self.half(leg).readable);
-        if is_readable { self.splice(leg, io) } else { Progress::Nothing }
+        if is_readable { self.splice(leg, most, io) } else { Progress::Nothing }
     }
 
     fn half(&mut self, leg: Leg) -> &mut Half {
@@ -192,14 +192,14 @@ impl Relay {
         self.after_write(from, unsent, io).unwrap_or(Progress::Bytes)
     }
 
-    fn splice(&mut self, from: Leg, io: &mut Io<impl Driver>) -> Progress {
+    fn splice(&mut self, from: Leg, most: usize, io: &mut Io<impl Driver>) -> Progress {
         let Some(mut pipe) = io.pipes.take() else {
             self.half(from).short_splices_left = 0;
             self.read(from, io);
             return Progress::Nothing;
         };
         let source = io.driver.fd(self.socket(from));
-        let filled = splice(source, None, &pipe.input, None, PIPE_BYTES, SpliceFlags::NONBLOCK);
+        let filled = splice(source, None, &pipe.input, None, most, SpliceFlags::NONBLOCK);
         pipe.held = filled.unwrap_or(0);
         io.counters.spliced_bytes.add(pipe.held);
         let half = self.half(from);

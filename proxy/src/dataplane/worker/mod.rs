@@ -74,6 +74,7 @@ pub(super) struct Worker<'a, D> {
     connections: Table<Connection>,
     /// Halves with something to splice, oldest first. A slot may have been reused meanwhile.
     bulk: VecDeque<(Slot, Leg)>,
+    last_spliced: Option<Slot>,
     /// When each dial needs attention next.
     dials: BTreeSet<(Instant, Slot)>,
     /// The dials' sockets to backends.
@@ -108,6 +109,7 @@ impl<'a, D: Driver> Worker<'a, D> {
             next_worker: index,
             connections: Table::new(),
             bulk: VecDeque::new(),
+            last_spliced: None,
             dials: BTreeSet::new(),
             attempts: 0,
             watch: Watch::default(),

@@ -4,6 +4,7 @@ use super::watching::Vitals;
 use super::{Connection, Worker};
 use crate::dataplane::counters::Reset;
 use crate::dataplane::driver::{Driver, Event, Leg, Owner, Socket};
+use crate::dataplane::pipes::PIPE_BYTES;
 use crate::dataplane::plan::{CarriedHalf, Symptom};
 use crate::dataplane::relay::{Io, Progress, Relay};
 use crate::dataplane::table::Slot;
@@ -50,7 +51,10 @@ impl<D: Driver> Worker<'_, D> {
     pub(super) fn splice_some(&mut self, events: usize) {
         for _ in 0..=(events + self.bulk.len()) / EVENTS_PER_SPLICE {
             let Some((slot, leg)) = self.bulk.pop_front() else { return };
-            self.relay(slot, leg, |relay, io| relay.catch_up(leg, io));
+            // A stream that is alone gains from long splices. Several lose by them.
+            let is_alone = self.last_spliced.replace(slot) == Some(slot) && self.bulk.is_empty();
+            let most = if is_alone { PIPE_BYTES } else { PIPE_BYTES / 2 };
+            self.relay(slot, leg, |relay, io| relay.catch_up(leg, most, io));
         }
     }
 
