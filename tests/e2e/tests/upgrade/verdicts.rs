@@ -76,8 +76,10 @@ fn a_carried_connection_is_evicted_on_an_operators_word(driver: Driver) {
 #[test]
 fn verdicts_survive() {
     let (servers, hawser) = start_with_two_backends(Driver::Uring, "--failover-after 20s");
+    // Without connections it may be on standby, and asked for readiness only once a minute.
+    let _links = open_links(&hawser, &servers[0]);
     servers[0].set_path("/up", 503, "");
-    hawser.wait_for_state(servers[0].address, "not-ready", 2 * PATIENCE);
+    hawser.wait_for_state(servers[0].address, "not-ready", PATIENCE);
     // So the new process can learn nothing for itself.
     servers.iter().for_each(|server| server.set_probes(Probes::Hang));
 
