@@ -2,16 +2,16 @@
 
 // These are private to the proxy, and are compiled in here so that they can stay so.
 #[allow(unused)]
-#[path = "../../proxy/src/dataplane/choice.rs"]
+#[path = "../../proxy/dataplane/src/choice.rs"]
 mod choice;
 #[allow(unused)]
-#[path = "../../proxy/src/dataplane/counters.rs"]
+#[path = "../../proxy/dataplane/src/counters.rs"]
 mod counters;
 #[allow(unused)]
-#[path = "../../proxy/src/dataplane/plan.rs"]
+#[path = "../../proxy/dataplane/src/plan.rs"]
 mod plan;
 #[allow(unused)]
-#[path = "../../proxy/src/dataplane/table.rs"]
+#[path = "../../proxy/dataplane/src/table.rs"]
 mod table;
 
 use std::hint::black_box;
@@ -21,10 +21,10 @@ use std::time::{Duration, Instant};
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use hawser_health::Address;
-use hawser_health::egress::Way;
+use hawser_health::egress::DialTarget;
 use hawser_health::judge::{Action, Judge, Outcome, Policy, Role, Tests, Traffic};
 
-use self::plan::{Backend, Route, Usage};
+use self::plan::{Backend, Eligibility, Route};
 use self::table::{List, Table};
 
 /// About the size of a connection's entry.
@@ -74,9 +74,9 @@ fn choosing(criterion: &mut Criterion) {
     for count in BACKEND_COUNTS {
         let route = |port| Route {
             backend: Arc::new(Backend::new(address(port), 1, Instant::now())),
-            way: Way { dial: None, proxy: None },
+            target: DialTarget { dial: None, proxy: None },
             rank: 0,
-            usage: Usage::Normal,
+            eligibility: Eligibility::Usable,
             evictions: 0,
             round_trip: Duration::ZERO,
             reachable_since: None,

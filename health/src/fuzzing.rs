@@ -1,7 +1,5 @@
 //! What the targets in `fuzz/` call. Each gives the same bytes to a group of parsers.
 
-use std::sync::Arc;
-
 pub use crate::credentials::fuzzing::credentials;
 pub use crate::discovery::fuzzing::discovery;
 use crate::egress::{Egress, Handshake, Step};
@@ -24,7 +22,7 @@ pub fn egress(bytes: &[u8]) {
     };
     let reply = parts.next().unwrap_or_default();
     let tunnel_begins_at = [1, 2, 7, 512].map(|size| {
-        let (mut handshake, _) = Handshake::begin(Arc::clone(&egress.proxy), backend);
+        let (mut handshake, _) = Handshake::begin(egress.shared_proxy(), backend);
         let mut fed = 0;
         for chunk in reply.chunks(size) {
             fed += chunk.len();

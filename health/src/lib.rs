@@ -16,8 +16,30 @@ pub mod text;
 mod transport;
 
 pub use credentials::{CredentialError, CredentialFiles};
-pub use discovery::{Address, Discovery, Target, affinity};
+pub use discovery::{Discovery, affinity};
+pub use hawser_net::{Address, Eligibility, Target};
 pub use monitor::{
-    Account, BackendAccount, Handle, Memento, Monitor, Pairing, Relay, Settings, Setup, Word,
+    AdminState, BackendHealth, HealthSnapshot, Monitor, MonitorHandle, MonitorStatus, Pairing,
+    Relay, Settings, Setup,
 };
 pub use probe::ProbeKind;
+
+/// The former name of [`AdminState`]. It is a re-export so that `use Word::Drained` still works.
+#[deprecated(note = "renamed to `AdminState`")]
+pub use monitor::AdminState as Word;
+
+/// The former name of [`MonitorStatus`].
+#[deprecated(note = "renamed to `MonitorStatus`")]
+pub type Account = MonitorStatus;
+
+/// The former name of [`BackendHealth`].
+#[deprecated(note = "renamed to `BackendHealth`")]
+pub type BackendAccount = BackendHealth;
+
+/// The former name of [`MonitorHandle`].
+#[deprecated(note = "renamed to `MonitorHandle`")]
+pub type Handle = MonitorHandle;
+
+/// The former name of [`HealthSnapshot`].
+#[deprecated(note = "renamed to `HealthSnapshot`")]
+pub type Memento = HealthSnapshot;

@@ -1,7 +1,7 @@
 //! What the targets in `fuzz/` call.
 
+use crate::admin::protocol::Request;
 pub use crate::config::fuzzing::config;
-use crate::control::Request;
 use crate::daemon::{fuzz_census, fuzz_web, fuzz_wire};
 pub use crate::node::fuzzing::node;
 

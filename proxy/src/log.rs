@@ -15,7 +15,7 @@ use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::control::Event;
+use crate::admin::protocol::Event;
 
 /// Lines beyond this are dropped.
 const WAITING_LINES_MAX: usize = 1024;

@@ -1,6 +1,5 @@
 //! Which backends exist: those configured, those that servers list, and those remembered.
 
-mod address;
 mod catalog;
 pub(crate) mod dns;
 mod formats;
@@ -9,18 +8,15 @@ pub(crate) mod fuzzing;
 mod lister;
 mod sources;
 pub(crate) mod store;
-mod target;
 pub(crate) mod upstream;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-pub use address::Address;
 pub(crate) use catalog::Catalog;
 pub use catalog::affinity;
+pub(crate) use hawser_net::{Address, Target, reaches};
 pub(crate) use lister::{Informant, Lister};
-pub use target::Target;
-pub(crate) use target::reaches;
 
 use crate::CredentialFiles;
 

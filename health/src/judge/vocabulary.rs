@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use crate::Address;
+use crate::{Address, Eligibility};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
@@ -177,4 +177,19 @@ pub struct Standing {
     pub round_trip: Duration,
     /// Since when its heartbeat has been answered.
     pub reachable_since: Option<Instant>,
+}
+
+impl Standing {
+    /// The one definition of a usable backend, which routing, `drain`, `/readyz` and the metrics use.
+    pub fn eligibility(&self) -> Eligibility {
+        if !self.usable {
+            return Eligibility::Excluded;
+        }
+        match self.state {
+            State::Ready | State::Recovering | State::Unknown => Eligibility::Usable,
+            State::Leaving | State::Suspect | State::NotReady | State::Down => {
+                Eligibility::LastResort
+            }
+        }
+    }
 }

@@ -14,7 +14,7 @@ use crate::judge::{Evidence, Role, Standing, State};
 /// An operator's word on a backend, which is kept apart from its health.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Word {
+pub enum AdminState {
     /// No new connections.
     Drained,
     /// The same, and the connections that it had were reset.
@@ -27,9 +27,9 @@ pub(super) struct Change {
     pub(super) reason: String,
 }
 
-pub struct Account {
+pub struct MonitorStatus {
     /// Best first.
-    pub backends: Vec<BackendAccount>,
+    pub backends: Vec<BackendHealth>,
     /// Since a server last gave or confirmed the list.
     pub list_age: Option<Duration>,
     pub certificate_expiry: Option<SystemTime>,
@@ -41,19 +41,19 @@ pub struct Account {
     pub awaited: Option<String>,
 }
 
-pub struct BackendAccount {
+pub struct BackendHealth {
     pub standing: Standing,
     pub reason: String,
     pub since: Instant,
     pub evidence: Vec<Evidence>,
     /// `configured`, `discovered`, `remembered`, `built-in`, `fallback` or `removed`.
     pub source: &'static str,
-    pub word: Option<Word>,
+    pub word: Option<AdminState>,
 }
 
 /// What a successor needs to go on without asking every server first.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Memento {
+pub struct HealthSnapshot {
     verdicts: Vec<Verdict>,
     members: Vec<SocketAddr>,
     resolved: Vec<(String, Vec<IpAddr>)>,
@@ -69,13 +69,13 @@ struct Verdict {
 }
 
 impl Monitor {
-    pub fn account(&self) -> Account {
+    pub fn status(&self) -> MonitorStatus {
         let now = Instant::now();
         let backend = |standing: Standing| {
             let change = self.changes.get(&standing.backend);
             let evidence = self.judge.evidence(now, standing.backend);
             let latest = || evidence.last().map(|last| format!("{} {}", last.test, last.words));
-            BackendAccount {
+            BackendHealth {
                 standing,
                 reason: change
                     .map(|change| change.reason.clone())
@@ -88,7 +88,7 @@ impl Monitor {
             }
         };
         let credentials = self.setup.transport.credentials.borrow();
-        Account {
+        MonitorStatus {
             backends: self.judge.standings().into_iter().map(backend).collect(),
             list_age: self.listed_at.map(|at| now - at),
             certificate_expiry: credentials.expiry,
@@ -106,44 +106,64 @@ impl Monitor {
     }
 
     /// Nothing takes the word back.
-    pub fn set_word(&mut self, backend: Address, word: Option<Word>) {
+    pub fn set_admin_state(&mut self, backend: Address, word: Option<AdminState>) {
         let service = &self.setup.settings.service;
         let reason = match word {
             None => "enabled",
-            Some(Word::Drained) => "drained",
-            Some(Word::Evicted) => "evicted",
+            Some(AdminState::Drained) => "drained",
+            Some(AdminState::Evicted) => "evicted",
         };
         info!(event = "ordered", service, %backend, reason, "{backend} is {reason} by an operator");
         match word {
             Some(word) => self.words.insert(backend, word),
             None => self.words.remove(&backend),
         };
-        if word == Some(Word::Evicted) {
+        if word == Some(AdminState::Evicted) {
             self.judge.evict_on_order(backend);
         }
     }
 
-    pub fn words(&self) -> BTreeMap<Address, Word> {
+    pub fn admin_states(&self) -> BTreeMap<Address, AdminState> {
         self.words.clone()
     }
 
-    pub fn memento(&self) -> Memento {
-        let verdict = |backend: BackendAccount| Verdict {
+    pub fn snapshot(&self) -> HealthSnapshot {
+        let verdict = |backend: BackendHealth| Verdict {
             backend: backend.standing.backend,
             state: backend.standing.state.name().to_owned(),
             reason: backend.reason,
             age: backend.since.elapsed(),
             latency: backend.evidence.first().and_then(|heartbeat| heartbeat.latency),
         };
-        Memento {
-            verdicts: self.account().backends.into_iter().map(verdict).collect(),
+        HealthSnapshot {
+            verdicts: self.status().backends.into_iter().map(verdict).collect(),
             members: self.setup.catalog.members().collect(),
             resolved: self.resolved.clone().into_iter().collect(),
         }
     }
 
+    #[deprecated(note = "renamed to `status`")]
+    pub fn account(&self) -> MonitorStatus {
+        self.status()
+    }
+
+    #[deprecated(note = "renamed to `set_admin_state`")]
+    pub fn set_word(&mut self, backend: Address, state: Option<AdminState>) {
+        self.set_admin_state(backend, state);
+    }
+
+    #[deprecated(note = "renamed to `admin_states`")]
+    pub fn words(&self) -> BTreeMap<Address, AdminState> {
+        self.admin_states()
+    }
+
+    #[deprecated(note = "renamed to `snapshot`")]
+    pub fn memento(&self) -> HealthSnapshot {
+        self.snapshot()
+    }
+
     /// Before it runs.
-    pub fn inherit(&mut self, words: BTreeMap<Address, Word>, memento: Memento) {
+    pub fn inherit(&mut self, words: BTreeMap<Address, AdminState>, memento: HealthSnapshot) {
         let now = Instant::now();
         (self.words, self.resolved) = (words, memento.resolved.into_iter().collect());
         self.recall(memento.members);

@@ -16,11 +16,11 @@ use tokio::time::sleep_until;
 use tracing::{info, warn};
 
 use self::account::Change;
-pub use self::account::{Account, BackendAccount, Memento, Word};
+pub use self::account::{AdminState, BackendHealth, HealthSnapshot, MonitorStatus};
 use self::setup::Input;
 pub use self::setup::{Settings, Setup};
 use crate::discovery::{Informant, Listing, RESOLVED_MAX, reaches};
-use crate::egress::Way;
+use crate::egress::DialTarget;
 use crate::judge::{Action, Hint, Judge, Standing, State, Traffic};
 use crate::{Address, ProbeKind};
 
@@ -34,7 +34,7 @@ pub trait Relay {
     fn listeners(&self) -> Vec<SocketAddr>;
 
     /// Called when something has changed. While `settling`, clients should wait.
-    fn route(&self, routes: &[(Standing, Way)], settling: bool);
+    fn route(&self, routes: &[(Standing, DialTarget)], settling: bool);
 }
 
 /// What a node's API and supervisor services tell each other.
@@ -46,21 +46,58 @@ pub struct Pairing {
 
 /// Reaches a running monitor.
 #[derive(Clone)]
-pub struct Handle(mpsc::Sender<Request>);
+pub struct MonitorHandle(mpsc::Sender<Request>);
 
 enum Request {
     Hint(Address, Hint),
     Replace(Box<Setup>),
+    Status(oneshot::Sender<MonitorStatus>),
+    AdminStates(oneshot::Sender<BTreeMap<Address, AdminState>>),
+    SetAdminState(Address, Option<AdminState>, oneshot::Sender<()>),
+    Snapshot(oneshot::Sender<HealthSnapshot>),
+    IsAllTakenOut(oneshot::Sender<bool>),
+    /// Only the deprecated [`MonitorHandle::visit`] sends this.
     Visit(Box<dyn FnOnce(&mut Monitor)>),
 }
 
-impl Handle {
+impl MonitorHandle {
     /// Dropped if the monitor is busy.
     pub fn hint(&self, backend: Address, hint: Hint) {
         let _ = self.0.try_send(Request::Hint(backend, hint));
     }
 
+    /// Returns `None` if the monitor has ended, as the other requests do.
+    pub async fn status(&self) -> Option<MonitorStatus> {
+        self.request(Request::Status).await
+    }
+
+    /// The admin state of each backend that has one, also if it is no longer listed.
+    pub async fn admin_states(&self) -> Option<BTreeMap<Address, AdminState>> {
+        self.request(Request::AdminStates).await
+    }
+
+    /// `None` clears the admin state. When this returns, the change is in force.
+    pub async fn set_admin_state(&self, backend: Address, state: Option<AdminState>) -> Option<()> {
+        self.request(|reply| Request::SetAdminState(backend, state, reply)).await
+    }
+
+    pub async fn snapshot(&self) -> Option<HealthSnapshot> {
+        self.request(Request::Snapshot).await
+    }
+
+    /// Whether the service has listed backends, and an operator has drained or evicted them all.
+    pub async fn is_all_taken_out(&self) -> Option<bool> {
+        self.request(Request::IsAllTakenOut).await
+    }
+
+    async fn request<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Option<T> {
+        let (reply, replied) = oneshot::channel();
+        self.0.send(request(reply)).await.ok()?;
+        replied.await.ok()
+    }
+
     /// When this returns, whatever the visit changed is in force. Nothing if the monitor has ended.
+    #[deprecated(note = "use the typed requests, such as `status`")]
     pub async fn visit<T: 'static>(
         &self,
         visit: impl FnOnce(&mut Monitor) -> T + 'static,
@@ -83,12 +120,12 @@ pub struct Monitor {
     setup: Setup,
     judge: Judge,
     pairing: Pairing,
-    handle: Handle,
+    handle: MonitorHandle,
     requests: mpsc::Receiver<Request>,
-    published: Option<(Vec<(Standing, Way)>, bool)>,
+    published: Option<(Vec<(Standing, DialTarget)>, bool)>,
     started_at: Instant,
     changes: BTreeMap<Address, Change>,
-    words: BTreeMap<Address, Word>,
+    words: BTreeMap<Address, AdminState>,
     /// The last answer for each name.
     resolved: BTreeMap<String, Vec<IpAddr>>,
     listed_at: Option<Instant>,
@@ -102,7 +139,7 @@ impl Monitor {
             setup,
             judge,
             pairing,
-            handle: Handle(sender),
+            handle: MonitorHandle(sender),
             requests,
             published: None,
             started_at: Instant::now(),
@@ -113,7 +150,7 @@ impl Monitor {
         }
     }
 
-    pub fn handle(&self) -> Handle {
+    pub fn handle(&self) -> MonitorHandle {
         self.handle.clone()
     }
 
@@ -146,6 +183,22 @@ impl Monitor {
     fn grant(&mut self, request: Request, relay: &impl Relay) {
         match request {
             Request::Hint(backend, hint) => self.judge.on_hint(Instant::now(), backend, hint),
+            Request::Status(reply) => {
+                let _ = reply.send(self.status());
+            }
+            Request::AdminStates(reply) => {
+                let _ = reply.send(self.admin_states());
+            }
+            Request::SetAdminState(backend, state, reply) => {
+                self.set_admin_state(backend, state);
+                let _ = reply.send(());
+            }
+            Request::Snapshot(reply) => {
+                let _ = reply.send(self.snapshot());
+            }
+            Request::IsAllTakenOut(reply) => {
+                let _ = reply.send(self.is_all_withheld());
+            }
             Request::Visit(visit) => visit(self),
             Request::Replace(setup) => {
                 let old = std::mem::replace(&mut self.setup, *setup);

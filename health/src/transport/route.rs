@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use super::failure;
-use crate::egress::{Egress, Handshake, Proxy, Refusal, Step, Way};
+use crate::egress::{DialTarget, Egress, Handshake, Proxy, Refusal, Step};
 use crate::judge::Outcome;
 use crate::{Address, Target, text};
 
@@ -34,7 +34,7 @@ pub(crate) struct Router {
 
 impl Router {
     pub(crate) fn new(egress: Option<Egress>, configured: Vec<Target>) -> Self {
-        let known = match egress.as_ref().map(|egress| &egress.proxy.target) {
+        let known = match egress.as_ref().map(|egress| egress.proxy().target()) {
             Some(Target::Address(address)) => VecDeque::from([*address]),
             _ => VecDeque::new(),
         };
@@ -50,7 +50,7 @@ impl Router {
     /// The names that this host has to resolve itself.
     pub(crate) fn names(&self) -> Vec<String> {
         let direct = self.configured.iter().filter(|target| !self.is_proxied(target));
-        let targets = direct.chain(self.egress.as_ref().map(|egress| &egress.proxy.target));
+        let targets = direct.chain(self.egress.as_ref().map(|egress| egress.proxy().target()));
         let mut names: Vec<_> =
             targets.filter_map(|target| Some(target.name()?.to_owned())).collect();
         names.sort();
@@ -60,7 +60,7 @@ impl Router {
 
     pub(crate) fn set_resolved(&self, name: &str, ips: &[IpAddr]) {
         if let Some(Target::Name(proxy, port)) =
-            self.egress.as_ref().map(|egress| &egress.proxy.target)
+            self.egress.as_ref().map(|egress| egress.proxy().target())
             && proxy == name
         {
             let mut addresses = self.proxy_addresses.borrow_mut();
@@ -76,7 +76,7 @@ impl Router {
     }
 
     /// `resolved`: the address is one of a name's, be that configured or listed.
-    pub(crate) fn way(&self, backend: Address, resolved: bool) -> Way {
+    pub(crate) fn way(&self, backend: Address, resolved: bool) -> DialTarget {
         let Address::Ip(address) = backend else { return self.through_proxy() };
         let own = Target::Address(address);
         // As in RKE2 and k3s, discovered servers are reached in the way of the configured one.
@@ -87,13 +87,13 @@ impl Router {
         if self.is_proxied(decisive) && !(resolved && self.configured.iter().any(is_direct_name)) {
             self.through_proxy()
         } else {
-            Way { dial: Some(address), proxy: None }
+            DialTarget { dial: Some(address), proxy: None }
         }
     }
 
-    fn through_proxy(&self) -> Way {
-        let proxy = self.egress.as_ref().map(|egress| Arc::clone(&egress.proxy));
-        Way { dial: self.proxy_addresses.borrow().front().copied(), proxy }
+    fn through_proxy(&self) -> DialTarget {
+        let proxy = self.egress.as_ref().map(Egress::shared_proxy);
+        DialTarget { dial: self.proxy_addresses.borrow().front().copied(), proxy }
     }
 
     pub(super) async fn connect(
@@ -105,11 +105,11 @@ impl Router {
             let _ = timeout(PROXY_RESOLVE_LIMIT, self.proxy_resolved.notified()).await;
         }
         let (proxy, dial) = match self.way(backend, resolved) {
-            Way { dial: Some(address), proxy: None } => {
+            DialTarget { dial: Some(address), proxy: None } => {
                 return TcpStream::connect(address).await.map_err(|error| failure(&error));
             }
-            Way { dial: Some(address), proxy: Some(proxy) } => (proxy, address),
-            Way { dial: None, .. } => {
+            DialTarget { dial: Some(address), proxy: Some(proxy) } => (proxy, address),
+            DialTarget { dial: None, .. } => {
                 return Err(Outcome::Unasked("the proxy's name has not resolved".to_owned()));
             }
         };

@@ -29,7 +29,7 @@ pub(super) fn run(config: &Config) -> Result<(), Failure> {
             file.put("backend", list(&node.options.backends));
         }
         file.put("failover-after", humantime::format_duration(node.failover_after).to_string());
-        file.put("balance", balance(node.spread));
+        file.put("balance", balance(node.least_connections));
         file.put("egress-proxy", node.egress_proxy);
     }
     for service in &config.services {
@@ -38,7 +38,7 @@ pub(super) fn run(config: &Config) -> Result<(), Failure> {
     }
     if let Some(node) = &config.node {
         let (services, notes) = node.services(survey(&node.options));
-        let services = services.ok_or_else(|| Failure::Usage(notes.join("; ")))?;
+        let services = services.ok_or_else(|| Failure::usage(notes.join("; ")))?;
         let mut found = Toml("Worked out from this node's files:\n".to_owned());
         notes.iter().for_each(|note| found.0.extend([&clean(note), "\n"]));
         services.iter().for_each(|service| found.service(service));
@@ -60,7 +60,10 @@ impl Toml {
         self.put("log-format", name(config.log_format));
     }
 
-    fn service(&mut self, ServiceConfig { listen, sharing, spread, health }: &ServiceConfig) {
+    fn service(
+        &mut self,
+        ServiceConfig { listen, sharing, least_connections, health }: &ServiceConfig,
+    ) {
         let _ = writeln!(self.0, "\n[services.{}]", health.service);
         self.put("listen", list(listen));
         self.put("backend", list(&health.backends));
@@ -77,7 +80,7 @@ impl Toml {
         self.put("probe", name(health.probe));
         health.probe_path.as_deref().inspect(|&path| self.put("probe-path", path));
         self.put("failover-after", humantime::format_duration(health.failover_after).to_string());
-        self.put("balance", balance(*spread));
+        self.put("balance", balance(*least_connections));
         self.put("when-none-ready", if health.refuse_unready { "refuse" } else { "try" });
         self.put("discover", health.discovery.is_some());
         self.put("share-port", sharing.is_shared());
@@ -108,6 +111,6 @@ fn list(items: &[impl ToString]) -> Vec<String> {
     items.iter().map(ToString::to_string).collect()
 }
 
-fn balance(spread: bool) -> &'static str {
-    if spread { "least-connections" } else { "affinity" }
+fn balance(least_connections: bool) -> &'static str {
+    if least_connections { "least-connections" } else { "affinity" }
 }

@@ -11,11 +11,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-use hawser_health::Word;
+use hawser_health::AdminState;
 
 use self::terminal::Terminal;
-use crate::config::{Config, Layer, RunFlags};
-use crate::control::{Request, client};
+use crate::admin::client;
+use crate::admin::protocol::Request;
+use crate::config::{Config, Overrides, RunFlags};
 use crate::failure::Failure;
 use crate::{daemon, demo, log};
 
@@ -130,7 +131,7 @@ pub fn main() -> ExitCode {
 
 fn execute(matches: &ArgMatches) -> Result<(), Failure> {
     let given =
-        || matches.subcommand().map(|(_, matches)| Layer::given(matches)).unwrap_or_default();
+        || matches.subcommand().map(|(_, matches)| Overrides::given(matches)).unwrap_or_default();
     match Cli::from_arg_matches(matches).map_err(usage::explain)?.command {
         Command::Run(_) => {
             let config = Config::load(&given())?;
@@ -141,8 +142,8 @@ fn execute(matches: &ArgMatches) -> Result<(), Failure> {
         Command::Doctor(_) => doctor::run(&Config::load(&given())?),
         Command::Status { json, watch, instance } => status::status(instance.control, json, watch),
         Command::Events { json, instance } => status::events(instance.control, json),
-        Command::Drain(Removal { order, force }) => order.give(Some(Word::Drained), force),
-        Command::Evict(Removal { order, force }) => order.give(Some(Word::Evicted), force),
+        Command::Drain(Removal { order, force }) => order.give(Some(AdminState::Drained), force),
+        Command::Evict(Removal { order, force }) => order.give(Some(AdminState::Evicted), force),
         Command::Enable(order) => order.give(None, false),
         Command::Reload(instance) => instance.ask(&Request::Reload),
         Command::Upgrade { binary, instance } => {
@@ -159,7 +160,7 @@ fn execute(matches: &ArgMatches) -> Result<(), Failure> {
 }
 
 impl Order {
-    fn give(self, word: Option<Word>, force: bool) -> Result<(), Failure> {
+    fn give(self, word: Option<AdminState>, force: bool) -> Result<(), Failure> {
         self.instance.ask(&Request::Order {
             backend: self.backend,
             service: self.service,

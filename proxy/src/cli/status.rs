@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use hawser_health::Word;
+use hawser_health::AdminState;
 use hawser_health::text::count;
 
 use super::terminal::{Style, Terminal, clean, print};
-use crate::control::{BackendStatus, Event, Request, ServiceStatus, Status, client};
+use crate::admin::client;
+use crate::admin::protocol::{BackendStatus, Event, Request, ServiceStatus, Status};
 use crate::failure::Failure;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -168,7 +169,7 @@ fn show_backend(terminal: &mut Terminal, backend: &BackendStatus, width: usize) 
         backend.connections
     ));
     if let Some(word) = backend.operator {
-        let word = if word == Word::Drained { "drained" } else { "evicted" };
+        let word = if word == AdminState::Drained { "drained" } else { "evicted" };
         terminal.paragraph(
             &format!("    {} ", terminal.paint(Style::Doubtful, word)),
             5 + word.len(),

@@ -12,7 +12,7 @@ pub(crate) fn explain(error: clap::Error) -> Failure {
         ErrorKind::DisplayHelp
         | ErrorKind::DisplayVersion
         | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),
-        _ => Failure::Usage(sentence(&error)),
+        _ => Failure::usage(sentence(&error)),
     }
 }
 

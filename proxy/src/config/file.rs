@@ -11,7 +11,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::checks;
 use super::flags::SERVICE_HEADING;
-use super::layers::{self, Layer, is_switch};
+use super::layers::{self, Overrides, is_switch};
 use crate::cli::usage;
 
 const SERVICES: &str = "services";
@@ -20,7 +20,7 @@ const NAME_CHARS_MAX: usize = 63;
 
 #[derive(Default)]
 pub(super) struct File {
-    pub(super) top: Layer,
+    pub(super) top: Overrides,
     pub(super) services: Vec<Service>,
 }
 
@@ -28,7 +28,7 @@ pub(super) struct Service {
     pub(super) name: String,
     /// `path:line`
     pub(super) origin: String,
-    pub(super) layer: Layer,
+    pub(super) layer: Overrides,
 }
 
 struct Reader<'a> {
@@ -101,8 +101,8 @@ impl Reader<'_> {
         Ok(File { top: self.layer(&top, false)?, services })
     }
 
-    fn layer(&self, table: &DeTable<'_>, in_service: bool) -> Result<Layer, String> {
-        let mut layer = Layer::default();
+    fn layer(&self, table: &DeTable<'_>, in_service: bool) -> Result<Overrides, String> {
+        let mut layer = Overrides::default();
         for (key, value) in table {
             let at = |problem| format!("{}: {problem}", self.origin(key.span()));
             let key: &str = key.get_ref();
@@ -112,7 +112,7 @@ impl Reader<'_> {
             // The argument parser takes a kilobyte for each item.
             let items = values.iter().map(|value| value.to_string_lossy().split(',').count());
             checks::length(key, items.sum()).map_err(at)?;
-            let alone = Layer([(key.to_owned(), values)].into());
+            let alone = Overrides([(key.to_owned(), values)].into());
             alone
                 .parse()
                 .map_err(|error| at(usage::sentence(&error).trim_start_matches('-').to_owned()))?;

@@ -9,9 +9,9 @@ use clap::{Args, ValueEnum};
 use hawser_health::{ProbeKind, Target};
 
 use super::values::{self, Listen};
-use crate::dataplane::DriverChoice;
 use crate::log::LogFormat;
 use crate::node::{Distribution, NodeRole};
+use hawser_dataplane::DriverChoice;
 
 pub(super) const SERVICE_HEADING: &str = "Service";
 
@@ -118,7 +118,7 @@ pub(crate) struct ProcessFlags {
 
     /// How workers wait for sockets [default: auto]
     #[arg(long, env = "HAWSER_IO", value_name = "DRIVER")]
-    pub(crate) io: Option<DriverChoice>,
+    pub(crate) io: Option<Io>,
 
     /// Refuse clients beyond this many [default: what the limit on open files allows]
     #[arg(long, env = "HAWSER_MAX_CONNECTIONS", value_name = "N", allow_negative_numbers = true, value_parser = values::max_connections)]
@@ -167,6 +167,27 @@ impl Node {
             Self::Auto => None,
             Self::Rke2 => Some(Distribution::Rke2),
             Self::K3s => Some(Distribution::K3s),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Io {
+    /// io_uring where it works, otherwise epoll
+    #[default]
+    Auto,
+    /// io_uring, or fail
+    Uring,
+    /// epoll, with no io_uring call
+    Epoll,
+}
+
+impl Io {
+    pub(crate) fn choice(self) -> DriverChoice {
+        match self {
+            Self::Auto => DriverChoice::Auto,
+            Self::Uring => DriverChoice::Uring,
+            Self::Epoll => DriverChoice::Epoll,
         }
     }
 }

@@ -11,7 +11,7 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use super::RunFlags;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Layer(pub(super) BTreeMap<String, Vec<OsString>>);
+pub(crate) struct Overrides(pub(super) BTreeMap<String, Vec<OsString>>);
 
 /// The flags of `run`, deaf to variables.
 pub(super) fn parser() -> Command {
@@ -23,7 +23,7 @@ pub(super) fn is_switch(arg: &Arg) -> bool {
     !arg.get_action().takes_values()
 }
 
-impl Layer {
+impl Overrides {
     /// What flags and variables said. The parser has already let flags win.
     pub(crate) fn given(matches: &ArgMatches) -> Self {
         let parser = parser();

@@ -18,15 +18,15 @@ use hawser_health::egress::Egress;
 use hawser_health::{CredentialFiles, Discovery, ProbeKind, Settings};
 
 use self::flags::{Balance, NodeFlags, ProcessFlags, WhenNoneReady};
-pub(crate) use self::flags::{RunFlags, ServiceFlags};
-pub(crate) use self::layers::Layer;
+pub(crate) use self::flags::{Io, RunFlags, ServiceFlags};
+pub(crate) use self::layers::Overrides;
 pub(crate) use self::node::NodeConfig;
 pub(crate) use self::values::Listen;
 use crate::cli::usage;
-use crate::dataplane::{DriverChoice, Sizes};
 use crate::failure::Failure;
 use crate::log::LogFormat;
 use crate::node::NodeOptions;
+use hawser_dataplane::WorkerSizes;
 
 const FAILOVER_AFTER: Duration = Duration::from_secs(1);
 /// A node's cores are its pods'.
@@ -39,13 +39,13 @@ pub(crate) struct Config {
     /// The services come from the node's files, and change with them.
     pub(crate) node: Option<NodeConfig>,
     pub(crate) workers: usize,
-    pub(crate) driver: DriverChoice,
+    pub(crate) driver: Io,
     pub(crate) max_connections: Option<u32>,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) control: Option<PathBuf>,
     pub(crate) metrics: Option<SocketAddr>,
     pub(crate) observe: bool,
-    pub(crate) sizes: Sizes,
+    pub(crate) sizes: WorkerSizes,
     pub(crate) log_format: LogFormat,
 }
 
@@ -54,7 +54,7 @@ pub(crate) struct ServiceConfig {
     pub(crate) listen: Vec<Listen>,
     pub(crate) sharing: Sharing,
     /// Least connections rather than affinity.
-    pub(crate) spread: bool,
+    pub(crate) least_connections: bool,
     pub(crate) health: Settings,
 }
 
@@ -74,13 +74,13 @@ impl Sharing {
 
 impl Config {
     /// `given` is what flags and variables said, which beats the file that they name.
-    pub(crate) fn load(given: &Layer) -> Result<Self, Failure> {
+    pub(crate) fn load(given: &Overrides) -> Result<Self, Failure> {
         let path = given.parse().map_err(usage::explain)?.config;
         let file = path
             .as_deref()
             .map(file::read)
             .transpose()
-            .map_err(Failure::Usage)?
+            .map_err(Failure::usage)?
             .unwrap_or_default();
         let top = given.over(&file.top);
         let flags = top.parse().map_err(usage::explain)?;
@@ -88,12 +88,12 @@ impl Config {
 
         let is_alone = file.services.len() == 1 && flags.node.node.is_none();
         if !is_alone && top.has("listen") {
-            return Err(Failure::Usage(format!(
+            return Err(Failure::usage(format!(
                 "{}: listen cannot be the same for every service; give each its own",
                 first.origin
             )));
         }
-        let mut config = Self::without_services(&flags).map_err(Failure::Usage)?;
+        let mut config = Self::without_services(&flags).map_err(Failure::usage)?;
         for service in &file.services {
             // With --node, the keys at the top are about the node's services.
             let layer = if config.node.is_some() {
@@ -103,7 +103,7 @@ impl Config {
             };
             let flags = layer.parse().map_err(usage::explain)?.service;
             let in_file = |problem: String| {
-                Failure::Usage(format!(
+                Failure::usage(format!(
                     "{}: in service {}, {problem}",
                     service.origin, service.name
                 ))
@@ -112,16 +112,16 @@ impl Config {
                 .services
                 .push(ServiceConfig::from_flags(&service.name, flags, &config).map_err(in_file)?);
         }
-        checks::together(&config.services).map_err(Failure::Usage)?;
+        checks::together(&config.services).map_err(Failure::usage)?;
         Ok(config)
     }
 
     pub(crate) fn from_flags(flags: RunFlags) -> Result<Self, Failure> {
-        let mut config = Self::without_services(&flags).map_err(Failure::Usage)?;
+        let mut config = Self::without_services(&flags).map_err(Failure::usage)?;
         if config.node.is_none() {
             config.services.push(
                 ServiceConfig::from_flags("default", flags.service, &config)
-                    .map_err(Failure::Usage)?,
+                    .map_err(Failure::usage)?,
             );
         }
         Ok(config)
@@ -132,7 +132,7 @@ impl Config {
     ) -> Result<Self, String> {
         let node = node_config(node, service, process)?;
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let usual = Sizes::default();
+        let usual = WorkerSizes::default();
         Ok(Self {
             services: Vec::new(),
             workers: process.workers.unwrap_or(if node.is_some() {
@@ -150,7 +150,7 @@ impl Config {
             control: process.control.clone(),
             metrics: process.metrics,
             observe: process.observe,
-            sizes: Sizes {
+            sizes: WorkerSizes {
                 ring_entries: process.test_ring_entries.map_or(usual.ring_entries, u32::from),
                 buffers: process.test_buffers.unwrap_or(usual.buffers),
                 pipes: process.test_pipes.map_or(usual.pipes, usize::from),
@@ -224,7 +224,7 @@ fn node_config(
         state_dir: process.state_dir.clone().unwrap_or_else(|| NODE_STATE_DIR.into()),
         observe: process.observe,
         failover_after: service.failover_after.unwrap_or(FAILOVER_AFTER),
-        spread: service.balance == Some(Balance::LeastConnections),
+        least_connections: service.balance == Some(Balance::LeastConnections),
         egress_proxy: service.egress_proxy,
     }))
 }
@@ -254,7 +254,7 @@ impl ServiceConfig {
         Ok(Self {
             listen: flags.listen,
             sharing: if flags.share_port { Sharing::Asked } else { Sharing::No },
-            spread: flags
+            least_connections: flags
                 .balance
                 .map_or(!probe.is_kubernetes(), |balance| balance == Balance::LeastConnections),
             health: Settings {

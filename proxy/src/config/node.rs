@@ -14,7 +14,7 @@ pub(crate) struct NodeConfig {
     pub(crate) options: NodeOptions,
     pub(super) state_dir: PathBuf,
     pub(crate) failover_after: Duration,
-    pub(crate) spread: bool,
+    pub(crate) least_connections: bool,
     pub(crate) egress_proxy: bool,
     pub(super) observe: bool,
 }
@@ -69,7 +69,7 @@ impl NodeConfig {
         ServiceConfig {
             listen: vec![Listen::Address(port.listen)],
             sharing: Sharing::Inferred,
-            spread: self.spread,
+            least_connections: self.least_connections,
             health: Settings {
                 service: port.name.clone(),
                 node_name: node_name.to_owned(),

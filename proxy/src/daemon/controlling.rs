@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use hawser_health::judge::State;
 use hawser_health::text::{count, printable};
-use hawser_health::{Address, BackendAccount, Word};
+use hawser_health::{Address, AdminState, BackendHealth};
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
@@ -17,7 +17,8 @@ use tokio::time::timeout;
 
 use super::switchboard::Switchboard;
 use super::{serving, snapshot};
-use crate::control::{Request, place};
+use crate::admin::place;
+use crate::admin::protocol::Request;
 use crate::log;
 
 const REQUEST_BYTES_MAX: u64 = 8 * 1024;
@@ -97,7 +98,7 @@ async fn order(
     board: &Switchboard,
     named: &str,
     only: Option<&str>,
-    word: Option<Word>,
+    word: Option<AdminState>,
     force: bool,
 ) -> Result<Vec<String>, String> {
     let _alone = board.orders.lock().await;
@@ -109,13 +110,13 @@ async fn order(
         board.views().into_iter().filter(|service| only.is_none_or(|only| only == &*service.name))
     {
         let Some((account, words)) =
-            service.monitor.visit(|monitor| (monitor.account(), monitor.words())).await
+            service.monitor.status().await.zip(service.monitor.admin_states().await)
         else {
             continue;
         };
         let (named, others): (Vec<_>, Vec<_>) =
             account.backends.iter().partition(|backend| is_named(backend.standing.backend));
-        let is_usable = |backend: &&BackendAccount| {
+        let is_usable = |backend: &&BackendHealth| {
             backend.standing.usable && backend.standing.state <= State::Unknown
         };
         if word.is_some()
@@ -139,7 +140,7 @@ async fn order(
         chosen.extend(backends.into_iter().map(|backend| (service.clone(), backend)));
     }
     for service in board.retired_views() {
-        if word == Some(Word::Evicted) && only.is_none_or(|only| only == &*service.name) {
+        if word == Some(AdminState::Evicted) && only.is_none_or(|only| only == &*service.name) {
             let backends = service.backends_in_use().filter(|&backend| is_named(backend));
             chosen.extend(backends.map(|backend| (service.clone(), backend)));
         }
@@ -155,13 +156,13 @@ async fn order(
     let mut report = Vec::new();
     for (service, backend) in chosen {
         let open = service.open(backend);
-        service.monitor.visit(move |monitor| monitor.set_word(backend, word)).await;
+        service.monitor.set_admin_state(backend, word).await;
         let connections = count(open, "connection");
         report.push(match word {
-            Some(Word::Drained) => {
+            Some(AdminState::Drained) => {
                 format!("{}: {backend} is drained, and keeps its {connections}", service.name)
             }
-            Some(Word::Evicted) => {
+            Some(AdminState::Evicted) => {
                 format!("{}: {backend} is evicted, with {connections} reset", service.name)
             }
             None => format!("{}: {backend} is enabled", service.name),

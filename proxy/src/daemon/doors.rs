@@ -15,8 +15,8 @@ use tracing::info;
 use super::controlling::{self, Errand};
 use super::switchboard::Switchboard;
 use super::{listeners, web};
+use crate::admin::place;
 use crate::config::Config;
-use crate::control::place;
 use crate::failure::Failure;
 
 /// A door's place is how the configuration names it, so that a successor can tell whether it still
@@ -110,14 +110,7 @@ async fn once_serving(board: Rc<Switchboard>, answering: impl Future<Output = ()
 
 /// The remedies for a service's port name flags that would not help here.
 fn for_metrics(failure: Failure) -> Failure {
-    let reword = |sentence: String| {
-        let cause = sentence.split_once("; ").map_or(&*sentence, |(cause, _)| cause);
-        format!("{cause}; give --metrics a free port on an address of this host")
-    };
-    match failure {
-        Failure::Usage(sentence) => Failure::Usage(reword(sentence)),
-        Failure::Runtime(sentence) => Failure::Runtime(reword(sentence)),
-    }
+    failure.with_remedy("give --metrics a free port on an address of this host")
 }
 
 fn control(named: Option<PathBuf>, label: &str) -> Result<OwnedFd, Failure> {
@@ -132,9 +125,9 @@ fn control(named: Option<PathBuf>, label: &str) -> Result<OwnedFd, Failure> {
             format!("cannot open the control socket {}: {}", place.display(), text::plain(&error));
         match error.kind() {
             ErrorKind::AddrInUse => {
-                Failure::Runtime(format!("{cause}; give each instance its own --control"))
+                Failure::runtime(format!("{cause}; give each instance its own --control"))
             }
-            _ => Failure::Usage(format!(
+            _ => Failure::usage(format!(
                 "{cause}; give --control a short path in a directory that hawser may write"
             )),
         }

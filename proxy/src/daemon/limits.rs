@@ -3,7 +3,7 @@
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::config::Config;
-use crate::dataplane::{PoolSettings, Sizes};
+use hawser_dataplane::{PoolSettings, WorkerSizes};
 
 const DESCRIPTORS_MAX: u64 = 1 << 20;
 const RESERVED_MAX: u64 = 1024;
@@ -14,11 +14,11 @@ pub(crate) fn pool_settings(config: &Config) -> PoolSettings {
     PoolSettings {
         workers: config.workers,
         pin: config.node.is_none(),
-        driver: config.driver,
+        driver: config.driver.choice(),
         max_connections: connections_possible(config)
             .min(config.max_connections.unwrap_or(u32::MAX)),
         extra_dials: (reserved() / 2 / config.workers as u64) as usize,
-        sizes: Sizes { pipes: pipes(config) as usize, ..config.sizes },
+        sizes: WorkerSizes { pipes: pipes(config) as usize, ..config.sizes },
     }
 }
 

@@ -11,8 +11,8 @@ use rustix::io::Errno;
 use socket2::SockRef;
 
 use crate::config::Listen;
-use crate::dataplane;
 use crate::failure::Failure;
+use hawser_dataplane as dataplane;
 
 const BUSY_RETRIES: u32 = 25;
 const BUSY_RETRY_INTERVAL: Duration = Duration::from_millis(20);
@@ -65,18 +65,18 @@ fn is_missing(error: &io::Error) -> bool {
 pub(crate) fn explain(address: SocketAddr, error: &io::Error, shared: bool) -> Failure {
     let cause = format!("cannot listen on {address}: {}", text::plain(error));
     match Errno::from_io_error(error) {
-        Some(Errno::ADDRINUSE) if shared => Failure::Runtime(format!(
+        Some(Errno::ADDRINUSE) if shared => Failure::runtime(format!(
             "{cause}; a port can be shared only with a listener that has SO_REUSEPORT and runs as the same user"
         )),
-        Some(Errno::ADDRINUSE) => Failure::Runtime(format!(
+        Some(Errno::ADDRINUSE) => Failure::runtime(format!(
             "{cause}; stop what listens there, choose another port, or add --share-port if it is RKE2's or k3s's balancer"
         )),
-        Some(Errno::ACCESS) => Failure::Runtime(format!(
+        Some(Errno::ACCESS) => Failure::runtime(format!(
             "{cause}; choose a port above 1023, or grant CAP_NET_BIND_SERVICE"
         )),
         Some(Errno::ADDRNOTAVAIL | Errno::AFNOSUPPORT | Errno::INVAL) => {
-            Failure::Usage(format!("{cause}; give --listen an address of this host"))
+            Failure::usage(format!("{cause}; give --listen an address of this host"))
         }
-        _ => Failure::Runtime(cause),
+        _ => Failure::runtime(cause),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use hawser_health::BackendAccount;
+use hawser_health::BackendHealth;
 use hawser_health::judge::State;
 use prometheus::TextEncoder;
 use prometheus::proto::{
@@ -12,7 +12,7 @@ use prometheus::proto::{
 
 use super::snapshot::{Service, Snapshot};
 use crate::config::Sharing;
-use crate::dataplane::{DIAL_BUCKETS, DialTimes, Reset, ServiceCounters};
+use hawser_dataplane::{DIAL_BUCKETS, DialHistogram, ResetCause, ServiceCounters};
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
@@ -68,7 +68,7 @@ pub(super) fn encode(snapshot: &Snapshot) -> String {
 impl Families {
     fn service(&mut self, Service { view, account, ports }: &Service) {
         let service = ("service", &*view.name);
-        for (reset, cause) in Reset::ALL {
+        for (reset, cause) in ResetCause::ALL {
             let count =
                 view.counters.iter().map(|counters| counters.resets[reset as usize].get()).sum();
             self.counter(
@@ -120,7 +120,7 @@ impl Families {
         }
     }
 
-    fn backend(&mut self, Service { view, .. }: &Service, account: &BackendAccount) {
+    fn backend(&mut self, Service { view, .. }: &Service, account: &BackendHealth) {
         let address = account.standing.backend.to_string();
         let [service, backend] = [("service", &*view.name), ("backend", &*address)];
         for state in State::ALL {
@@ -213,7 +213,7 @@ impl Families {
         service: (&str, &str),
         workers: impl Iterator<Item = &'a ServiceCounters>,
     ) {
-        let (succeeded, failed): (Vec<&DialTimes>, Vec<_>) =
+        let (succeeded, failed): (Vec<&DialHistogram>, Vec<_>) =
             workers.map(|worker| (&worker.dials_succeeded, &worker.dials_failed)).unzip();
         for (status, times) in [("success", succeeded), ("error", failed)] {
             let (mut histogram, mut buckets, mut count) = (Histogram::default(), Vec::new(), 0);

@@ -40,9 +40,9 @@ use self::signals::Signals;
 use self::switchboard::Switchboard;
 #[cfg(fuzzing)]
 pub(crate) use self::{handover::fuzz_wire, sharing::census::fuzz_census, web::fuzz_web};
-use crate::config::{Config, Layer};
-use crate::dataplane::{DriverChoice, Mode, Pool};
+use crate::config::{Config, Overrides};
 use crate::failure::Failure;
+use hawser_dataplane::{DriverChoice, Mode, WorkerPool};
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
 /// For files and the kernel's tables. A hung disk must not grow this without end.
@@ -58,7 +58,7 @@ pub(crate) struct Daemon {
 }
 
 /// Serves until a signal or a successor ends it. `given` is what flags and variables said.
-pub(crate) fn run(config: Config, given: Layer) -> Result<(), Failure> {
+pub(crate) fn run(config: Config, given: Overrides) -> Result<(), Failure> {
     on_this_thread(async {
         let mut signals = Signals::new().map_err(Failure::cannot("listen for signals"))?;
         let binary = handover::own_binary();
@@ -113,10 +113,10 @@ impl Daemon {
             Predecessor::greet().map_err(Failure::cannot("take over"))?.unzip();
         let mut heritage: Heritage = heritage.unwrap_or_default();
         if predecessor.is_some() && wanted.is_none() {
-            return Err(Failure::Runtime(board.notes.borrow().join("; ")));
+            return Err(Failure::runtime(board.notes.borrow().join("; ")));
         }
         if config.observe && !heritage.ports.is_empty() {
-            return Err(Failure::Usage(
+            return Err(Failure::usage(
                 "an observer cannot take over ports and connections; restart hawser instead"
                     .to_owned(),
             ));
@@ -145,7 +145,7 @@ impl Daemon {
                 predecessor.take_connections(&board).map_err(Failure::cannot("take over"))?;
             board.set_mode(Mode::Serve);
             let count = connections.len();
-            board.pool().take_in(connections);
+            board.pool().adopt(connections);
             info!(
                 event = "took_over",
                 connections = count,
@@ -185,17 +185,17 @@ impl Daemon {
     }
 }
 
-fn start_workers(config: &Config) -> Result<Pool, Failure> {
-    Pool::start(limits::pool_settings(config)).map_err(|error| {
-        let remedy = match config.driver {
+fn start_workers(config: &Config) -> Result<WorkerPool, Failure> {
+    WorkerPool::start(limits::pool_settings(config)).map_err(|error| {
+        let remedy = match config.driver.choice() {
             DriverChoice::Uring => "allow io_uring, or use --io auto",
             _ => "raise the process's limits, or use fewer --workers",
         };
-        Failure::Runtime(format!("cannot start the workers: {error}; {remedy}"))
+        Failure::runtime(format!("cannot start the workers: {error}; {remedy}"))
     })
 }
 
-fn announce(pool: &Pool) {
+fn announce(pool: &WorkerPool) {
     let (driver, reason, workers) = (pool.driver, &pool.reason, pool.workers());
     let (version, plural) = (env!("CARGO_PKG_VERSION"), if workers == 1 { "" } else { "s" });
     let pid = std::process::id();

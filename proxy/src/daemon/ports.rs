@@ -41,7 +41,7 @@ pub(super) fn acquire(
             };
             let (lock, listeners) = match ours.iter().position(is_it).map(|at| ours.remove(at)) {
                 Some(port) if port.lock.is_some() != shared => {
-                    return Err(Failure::Usage(format!(
+                    return Err(Failure::usage(format!(
                         "share-port cannot change for {requested} while hawser listens there; restart it"
                     )));
                 }

@@ -9,14 +9,14 @@ use tracing::{info, warn};
 
 use super::handover::Heritage;
 use super::{Daemon, following};
-use crate::config::{Config, Layer};
+use crate::config::{Config, Overrides};
 use crate::failure::Failure;
 
 const READ_LIMIT: Duration = Duration::from_secs(5);
 
 impl Daemon {
     /// Returns what to tell the operator.
-    pub(super) async fn reload(&mut self, given: &Layer) -> Result<Vec<String>, String> {
+    pub(super) async fn reload(&mut self, given: &Overrides) -> Result<Vec<String>, String> {
         let result = self
             .try_reload(given)
             .await
@@ -30,11 +30,11 @@ impl Daemon {
         result
     }
 
-    async fn try_reload(&mut self, given: &Layer) -> Result<Vec<String>, Failure> {
+    async fn try_reload(&mut self, given: &Overrides) -> Result<Vec<String>, Failure> {
         let mut config = read_files(given.clone()).await?;
         let postponed = config.keep_process_settings(&self.config);
         let wanted = following::wanted(&config, &self.board).await;
-        let wanted = wanted.ok_or_else(|| Failure::Usage(self.board.notes.borrow().join("; ")))?;
+        let wanted = wanted.ok_or_else(|| Failure::usage(self.board.notes.borrow().join("; ")))?;
         let summary = if self.services.are(&wanted) {
             "reloaded: the services are unchanged"
         } else {
@@ -45,7 +45,7 @@ impl Daemon {
         // A monitor takes requests in order, so after this each has its new settings in force.
         let mut lines = vec![summary.to_owned()];
         for view in self.board.views() {
-            if view.monitor.visit(|monitor| monitor.is_all_withheld()).await == Some(true) {
+            if view.monitor.is_all_taken_out().await == Some(true) {
                 lines.push(format!(
                     "an operator has taken out every backend that {} has now, so its clients will be reset; see `hawser enable`",
                     view.name
@@ -62,7 +62,7 @@ impl Daemon {
 }
 
 /// On another thread, because a hung disk must not stop the probes.
-async fn read_files(given: Layer) -> Result<Config, Failure> {
+async fn read_files(given: Overrides) -> Result<Config, Failure> {
     let read = move || {
         let config = Config::load(&given)?;
         for service in &config.services {
@@ -72,6 +72,6 @@ async fn read_files(given: Layer) -> Result<Config, Failure> {
     };
     match timeout(READ_LIMIT, spawn_blocking(read)).await {
         Ok(Ok(config)) => config,
-        _ => Err(Failure::Runtime("the files cannot be read in time".to_owned())),
+        _ => Err(Failure::runtime("the files cannot be read in time".to_owned())),
     }
 }

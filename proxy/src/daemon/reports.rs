@@ -14,7 +14,7 @@ use tokio::net::unix::pipe;
 use tracing::warn;
 
 use super::switchboard::Switchboard;
-use crate::dataplane::{Cause, FailedDial, Report, Symptom};
+use hawser_dataplane::{DialError, FailedDial, Report, Symptom};
 
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -48,7 +48,7 @@ impl Throttle {
 pub(super) fn follow(board: Rc<Switchboard>) -> io::Result<impl Future<Output = ()>> {
     // An eventfd reads like a pipe.
     let mut bell =
-        pipe::Receiver::from_owned_fd_unchecked(board.pool().reports().bell().try_clone()?)?;
+        pipe::Receiver::from_owned_fd_unchecked(board.pool().reports().waker().try_clone()?)?;
     Ok(async move {
         let mut throttle = Throttle::default();
         while bell.read_u64().await.is_ok() {
@@ -111,16 +111,16 @@ fn describe(failures: &[FailedDial]) -> String {
     }
     let each = failures.iter().map(|FailedDial { backend, proxy, cause }| {
         let cause = match *cause {
-            Cause::Socket(Errno::ADDRNOTAVAIL) => {
+            DialError::Socket(Errno::ADDRNOTAVAIL) => {
                 "this host has no free port or no address to reach it from".to_owned()
             }
-            Cause::Socket(errno) if proxy.is_some() => {
+            DialError::Socket(errno) if proxy.is_some() => {
                 format!("is unreachable: {}", text::plain(&errno.into()))
             }
-            Cause::Socket(errno) => text::plain(&errno.into()),
-            Cause::Tunnel(refusal) => refusal.to_string(),
-            Cause::TunnelSilent => "did not reach it in time".to_owned(),
-            Cause::Withdrawn => "was not waited for".to_owned(),
+            DialError::Socket(errno) => text::plain(&errno.into()),
+            DialError::Tunnel(refusal) => refusal.to_string(),
+            DialError::TunnelSilent => "did not reach it in time".to_owned(),
+            DialError::Withdrawn => "was not waited for".to_owned(),
         };
         let proxy = proxy.as_ref().map(|proxy| format!("{proxy} ")).unwrap_or_default();
         format!("{backend}: {proxy}{cause}")

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use hawser_health::{Handle, Monitor, Pairing, Setup};
+use hawser_health::{Monitor, MonitorHandle, Pairing, Setup};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
@@ -29,7 +29,7 @@ pub(super) struct Prepared {
 struct Running {
     config: ServiceConfig,
     line: Line,
-    handle: Handle,
+    handle: MonitorHandle,
     monitor: AbortHandle,
     ports: Vec<HeldPort>,
 }

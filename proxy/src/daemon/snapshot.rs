@@ -3,10 +3,10 @@
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use hawser_health::{Account, BackendAccount};
+use hawser_health::{BackendHealth, MonitorStatus};
 
 use super::switchboard::{Switchboard, View};
-use crate::control::{BackendStatus, PortStatus, ServiceStatus, Status};
+use crate::admin::protocol::{BackendStatus, PortStatus, ServiceStatus, Status};
 
 pub(super) struct Snapshot {
     pub(super) board: Rc<Switchboard>,
@@ -15,14 +15,14 @@ pub(super) struct Snapshot {
 
 pub(super) struct Service {
     pub(super) view: View,
-    pub(super) account: Account,
+    pub(super) account: MonitorStatus,
     pub(super) ports: Vec<PortStatus>,
 }
 
 pub(super) async fn take(board: &Rc<Switchboard>) -> Snapshot {
     let mut services = Vec::new();
     for view in board.views() {
-        let Some(account) = view.monitor.visit(|monitor| monitor.account()).await else { continue };
+        let Some(account) = view.monitor.status().await else { continue };
         let mut ports = Vec::new();
         for &address in &view.claims {
             let listening = view.listeners.iter().any(|listener| listener.address == address);
@@ -58,7 +58,7 @@ impl Service {
         let time = |time: SystemTime| {
             humantime::format_rfc3339_seconds(time.max(SystemTime::UNIX_EPOCH)).to_string()
         };
-        let backend = |backend: &BackendAccount| BackendStatus {
+        let backend = |backend: &BackendHealth| BackendStatus {
             address: backend.standing.backend.to_string(),
             state: backend.standing.state.name().to_owned(),
             reason: backend.reason.clone(),

@@ -10,7 +10,7 @@ use sd_notify::NotifyState;
 use tokio::time::sleep;
 
 use super::switchboard::Switchboard;
-use crate::control::place;
+use crate::admin::place;
 
 /// So that one slow check costs no restart.
 const FEEDS_PER_PERIOD: u32 = 4;

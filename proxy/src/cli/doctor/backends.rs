@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant, SystemTime};
 
-use hawser_health::egress::Way;
+use hawser_health::egress::DialTarget;
 use hawser_health::judge::{Evidence, Standing, Traffic};
 use hawser_health::text::count;
-use hawser_health::{Account, Address, Monitor, Pairing, Relay, Settings, Setup};
+use hawser_health::{Address, Monitor, MonitorStatus, Pairing, Relay, Settings, Setup};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
@@ -31,7 +31,7 @@ impl Relay for Idle {
         self.0.clone()
     }
 
-    fn route(&self, _: &[(Standing, Way)], _: bool) {}
+    fn route(&self, _: &[(Standing, DialTarget)], _: bool) {}
 }
 
 pub(super) async fn examine(service: &ServiceConfig, listeners: &[SocketAddr]) -> Vec<Finding> {
@@ -51,7 +51,7 @@ pub(super) async fn examine(service: &ServiceConfig, listeners: &[SocketAddr]) -
     let discovers = service.health.discovery.is_some();
     let account = loop {
         sleep(LOOK_INTERVAL).await;
-        let Some(account) = handle.visit(|monitor| monitor.account()).await else {
+        let Some(account) = handle.status().await else {
             return Vec::new();
         };
         let is_answered = account
@@ -83,7 +83,7 @@ pub(super) async fn examine(service: &ServiceConfig, listeners: &[SocketAddr]) -
     findings
 }
 
-fn credentials(account: &Account) -> Option<Finding> {
+fn credentials(account: &MonitorStatus) -> Option<Finding> {
     if let Some(awaited) = &account.awaited {
         return Some(Finding::Warning(
             awaited.clone(),
@@ -124,7 +124,7 @@ fn clock(ahead: i64) -> Finding {
     )
 }
 
-fn listing(account: &Account, discovers: bool) -> Vec<Finding> {
+fn listing(account: &MonitorStatus, discovers: bool) -> Vec<Finding> {
     let unresolved = |name| {
         Finding::Problem(
             format!("{name} does not resolve"),

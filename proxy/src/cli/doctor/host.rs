@@ -8,7 +8,7 @@ use rustix::fs::{Access, access};
 use super::Finding;
 use crate::config::Config;
 use crate::daemon::limits;
-use crate::dataplane::{DriverChoice, Pool};
+use hawser_dataplane::{DriverChoice, WorkerPool};
 
 /// Below this a busy node could be turned away.
 const CONNECTIONS_AT_LEAST: u32 = 1000;
@@ -16,9 +16,9 @@ const CONNECTIONS_AT_LEAST: u32 = 1000;
 pub(super) fn driver(config: &Config) -> Finding {
     let allow = "allow the io_uring system calls (the seccomp profile, the kernel.io_uring_disabled sysctl, \
         the locked-memory limit) on Linux 6.1 or later";
-    match Pool::start(limits::pool_settings(config)) {
+    match WorkerPool::start(limits::pool_settings(config)) {
         Ok(pool) if pool.driver == "uring" => Finding::Fine("io_uring works".to_owned()),
-        Ok(_) if config.driver == DriverChoice::Epoll => {
+        Ok(_) if config.driver.choice() == DriverChoice::Epoll => {
             Finding::Fine("epoll works, and was chosen".to_owned())
         }
         Ok(pool) => Finding::Warning(

@@ -56,8 +56,8 @@ pub(super) fn run(config: &Config) -> Result<(), Failure> {
     terminal.print()?;
     match problems {
         0 => Ok(()),
-        1 => Err(Failure::Runtime("doctor found 1 problem".to_owned())),
-        _ => Err(Failure::Runtime(format!("doctor found {problems} problems"))),
+        1 => Err(Failure::runtime("doctor found 1 problem".to_owned())),
+        _ => Err(Failure::runtime(format!("doctor found {problems} problems"))),
     }
 }
 

@@ -8,7 +8,7 @@ use super::Finding;
 use crate::config::{ServiceConfig, Sharing};
 use crate::daemon::listeners;
 use crate::daemon::sharing::{census, real_server};
-use crate::dataplane;
+use hawser_dataplane as dataplane;
 
 pub(super) fn examine(service: &ServiceConfig) -> Vec<Finding> {
     let addresses = service.listen.iter().flat_map(|&listen| listeners::present(listen));

@@ -14,7 +14,7 @@ use tokio::task::spawn_blocking;
 use super::wire::{self, CONNECTIONS_PER_MESSAGE, Connection, Frame, Message, Wire, unexpected};
 use crate::daemon::Daemon;
 use crate::daemon::switchboard::Switchboard;
-use crate::dataplane::{Carried, Mode};
+use hawser_dataplane::{MigratedConnection, Mode};
 
 /// While the new process starts, the old one serves.
 const START_LIMIT: Duration = Duration::from_secs(10);
@@ -106,7 +106,7 @@ async fn negotiate(daemon: &Daemon, wire: Arc<Wire>, child: &mut Child) -> io::R
         end(child);
         wire.call_off();
         board.set_mode(Mode::Serve);
-        board.pool().take_in(connections);
+        board.pool().adopt(connections);
         return Err(wire.last_word().unwrap_or(error));
     }
     board.set_mode(Mode::Drain);
@@ -144,7 +144,7 @@ async fn offer(daemon: &Daemon, is_equal: bool) -> io::Result<Vec<(Message, Vec<
     }
     for view in daemon.board.views() {
         let Some((words, memento)) =
-            view.monitor.visit(|monitor| (monitor.words(), monitor.memento())).await
+            view.monitor.admin_states().await.zip(view.monitor.snapshot().await)
         else {
             continue;
         };
@@ -157,11 +157,15 @@ async fn offer(daemon: &Daemon, is_equal: bool) -> io::Result<Vec<(Message, Vec<
     Ok(offer)
 }
 
-fn transfer(wire: &Wire, board: &Switchboard, connections: &[Carried]) -> io::Result<()> {
+fn transfer(
+    wire: &Wire,
+    board: &Switchboard,
+    connections: &[MigratedConnection],
+) -> io::Result<()> {
     for batch in connections.chunks(CONNECTIONS_PER_MESSAGE) {
         let (mut fds, mut bytes): (Vec<BorrowedFd<'_>>, Vec<u8>) = Default::default();
         let mut connections = Vec::new();
-        for Carried { service, client, backend } in batch {
+        for MigratedConnection { service, client, backend } in batch {
             fds.push(client.as_fd());
             let mut halves = [(0, false); 2];
             if let Some(backend) = backend {

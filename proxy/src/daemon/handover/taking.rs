@@ -5,22 +5,23 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 
-use hawser_health::{Address, Memento, Word};
+use hawser_health::{Address, AdminState, HealthSnapshot};
 
 use super::wire::{self, Connection, Frame, Message, Wire, unexpected};
 use crate::daemon::listeners::Listener;
 use crate::daemon::ports::Port;
 use crate::daemon::sharing::Lock;
 use crate::daemon::switchboard::Switchboard;
-use crate::dataplane::{Carried, CarriedBackend, CarriedHalf};
 use crate::failure::Failure;
+use hawser_dataplane::{MigratedBackend, MigratedConnection, MigratedHalf};
 
 /// What the old process had, short of its connections.
 #[derive(Default)]
 pub(in crate::daemon) struct Heritage {
     pub(in crate::daemon) ports: Vec<Port>,
     pub(in crate::daemon) doors: BTreeMap<String, OwnedFd>,
-    pub(in crate::daemon) services: BTreeMap<String, (BTreeMap<Address, Word>, Memento)>,
+    pub(in crate::daemon) services:
+        BTreeMap<String, (BTreeMap<Address, AdminState>, HealthSnapshot)>,
 }
 
 pub(in crate::daemon) struct Predecessor(Wire);
@@ -74,7 +75,7 @@ impl Predecessor {
     pub(in crate::daemon) fn take_connections(
         self,
         board: &Switchboard,
-    ) -> io::Result<Vec<Carried>> {
+    ) -> io::Result<Vec<MigratedConnection>> {
         let Self(wire) = self;
         let mut all = Vec::new();
         wire.say(&Message::Prepared)?;
@@ -116,14 +117,14 @@ fn unpack(
     fds: &mut impl Iterator<Item = OwnedFd>,
     bytes: &mut &[u8],
     board: &Switchboard,
-) -> Option<Carried> {
+) -> Option<MigratedConnection> {
     let client = fds.next()?;
     let backend = match connection.backend {
         Some(address) => {
             let mut half = |(unsent, ended): (usize, bool)| {
-                Some(CarriedHalf { unsent: bytes.split_off(..unsent)?.to_vec(), ended })
+                Some(MigratedHalf { unsent: bytes.split_off(..unsent)?.to_vec(), ended })
             };
-            Some(CarriedBackend {
+            Some(MigratedBackend {
                 address,
                 socket: fds.next()?,
                 halves: [half(connection.halves[0])?, half(connection.halves[1])?],
@@ -132,7 +133,7 @@ fn unpack(
         None => None,
     };
     let service = board.heir(&connection.service, connection.backend).unwrap_or(u32::MAX);
-    Some(Carried { service, client, backend })
+    Some(MigratedConnection { service, client, backend })
 }
 
 /// Each doubling of a threaded process's descriptor table takes the kernel many milliseconds, so

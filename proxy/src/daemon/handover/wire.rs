@@ -12,7 +12,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use hawser_health::{Address, Memento, Word};
+use hawser_health::{Address, AdminState, HealthSnapshot};
 use rustix::io::retry_on_intr;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
@@ -55,11 +55,11 @@ pub(super) enum Message {
     },
     Words {
         service: String,
-        words: BTreeMap<Address, Word>,
+        words: BTreeMap<Address, AdminState>,
     },
     Memento {
         service: String,
-        memento: Memento,
+        memento: HealthSnapshot,
     },
     /// The end of the above. `connections` is about how many will follow.
     Offered {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-use crate::control::place;
+use crate::admin::place;
 use crate::failure::Failure;
 
 /// An abstract Unix socket: it belongs to the network namespace as the port does, needs no disk,
@@ -34,7 +34,7 @@ impl Lock {
             {
                 Ok(Self { socket: None })
             }
-            Err(error) if error.kind() == ErrorKind::AddrInUse => Err(Failure::Runtime(format!(
+            Err(error) if error.kind() == ErrorKind::AddrInUse => Err(Failure::runtime(format!(
                 "another hawser already shares {address}; stop it first"
             ))),
             Err(error) => Err(Failure::cannot(&format!("take the lock for {address}"))(error)),

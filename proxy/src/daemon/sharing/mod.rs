@@ -28,9 +28,9 @@ use self::decision::{Facts, objection};
 pub(super) use self::lock::Lock;
 use super::listeners::{self, Listener};
 use super::switchboard::Line;
-use crate::dataplane::CANARY_GREETING;
 use crate::failure::Failure;
-use crate::sys::steer;
+use hawser_dataplane::CANARY_GREETING;
+use hawser_dataplane::steer;
 
 const OUR_SLOT: u32 = 1;
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use hawser_health::egress::Way;
+use hawser_health::egress::DialTarget;
 use hawser_health::judge::{Standing, State, Traffic};
 use hawser_health::{Address, Relay};
 use tokio::sync::watch;
@@ -14,7 +14,7 @@ use tracing::info;
 use super::{Known, Service, Switchboard};
 use crate::config::ServiceConfig;
 use crate::daemon::listeners::Listener;
-use crate::dataplane::{Backend, Pool, Route, Usage};
+use hawser_dataplane::{Backend, Eligibility, Route, WorkerPool};
 
 #[derive(Clone)]
 pub(in crate::daemon) struct Line {
@@ -30,8 +30,8 @@ impl Line {
 
     pub(in crate::daemon) fn configure(&self, config: &ServiceConfig, claims: Vec<SocketAddr>) {
         self.change(|service| {
-            (service.spread, service.view.sharing, service.view.claims) =
-                (config.spread, config.sharing, claims)
+            (service.least_connections, service.view.sharing, service.view.claims) =
+                (config.least_connections, config.sharing, claims)
         });
     }
 
@@ -61,7 +61,9 @@ impl Line {
     }
 
     pub(in crate::daemon) fn connections(&self) -> u32 {
-        self.read(|service| service.view.routes.iter().map(|route| route.backend.open()).sum())
+        self.read(|service| {
+            service.view.routes.iter().map(|route| route.backend.connections()).sum()
+        })
     }
 
     pub(in crate::daemon) async fn serving(&self) {
@@ -87,7 +89,7 @@ impl Line {
         from: SocketAddr,
         visit: impl Future<Output = T>,
     ) -> T {
-        struct Expecting<'a>(&'a Pool);
+        struct Expecting<'a>(&'a WorkerPool);
         impl Drop for Expecting<'_> {
             fn drop(&mut self) {
                 self.0.expect_canary(None);
@@ -111,8 +113,10 @@ impl Line {
 
 impl Relay for Line {
     fn traffic(&self, address: Address) -> Traffic {
-        let traffic =
-            |backend: &Arc<Backend>| Traffic { open: backend.open(), heard_at: backend.heard_at() };
+        let traffic = |backend: &Arc<Backend>| Traffic {
+            open: backend.connections(),
+            heard_at: backend.last_received_at(),
+        };
         self.read(|service| match service.pretended {
             Some((pretended, _)) if pretended == address => Traffic { open: 1, heard_at: None },
             _ => service.view.backend(address).map(traffic).unwrap_or_default(),
@@ -123,22 +127,22 @@ impl Relay for Line {
         self.board.claims()
     }
 
-    fn route(&self, routes: &[(Standing, Way)], settling: bool) {
+    fn route(&self, routes: &[(Standing, DialTarget)], settling: bool) {
         let new =
             |address| Arc::new(Backend::new(address, self.board.pool.workers(), Instant::now()));
         self.change(|service| {
-            let route = |(standing, way): &(Standing, Way)| Route {
+            let route = |(standing, way): &(Standing, DialTarget)| Route {
                 backend: service
                     .view
                     .backend(standing.backend)
                     .cloned()
                     .unwrap_or_else(|| new(standing.backend)),
-                way: way.clone(),
+                target: way.clone(),
                 rank: standing.rank,
-                usage: match standing.state {
-                    _ if !standing.usable => Usage::Never,
-                    State::Ready | State::Recovering | State::Unknown => Usage::Normal,
-                    _ => Usage::LastResort,
+                eligibility: match standing.state {
+                    _ if !standing.usable => Eligibility::Excluded,
+                    State::Ready | State::Recovering | State::Unknown => Eligibility::Usable,
+                    _ => Eligibility::LastResort,
                 },
                 evictions: standing.evictions,
                 round_trip: standing.round_trip,
@@ -150,7 +154,7 @@ impl Relay for Line {
                 service.pretend();
             }
 
-            let is_reached = |(standing, _): &(Standing, Way)| {
+            let is_reached = |(standing, _): &(Standing, DialTarget)| {
                 standing.reachable_since.is_some() || standing.state == State::Ready
             };
             let reached_before =
@@ -171,10 +175,11 @@ impl Service {
             .view
             .routes
             .iter()
-            .map(|route| ((route.backend.address, route.evictions), route.usage));
+            .map(|route| ((route.backend.address, route.evictions), route.eligibility));
         if !self.settling && !routes.clone().any(|(place, _)| Some(place) == self.pretended) {
-            self.pretended =
-                routes.find(|&(_, usage)| usage != Usage::Never).map(|(place, _)| place);
+            self.pretended = routes
+                .find(|&(_, eligibility)| eligibility != Eligibility::Excluded)
+                .map(|(place, _)| place);
         }
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use hawser_health::judge::Hint;
-use hawser_health::{Address, Handle};
+use hawser_health::{Address, MonitorHandle};
 use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 
@@ -19,13 +19,15 @@ pub(super) use self::line::Line;
 use super::listeners::Listener;
 use super::sharing::Bypassing;
 use crate::config::Sharing;
-use crate::dataplane::{Backend, Carried, Mode, Plan, Pool, Route, ServiceCounters, ServicePlan};
+use hawser_dataplane::{
+    Backend, MigratedConnection, Mode, Plan, Route, ServiceCounters, ServicePlan, WorkerPool,
+};
 
 const TURN_LOOKS: u32 = 100;
 const TURN_LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) struct Switchboard {
-    pool: Pool,
+    pool: WorkerPool,
     mode: watch::Sender<Mode>,
     services: RefCell<BTreeMap<u32, Service>>,
     next_id: Cell<u32>,
@@ -41,7 +43,7 @@ pub(super) struct Switchboard {
 
 struct Service {
     view: View,
-    spread: bool,
+    least_connections: bool,
     settling: bool,
     /// It is no longer configured, and lives only until its connections end.
     retired: bool,
@@ -54,7 +56,7 @@ struct Service {
 #[derive(Clone)]
 pub(super) struct View {
     pub(super) name: Rc<str>,
-    pub(super) monitor: Handle,
+    pub(super) monitor: MonitorHandle,
     pub(super) sharing: Sharing,
     /// Where it listens or is about to.
     pub(super) claims: Vec<SocketAddr>,
@@ -65,12 +67,12 @@ pub(super) struct View {
 
 impl View {
     pub(super) fn open(&self, address: Address) -> u32 {
-        self.backend(address).map_or(0, |backend| backend.open())
+        self.backend(address).map_or(0, |backend| backend.connections())
     }
 
     pub(super) fn backends_in_use(&self) -> impl Iterator<Item = Address> {
         let backends = self.routes.iter().map(|route| &route.backend);
-        backends.filter(|backend| backend.open() > 0).map(|backend| backend.address)
+        backends.filter(|backend| backend.connections() > 0).map(|backend| backend.address)
     }
 
     fn backend(&self, address: Address) -> Option<&Arc<Backend>> {
@@ -87,16 +89,16 @@ pub(super) struct Known {
 }
 
 impl Switchboard {
-    pub(super) fn new(pool: Pool, observing: bool) -> Self {
+    pub(super) fn new(pool: WorkerPool, observing: bool) -> Self {
         let (mode, services, next_id, canary, orders, bypassing, notes) = Default::default();
         Self { pool, mode, services, next_id, canary, orders, observing, bypassing, notes }
     }
 
-    pub(super) fn pool(&self) -> &Pool {
+    pub(super) fn pool(&self) -> &WorkerPool {
         &self.pool
     }
 
-    pub(super) fn add(self: &Rc<Self>, name: &str, monitor: Handle) -> Line {
+    pub(super) fn add(self: &Rc<Self>, name: &str, monitor: MonitorHandle) -> Line {
         let (id, name) = (self.new_id(), Rc::<str>::from(name));
         let counters = (0..self.pool.workers()).map(|_| CachePadded::default()).collect();
         let (claims, listeners, routes, news) = Default::default();
@@ -109,8 +111,14 @@ impl Switchboard {
             counters,
             routes,
         };
-        let service =
-            Service { view, spread: false, settling: true, retired: false, pretended: None, news };
+        let service = Service {
+            view,
+            least_connections: false,
+            settling: true,
+            retired: false,
+            pretended: None,
+            news,
+        };
         self.services.borrow_mut().insert(id, service);
         Line { board: Rc::clone(self), id, name }
     }
@@ -175,7 +183,7 @@ impl Switchboard {
     }
 
     /// Takes every connection from the workers, who then do nothing until the mode is set again.
-    pub(super) fn pause(&self) -> Vec<Carried> {
+    pub(super) fn pause(&self) -> Vec<MigratedConnection> {
         self.set_mode(Mode::Pause(self.new_id()));
         self.pool.collect_connections()
     }
@@ -207,7 +215,7 @@ impl Switchboard {
                 .iter()
                 .map(|listener| Arc::clone(&listener.fd))
                 .collect(),
-            spread: service.spread,
+            least_connections: service.least_connections,
             settling: service.settling,
             counters: Arc::clone(&service.view.counters),
             routes: service.view.routes.clone(),

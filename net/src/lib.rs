@@ -1,0 +1,16 @@
+//! What the health checks and the data plane both need: addresses, egress proxies, and bounded
+//! handling of text from outside.
+//!
+//! This crate is an internal part of the `hawser` program and is versioned with it.
+
+#![forbid(unsafe_code)]
+
+mod address;
+pub mod egress;
+mod eligibility;
+mod target;
+pub mod text;
+
+pub use address::Address;
+pub use eligibility::Eligibility;
+pub use target::{Target, reaches};

@@ -1,0 +1,11 @@
+//! Safe wrappers around the kernel interfaces that no crate offers safely. All `unsafe` is here.
+#![allow(unsafe_code)]
+
+mod buffers;
+mod reuseport;
+mod ring;
+mod tcp_state;
+
+pub use reuseport::steer;
+pub(crate) use ring::{Completion, Operation, Ring};
+pub(crate) use tcp_state::{Acknowledgements, TcpState, has_undelivered, tcp_state};

@@ -1,0 +1,5 @@
+//! The control socket.
+
+pub(crate) mod client;
+pub(crate) mod place;
+pub(crate) mod protocol;
