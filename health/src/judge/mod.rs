@@ -89,9 +89,9 @@ impl Judge {
     }
 
     /// Ranks a ready backend below the other ready ones. It never costs a connection.
-    pub fn set_handicapped(&mut self, is_handicapped: impl Fn(Address) -> bool) {
+    pub fn set_demoted(&mut self, is_demoted: impl Fn(Address) -> bool) {
         for backend in &mut self.backends {
-            backend.handicapped = is_handicapped(backend.address);
+            backend.handicapped = is_demoted(backend.address);
         }
     }
 

@@ -38,22 +38,50 @@ impl Judge {
         self.policy.tests.all().iter().map(evidence).collect()
     }
 
-    /// A withheld backend gets no new connections, and so is no witness. It is judged as before.
+    /// The former name of [`Self::set_admin_disabled`].
     pub fn set_withheld(&mut self, is_withheld: impl Fn(Address) -> bool) {
+        self.set_admin_disabled(is_withheld);
+    }
+
+    /// The former name of [`Self::set_demoted`].
+    pub fn set_handicapped(&mut self, is_handicapped: impl Fn(Address) -> bool) {
+        self.set_demoted(is_handicapped);
+    }
+
+    /// The former name of [`Self::force_evict`].
+    pub fn evict_on_order(&mut self, backend: Address) {
+        self.force_evict(backend);
+    }
+
+    /// The former name of [`Self::restore_state`].
+    pub fn presume(
+        &mut self,
+        now: Instant,
+        backend: Address,
+        state: State,
+        since: Instant,
+        reason: &str,
+        latency: Option<Duration>,
+    ) {
+        self.restore_state(now, backend, state, since, reason, latency);
+    }
+
+    /// A disabled backend gets no new connections, and so is no witness. It is judged as before.
+    pub fn set_admin_disabled(&mut self, is_disabled: impl Fn(Address) -> bool) {
         for backend in &mut self.backends {
-            backend.withheld = is_withheld(backend.address);
+            backend.withheld = is_disabled(backend.address);
         }
     }
 
     /// An operator needs no witness.
-    pub fn evict_on_order(&mut self, backend: Address) {
+    pub fn force_evict(&mut self, backend: Address) {
         if let Some(at) = self.position(backend) {
             self.backends[at].evictions = self.backends[at].evictions.wrapping_add(1);
         }
     }
 
     /// Starts a backend from an earlier process's verdict, which the first probes then test.
-    pub fn presume(
+    pub fn restore_state(
         &mut self,
         now: Instant,
         backend: Address,
