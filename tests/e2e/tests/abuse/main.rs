@@ -1,11 +1,11 @@
 //! Input past its limits, backends that misbehave and secrets in the wrong place, each given to a
 //! process whose memory is capped. `docs/limits.md` states what is tested here.
 
-mod backends;
+mod admin_requests;
+mod discovery;
 mod files;
-mod lists;
-mod requests;
-mod rogue;
+mod probe_replies;
+mod raw_backend;
 mod secrets;
 
 use std::fs;

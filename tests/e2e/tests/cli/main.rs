@@ -2,7 +2,7 @@
 
 mod demo;
 mod environment;
-mod mistakes;
+mod usage_errors;
 
 use std::fs;
 use std::process::Command;

@@ -1,12 +1,12 @@
 //! The relay, dialling, balancing and eviction, on both drivers.
 
+mod backpressure;
 mod balance;
 mod dial;
 mod driver_choice;
-mod endings;
 mod eviction;
+mod fin_and_reset;
 mod panic;
 mod random_traffic;
 mod relay;
 mod shutdown;
-mod stalls;

@@ -2,11 +2,11 @@
 
 mod apiserver;
 mod credentials;
+mod failover;
+mod false_positives;
 mod hints;
 mod probes;
 mod supervisor;
-mod too_eager;
-mod too_slow;
 
 use hawser_e2e::{HawserExt, Pki, Server, proxy};
 use hawser_rig::{Driver, Hawser, HawserBuilder};

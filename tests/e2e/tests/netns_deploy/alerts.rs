@@ -2,8 +2,8 @@
 
 use hawser_rig::{PATIENCE, command, wait_until};
 
-use crate::node::Node;
-use crate::site::{assert_says, finish, get, manual};
+use crate::common::node::Node;
+use crate::common::work_dir::{assert_says, finish, get, manual};
 use crate::{read_shipped, shipped};
 
 #[test]

@@ -1,19 +1,13 @@
 //! The files in `deploy/`, as far as they can be checked without a release build.
 
+#[path = "../common/mod.rs"]
+mod common;
+
 mod alerts;
-#[expect(dead_code, reason = "shared with another test binary")]
-#[path = "../netns_node/cluster.rs"]
-mod cluster;
-mod example;
-#[expect(dead_code, reason = "shared with another test binary")]
-#[path = "../netns_node/node.rs"]
-mod node;
-mod reference;
+mod completions_and_man_pages;
+mod example_config;
 mod seccomp;
-#[expect(dead_code, reason = "shared with another test binary")]
-#[path = "../operate/site.rs"]
-mod site;
-mod unit;
+mod systemd_unit;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -6,8 +6,8 @@ use hawser_e2e::{
 };
 use hawser_rig::{Driver, Hawser, Network, PATIENCE, hawser_binary, wait_until};
 
+use crate::common::work_dir::{Site, assert_says, finish, get};
 use crate::shipped;
-use crate::site::{Site, assert_says, finish, get};
 
 on_both_drivers!(
     #[ignore = "needs root, ip and nft"]

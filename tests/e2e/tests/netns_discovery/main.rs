@@ -1,11 +1,11 @@
 //! How hawser finds its backends and gets to them: lists, names, the state file and egress
 //! proxies, against scripted servers in namespaces of their own.
 
-mod egress;
-mod families;
-mod lists;
-mod names;
-mod silence;
+mod address_families;
+mod dns;
+mod egress_proxy;
+mod long_outage;
+mod server_lists;
 mod state_file;
 
 use std::net::SocketAddr;

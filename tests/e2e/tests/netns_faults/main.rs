@@ -1,9 +1,10 @@
 //! Network faults between hawser and scripted apiservers, each in a namespace of its own.
 
 mod boot;
+mod failover;
+mod false_positives;
 mod lost_flow;
-mod too_eager;
-mod too_slow;
+mod resource_exhaustion;
 
 use std::net::SocketAddr;
 

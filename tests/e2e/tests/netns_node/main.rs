@@ -1,8 +1,9 @@
 //! `hawser run --node` on a stand-in for an RKE2 or k3s node: a network namespace, with a private
 //! `/etc`, `/run` and `/var/lib` that hold the files such a node has.
 
-mod changes;
-mod cluster;
-mod node;
-mod probing;
+#[path = "../common/mod.rs"]
+mod common;
+
+mod config_changes;
+mod probes;
 mod roles;

@@ -1,6 +1,6 @@
 //! The ports taken, and thereby those left alone, for each distribution and role.
 
-use crate::node::{ETCD, K3S_AGENT, Node, RKE2_AGENT, Route, is_note, wait_for_note};
+use crate::common::node::{ETCD, K3S_AGENT, Node, RKE2_AGENT, Route, is_note, wait_for_note};
 
 struct Row {
     program: &'static str,

@@ -1,14 +1,8 @@
 //! Operating hawser where that takes a host of its own, another user or promtool.
 
-#[expect(dead_code, reason = "shared with another test binary")]
-#[path = "../netns_node/cluster.rs"]
-mod cluster;
-mod control;
-mod forgotten_peers;
+#[path = "../common/mod.rs"]
+mod common;
+
+mod control_socket;
+mod keepalive;
 mod metrics;
-#[expect(dead_code, reason = "shared with another test binary")]
-#[path = "../netns_node/node.rs"]
-mod node;
-#[expect(dead_code, reason = "shared with another test binary")]
-#[path = "../operate/site.rs"]
-mod site;

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 
 use hawser_rig::{PATIENCE, command, wait_for, wait_until};
 
-use crate::node::{K3S_AGENT, Node, RKE2_AGENT, Route};
-use crate::site::{assert_says, finish, get, manual, metric_names, sum};
+use crate::common::node::{K3S_AGENT, Node, RKE2_AGENT, Route};
+use crate::common::work_dir::{assert_says, finish, get, manual, metric_names, sum};
 
 fn check_an_agent(program: &'static str, routes: &[Route]) {
     let node = Node::new(program);

@@ -1,7 +1,7 @@
 //! `--share-port`, beside a stand-in for the built-in balancer. The two relay to different
 //! servers, so the server that answers shows which of them took a connection.
 
-mod joining;
+mod bind_and_release;
 mod restarts;
 mod steering;
 mod upgrade;

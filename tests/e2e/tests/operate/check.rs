@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use hawser_e2e::{Pki, RefusingPort};
 use hawser_rig::{Driver, Hawser};
 
-use crate::site::{Site, assert_says, finish, logged};
+use crate::common::work_dir::{Site, assert_says, finish, logged};
 
 const SECRET: &str = "correcthorsebattery";
 

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 use hawser_e2e::{Pki, RefusingPort, Server};
 use hawser_rig::{Validity, command, hawser_binary};
 
-use crate::site::{Finished, Site, assert_says, finish};
+use crate::common::work_dir::{Finished, Site, assert_says, finish};
 
 fn valid_for(days: i32) -> Pki {
     let Pki { ca, .. } = Pki::default();

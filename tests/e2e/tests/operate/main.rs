@@ -1,12 +1,14 @@
 //! Operating a running hawser: the file, reload, the control socket, doctor and metrics.
 
+#[path = "../common/mod.rs"]
+mod common;
+
 mod check;
+mod config_file;
+mod docs;
 mod doctor;
-mod file;
-mod manual;
+mod drain_and_evict;
 mod metrics;
-mod orders;
 mod reload;
-mod site;
 mod status;
-mod unruly;
+mod stuck_peers;

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use hawser_e2e::{HawserExt, Probes, Server, Session, assert_turned_away, on_both_drivers};
 use hawser_rig::{Driver, Hawser, PATIENCE, wait_until};
 
-use crate::site::{Site, assert_says, get, logged, service, sum};
+use crate::common::work_dir::{Site, assert_says, get, logged, service, sum};
 
 const METRICS: &str = "metrics = \"127.0.0.1:0\"\n";
 

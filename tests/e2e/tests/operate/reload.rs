@@ -8,7 +8,7 @@ use hawser_e2e::{Ending, HawserExt, Pki, Probes, Server, Session, on_both_driver
 use hawser_rig::{Driver, PATIENCE, wait_until};
 use rustix::process::Signal;
 
-use crate::site::{Site, assert_says, logged, port_of, service};
+use crate::common::work_dir::{Site, assert_says, logged, port_of, service};
 
 on_both_drivers!(
     services_come_and_go_and_connections_stay,

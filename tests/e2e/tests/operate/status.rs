@@ -10,7 +10,7 @@ use hawser_e2e::{HawserExt, Pki, RefusingPort, Server, Session, proxy, server_at
 use hawser_rig::{Driver, PATIENCE, Process, wait_until};
 use serde_json::{Value, json};
 
-use crate::site::{Site, assert_says, finish, logged, service};
+use crate::common::work_dir::{Site, assert_says, finish, logged, service};
 
 #[test]
 fn status_shows_each_backend_and_why() {

@@ -1,11 +1,11 @@
 //! `hawser upgrade`: what is carried over, and what happens when the new binary is no good.
 
-mod broken;
-mod carrying;
-mod circumstances;
-mod releases;
+mod connections;
+mod edge_cases;
+mod health_state;
+mod rollback;
 mod systemd;
-mod verdicts;
+mod version_and_settings;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;

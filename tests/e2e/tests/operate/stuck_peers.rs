@@ -11,7 +11,7 @@ use std::time::Duration;
 use hawser_e2e::{Ending, HawserExt, Server, Session, server_at};
 use hawser_rig::{Driver, PATIENCE, Process, wait_until};
 
-use crate::site::{Site, get, metrics_address, service};
+use crate::common::work_dir::{Site, get, metrics_address, service};
 
 #[test]
 fn idle_slow_and_garbled_clients_hold_up_nothing() {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use hawser_e2e::HawserExt;
 use hawser_rig::{PATIENCE, wait_until};
 
-use crate::cluster::TOKEN;
-use crate::node::{K3S_AGENT, Node, RKE2_AGENT};
+use crate::common::node::{K3S_AGENT, Node, RKE2_AGENT};
+use crate::common::server_host::TOKEN;
 
 const API: &str = "127.0.0.1:6443";
 

@@ -8,7 +8,7 @@ use std::{fs, thread};
 use hawser_e2e::on_both_drivers;
 use hawser_rig::{Driver, Hawser, Host, Network, PATIENCE, run, wait_until};
 
-use crate::site::Site;
+use crate::common::work_dir::Site;
 
 /// Longer than hawser takes to notice the close.
 const FORGOTTEN_AFTER_SECONDS: &str = "8";

@@ -3,7 +3,7 @@
 use hawser_e2e::{Ending, HawserExt, Server, Session, assert_turned_away, on_both_drivers};
 use hawser_rig::{Driver, PATIENCE, wait_until};
 
-use crate::site::{Site, assert_says, port_of, service};
+use crate::common::work_dir::{Site, assert_says, port_of, service};
 
 on_both_drivers!(drain_keeps_connections_and_evict_resets_them);
 

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use hawser_e2e::{BuiltinBalancer, Session};
 use hawser_rig::{Hawser, PATIENCE, wait_until};
 
-use crate::node::{ETCD, K3S_AGENT, Node, RKE2_AGENT, Route, wait_for_note};
+use crate::common::node::{ETCD, K3S_AGENT, Node, RKE2_AGENT, Route, wait_for_note};
 
 fn serving(program: &'static str, role: &str, config: &str, routes: &[Route]) -> (Node, Hawser) {
     let node = Node::new(program);

@@ -7,8 +7,8 @@ use hawser_e2e::{BuiltinBalancer, Ending, Pki, Role, Server, Session};
 use hawser_rig::kube::{Apiserver, ControlPlane, Fault, Kubelet};
 use hawser_rig::{Hawser, Https, PATIENCE, Validity, run, wait_until};
 
-use crate::lists::{self, List};
 use crate::rke2_node::{Rke2Node, SUPERVISOR_PORT, loopback};
+use crate::server_lists::{self, List};
 use crate::{user_allowed, while_ready};
 
 const API: &str = "rke2-api-server-agent-load-balancer";
@@ -105,11 +105,11 @@ impl Agent {
     fn follows<const N: usize>(&self, servers: [usize; N]) {
         let supervisors: List = servers.map(|server| self.supervisors[server].address).into();
         for (service, port, list) in [
-            (API, API_LISTENER, lists::of(&self.plane, servers)),
+            (API, API_LISTENER, server_lists::of(&self.plane, servers)),
             (SUPERVISOR, SUPERVISOR_LISTENER, supervisors),
         ] {
-            lists::wait_until_in_use(&self.hawser, service, &list);
-            lists::wait_until_saved(&self.node.state_dir(), service, port, &list);
+            server_lists::wait_until_in_use(&self.hawser, service, &list);
+            server_lists::wait_until_saved(&self.node.state_dir(), service, port, &list);
         }
     }
 
@@ -123,7 +123,7 @@ impl Agent {
     fn avoids_a_host_without_its_supervisor(&mut self, server: usize) {
         let is_chosen = |agent: &Self| {
             let choice = || agent.plane.server_behind(loopback(API_LISTENER));
-            while_ready(&agent.hawser, &lists::of(&agent.plane, 0..3), choice) == server
+            while_ready(&agent.hawser, &server_lists::of(&agent.plane, 0..3), choice) == server
         };
         self.supervisors[server].kill();
         wait_until("new API connections to go elsewhere", PATIENCE, || !is_chosen(self));

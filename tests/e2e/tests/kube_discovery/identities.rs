@@ -6,7 +6,7 @@ use hawser_rig::kube::{ControlPlane, Etcd, Kubelet, User};
 use hawser_rig::{Network, PATIENCE, wait_until};
 use serde_json::json;
 
-use crate::lists::{self, DEFAULT};
+use crate::server_lists::{self, DEFAULT};
 use crate::{discovering, user_allowed, while_ready};
 
 const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
@@ -68,23 +68,27 @@ fn every_identity_finds_a_new_server_and_drains_a_removed_one() {
         hawser.args(["--balance", "least-connections"]).start()
     });
     for hawser in &nodes {
-        lists::wait_until_in_use(hawser, DEFAULT, &lists::of(&plane, [first]));
+        server_lists::wait_until_in_use(hawser, DEFAULT, &server_lists::of(&plane, [first]));
     }
 
     let subsets = json!([{"addresses": [{"ip": guest_ip}]}]);
     let endpoints = json!({"apiVersion": "v1", "kind": "Endpoints", "subsets": subsets});
     plane.etcd.put(&lease, &endpoints.to_string());
     let clients = [0, 1, 2].map(|node| {
-        lists::wait_until_in_use(&nodes[node], DEFAULT, &lists::of(&plane, [first, guest]));
+        server_lists::wait_until_in_use(
+            &nodes[node],
+            DEFAULT,
+            &server_lists::of(&plane, [first, guest]),
+        );
         Kubelet::on_each_server(&plane, &format!("node-{node}"), nodes[node].address())
     });
 
     let removed = Instant::now();
     plane.etcd.delete(&lease);
     for (hawser, kubelets) in nodes.iter().zip(&clients) {
-        hawser.wait_for_state(guest_address, "leaving", lists::LISTED_WITHIN);
+        hawser.wait_for_state(guest_address, "leaving", server_lists::LISTED_WITHIN);
         // Held open, or least-connections might never think of the other server.
-        let connections = while_ready(hawser, &lists::of(&plane, [first]), || {
+        let connections = while_ready(hawser, &server_lists::of(&plane, [first]), || {
             [(); 4].map(|()| plane.connect(&plane.admin, hawser.address()))
         });
         for connection in &connections {

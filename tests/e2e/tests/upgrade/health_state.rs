@@ -7,7 +7,7 @@ use hawser_e2e::{HawserExt, Link, Probes, Server, on_both_drivers, proxy};
 use hawser_rig::{Driver, PATIENCE, Upgradable, run};
 use serde_json::Value;
 
-use crate::releases::release_with_version;
+use crate::version_and_settings::release_with_version;
 
 on_both_drivers!(
     a_carried_connection_is_evicted_when_its_backend_fails,

@@ -7,7 +7,7 @@ use hawser_e2e::RefusingPort;
 use hawser_rig::{Event, Hawser, PATIENCE, Validity, wait_until};
 use serde_json::json;
 
-use crate::rogue::{Peer, Rogue};
+use crate::raw_backend::{Peer, Rogue};
 use crate::{MIB, Site};
 
 const OPEN_ENDED: &str = "HTTP/1.1 200 OK\r\n\r\n";

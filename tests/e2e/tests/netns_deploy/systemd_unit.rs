@@ -4,8 +4,8 @@ use std::fs;
 
 use hawser_rig::{command, hawser_binary};
 
+use crate::common::work_dir::{Finished, Site, finish};
 use crate::read_shipped;
-use crate::site::{Finished, Site, finish};
 
 fn analyze(arguments: &str) -> Finished {
     let (site, binary) = (Site::new(), hawser_binary().to_str().unwrap());

@@ -4,13 +4,13 @@
 
 mod deleted_server;
 mod identities;
-mod lists;
 mod load;
 mod rke2_agent;
+mod rke2_control_plane;
 mod rke2_node;
 mod rolling_replacement;
+mod server_lists;
 mod vip;
-mod zombie_apiserver;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -20,7 +20,7 @@ use std::time::Duration;
 use hawser_rig::kube::{ControlPlane, User};
 use hawser_rig::{Driver, Hawser, HawserBuilder, Host, PATIENCE, hawser_binary, run, wait_for};
 
-use crate::lists::List;
+use crate::server_lists::List;
 
 /// A state is in force a moment before the test reads of it.
 const LOG_DELAY: Duration = Duration::from_millis(250);

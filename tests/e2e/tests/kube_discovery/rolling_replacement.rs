@@ -8,8 +8,8 @@ use hawser_rig::{Hawser, Host, Https, PATIENCE, wait_until};
 use tempfile::TempDir;
 
 use crate::discovering;
-use crate::lists::{self, DEFAULT, List};
 use crate::load::Load;
+use crate::server_lists::{self, DEFAULT, List};
 use crate::vip::Vip;
 
 const LISTEN: &str = "127.0.0.1:6443";
@@ -34,8 +34,13 @@ impl Node {
 
     #[track_caller]
     fn wait_for_list(&self, list: &List) {
-        lists::wait_until_in_use(&self.hawser, DEFAULT, list);
-        lists::wait_until_saved(self.state.path(), DEFAULT, self.hawser.address().port(), list);
+        server_lists::wait_until_in_use(&self.hawser, DEFAULT, list);
+        server_lists::wait_until_saved(
+            self.state.path(),
+            DEFAULT,
+            self.hawser.address().port(),
+            list,
+        );
     }
 }
 
@@ -49,7 +54,7 @@ fn replacing_every_server_hangs_no_connection_and_strands_no_node() {
     let busy = start(plane.node.clone(), "least-connections");
     let cut_off = start(plane.network.host(), "affinity");
     let switched_off = start(plane.network.host(), "affinity");
-    let old = lists::of(&plane, 0..3);
+    let old = server_lists::of(&plane, 0..3);
     for node in [&busy, &cut_off, &switched_off] {
         node.wait_for_list(&old);
     }
@@ -62,7 +67,11 @@ fn replacing_every_server_hangs_no_connection_and_strands_no_node() {
     for (server, end) in [Fault::PowerOff, Fault::Crash, Fault::PowerOff].into_iter().enumerate() {
         let new = plane.add_server(plane.network.host(), plane.etcd.members[0].address(), &[]);
         plane.wait_for_server(new);
-        busy.hawser.wait_for_state(plane.servers[new].address(), "ready", lists::LISTED_WITHIN);
+        busy.hawser.wait_for_state(
+            plane.servers[new].address(),
+            "ready",
+            server_lists::LISTED_WITHIN,
+        );
         vip.point_at(plane.servers[new].address());
         plane.servers[server].suffer(end);
         // Behind a dead link nobody can tell, and it spares the CPU.
@@ -73,7 +82,7 @@ fn replacing_every_server_hangs_no_connection_and_strands_no_node() {
             kubelets.iter().all(|kubelet| kubelet.renewals().count_since(ended) > 1)
         });
     }
-    let new = lists::of(&plane, 3..6);
+    let new = server_lists::of(&plane, 3..6);
     busy.wait_for_list(&new);
     let tally = load.stop();
     let gaps = kubelets.iter().map(|kubelet| kubelet.renewals().longest_gap_since(began));
@@ -81,7 +90,7 @@ fn replacing_every_server_hangs_no_connection_and_strands_no_node() {
     assert_eq!(tally.hung, 0, "{tally:?}");
     assert!(tally.served > 10 * tally.failed, "{tally:?}");
 
-    assert_eq!(lists::believed(&cut_off.hawser, DEFAULT).last(), Some(&old));
+    assert_eq!(server_lists::believed(&cut_off.hawser, DEFAULT).last(), Some(&old));
     cut_off.host.heal();
     let rebooted = Node::start(&plane, &vip, switched_off.host, switched_off.state, "affinity");
     for node in [cut_off, rebooted] {

@@ -1,6 +1,6 @@
 //! Real HTTP CONNECT and SOCKS5 proxies, on a node that can reach nothing else.
 
-mod site;
+mod topology;
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -11,7 +11,7 @@ use hawser_e2e::{Ending, HawserExt, Link, NameServer, Session, on_both_drivers, 
 use hawser_rig::Driver::{self, Uring};
 use hawser_rig::{PATIENCE, Validity, wait_for, wait_until};
 
-use self::site::{
+use self::topology::{
     INNER_NAME, LOGIN, PROXY_PORT, assert_no_login_in_the_log, with_each_proxy, with_proxy,
 };
 use crate::{complaints, publish, wait_for_list, wait_for_named};

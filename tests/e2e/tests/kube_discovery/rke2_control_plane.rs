@@ -9,8 +9,8 @@ use hawser_e2e::READ_THROUGH;
 use hawser_rig::kube::{ControlPlane, Etcd, EtcdMember, Kubelet};
 use hawser_rig::{Host, Https, Network, PATIENCE, wait_until};
 
-use crate::lists::{self, List};
 use crate::rke2_node::{Rke2Node, loopback};
+use crate::server_lists::{self, List};
 
 const SERVICE: &str = "rke2-etcd-server-load-balancer";
 const PORT: u16 = Etcd::CLIENT_PORT;
@@ -37,8 +37,8 @@ fn the_apiserver_keeps_etcd_when_the_built_in_balancer_exits() {
     node.generate_pair("server/tls/etcd/client", &etcd.client);
     let hawser = node.hawser("server", &[PORT]);
     let builtin = node.builtin_balancer(PORT, &Vec::from_iter(voters.clone()));
-    lists::wait_until_in_use(&hawser, SERVICE, &voters);
-    lists::wait_until_saved(&node.state_dir(), SERVICE, PORT, &voters);
+    server_lists::wait_until_in_use(&hawser, SERVICE, &voters);
+    server_lists::wait_until_saved(&node.state_dir(), SERVICE, PORT, &voters);
 
     let mut plane = ControlPlane::without_servers(network, etcd);
     let server = plane.add_server(host.clone(), loopback(PORT), &[]);
@@ -76,6 +76,6 @@ fn the_apiserver_keeps_etcd_when_the_built_in_balancer_exits() {
     wait_until("the Lease to be renewed", 2 * PATIENCE, || {
         kubelet.renewals().count_since(left) > 1
     });
-    assert_eq!(lists::believed(&hawser, SERVICE), [voters], "the learner is never listed");
+    assert_eq!(server_lists::believed(&hawser, SERVICE), [voters], "the learner is never listed");
     assert_eq!(hawser.addresses(), [loopback(PORT)], "6443 is the apiserver's");
 }

@@ -1,6 +1,6 @@
 //! The configuration that the packages install.
 
-use crate::site::{Site, assert_says};
+use crate::common::work_dir::{Site, assert_says};
 use crate::{read_shipped, shipped};
 
 fn check(text: &str) -> String {

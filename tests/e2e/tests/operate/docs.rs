@@ -4,7 +4,7 @@ use hawser_e2e::{HawserExt, Pki, proxy};
 use hawser_rig::Driver;
 use serde_json::Value;
 
-use crate::site::{Site, assert_says, get, manual, metric_names};
+use crate::common::work_dir::{Site, assert_says, get, manual, metric_names};
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))

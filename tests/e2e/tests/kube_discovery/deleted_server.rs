@@ -10,7 +10,7 @@ use hawser_rig::{Event, Hawser, PATIENCE, wait_until};
 use tempfile::TempDir;
 
 use crate::discovering;
-use crate::lists::{self, DEFAULT};
+use crate::server_lists::{self, DEFAULT};
 use crate::vip::Vip;
 
 const CACHED_ENDPOINTS: &str = "/api/v1/namespaces/default/endpoints/kubernetes?resourceVersion=0";
@@ -27,7 +27,7 @@ fn a_deleted_server_is_left_and_not_believed_even_from_behind_a_vip() {
     let deleted = (plane.etcd.leader() + 1) % 3;
     let others = [1, 2].map(|offset| (deleted + offset) % 3);
     let address = plane.servers[deleted].address();
-    let (before, after) = (lists::of(&plane, 0..3), lists::of(&plane, others));
+    let (before, after) = (server_lists::of(&plane, 0..3), server_lists::of(&plane, others));
 
     // Every node joined through the server that is to go, as they do through the first one.
     let user = plane.user("system:kube-proxy", None);
@@ -35,7 +35,7 @@ fn a_deleted_server_is_left_and_not_believed_even_from_behind_a_vip() {
     let state = TempDir::new().unwrap();
     let remembering = || node("node").args(["--listen", LISTEN, "--state-dir"]).arg(state.path());
     let rebooting = remembering().start();
-    lists::wait_until_in_use(&rebooting, DEFAULT, &before);
+    server_lists::wait_until_in_use(&rebooting, DEFAULT, &before);
     // Each node chooses one server for its client, and one to watch for the list.
     let (mut nodes, mut kubelets) = (Vec::new(), Vec::<(usize, Kubelet)>::new());
     while !(kubelets.iter().any(|(server, _)| *server == deleted)
@@ -45,7 +45,7 @@ fn a_deleted_server_is_left_and_not_believed_even_from_behind_a_vip() {
         assert!(nodes.len() < NODES_MAX, "the nodes all choose alike");
         let name = format!("node-{}", nodes.len());
         let hawser = node(&name).start();
-        lists::wait_until_in_use(&hawser, DEFAULT, &before);
+        server_lists::wait_until_in_use(&hawser, DEFAULT, &before);
         let kubelet = Kubelet::spawn(&plane, &name, hawser.address(), 10 * Kubelet::INTERVAL);
         kubelets.push((kubelet.wait_until_served_since(Instant::now()), kubelet));
         nodes.push(hawser);
@@ -60,15 +60,16 @@ fn a_deleted_server_is_left_and_not_believed_even_from_behind_a_vip() {
         }
     }
     for hawser in nodes.iter().chain([&rebooting]) {
-        lists::wait_until_believed(hawser, DEFAULT, &after);
+        server_lists::wait_until_believed(hawser, DEFAULT, &after);
     }
-    let histories = || Vec::from_iter(nodes.iter().map(|node| lists::believed(node, DEFAULT)));
+    let histories =
+        || Vec::from_iter(nodes.iter().map(|node| server_lists::believed(node, DEFAULT)));
     let histories_so_far = histories();
 
-    lists::wait_until_saved(state.path(), DEFAULT, rebooting.address().port(), &after);
+    server_lists::wait_until_saved(state.path(), DEFAULT, rebooting.address().port(), &after);
     rebooting.stop();
     let (rebooted, newcomer) = (remembering().start(), node("newcomer").start());
-    lists::wait_until_in_use(&rebooted, DEFAULT, &after);
+    server_lists::wait_until_in_use(&rebooted, DEFAULT, &after);
     assert_ne!(plane.server_behind(rebooted.address()), deleted);
     newcomer.wait_for_state(address, "not-ready", PATIENCE);
 
@@ -78,8 +79,8 @@ fn a_deleted_server_is_left_and_not_believed_even_from_behind_a_vip() {
     let stale = plane.connect(&plane.admin, address).get(CACHED_ENDPOINTS).unwrap().json();
     let stale = stale["subsets"][0]["addresses"].as_array().unwrap();
     assert_eq!(stale.len(), 3, "the deleted server has no stale list to offer");
-    assert_eq!(lists::believed(&newcomer, DEFAULT), []);
-    assert_eq!(lists::believed(&rebooted, DEFAULT), [after]);
+    assert_eq!(server_lists::believed(&newcomer, DEFAULT), []);
+    assert_eq!(server_lists::believed(&rebooted, DEFAULT), [after]);
     assert_eq!(histories(), histories_so_far);
     for (server, kubelet) in &kubelets {
         assert_ne!(kubelet.wait_until_served_since(Instant::now()), deleted);

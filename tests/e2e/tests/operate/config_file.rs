@@ -3,7 +3,7 @@
 use hawser_e2e::{Server, Session};
 use hawser_rig::Driver;
 
-use crate::site::{Site, assert_says, finish, port_of, service};
+use crate::common::work_dir::{Site, assert_says, finish, port_of, service};
 
 const ONE: &str = "[services.api]\nlisten = \"127.0.0.1:7000\"\nbackend = \"127.0.0.1:7001\"\n";
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use hawser_rig::{command, run};
 
-use crate::site::{Site, assert_says};
+use crate::common::work_dir::{Site, assert_says};
 
 #[test]
 fn bash_completes_commands_flags_and_values() {

@@ -8,7 +8,7 @@ use hawser_rig::{Ca, PATIENCE, Validity, wait_until};
 use rustls::ServerConfig;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
-use crate::rogue::{
+use crate::raw_backend::{
     CONTINUATION, DATA, END_HEADERS, END_STREAM, HEADERS, PING, Rogue, SETTINGS, Script, frame,
 };
 use crate::{MIB, Site, assert_accepted};

@@ -16,7 +16,7 @@ use hawser_rig::{
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::cluster::{ServerHost, TOKEN};
+use crate::common::server_host::{ServerHost, TOKEN};
 
 /// Long enough for hawser to have looked at the files again.
 const TWO_LOOKS: Duration = Duration::from_secs(5);

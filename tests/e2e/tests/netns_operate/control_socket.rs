@@ -5,7 +5,7 @@ use std::fs::File;
 use hawser_e2e::{BuiltinBalancer, Server, Session, proxy};
 use hawser_rig::{Driver, Hawser, Host, Network, PATIENCE, hawser_binary, wait_until};
 
-use crate::site::{Finished, assert_says, finish, logged};
+use crate::common::work_dir::{Finished, assert_says, finish, logged};
 
 fn start(host: &Host, server: &Server, flags: &str) -> Hawser {
     let hawser = proxy(Driver::Uring, [server], flags).in_host(host).spawn();

@@ -1,0 +1,7 @@
+//! Helpers that several test binaries share. Each includes this folder with `#[path]`.
+
+#![allow(dead_code, reason = "each test binary uses only some of the helpers")]
+
+pub(crate) mod node;
+pub(crate) mod server_host;
+pub(crate) mod work_dir;

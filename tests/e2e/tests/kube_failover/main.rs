@@ -1,0 +1,8 @@
+//! Failover between real apiservers and etcd members: the faults that must move clients, and the
+//! faults that must not.
+
+mod etcd;
+mod false_positives;
+mod node_not_ready;
+mod probe_identities;
+mod server_faults;
