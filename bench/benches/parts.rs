@@ -1,31 +1,16 @@
 //! The connection table, eviction, the choice of a backend, and the judge, each on its own.
 
-// These are private to the proxy, and are compiled in here so that they can stay so.
-#[allow(unused)]
-#[path = "../../proxy/dataplane/src/choice.rs"]
-mod choice;
-#[allow(unused)]
-#[path = "../../proxy/dataplane/src/counters.rs"]
-mod counters;
-#[allow(unused)]
-#[path = "../../proxy/dataplane/src/plan.rs"]
-mod plan;
-#[allow(unused)]
-#[path = "../../proxy/dataplane/src/table.rs"]
-mod table;
-
 use std::hint::black_box;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
-use hawser_health::Address;
-use hawser_health::egress::DialTarget;
+use hawser_dataplane::bench_support::{List, Table, next_route};
+use hawser_dataplane::{Backend, Eligibility, Route};
 use hawser_health::judge::{Action, Judge, Outcome, Policy, Role, Tests, Traffic};
-
-use self::plan::{Backend, Eligibility, Route};
-use self::table::{List, Table};
+use hawser_net::Address;
+use hawser_net::egress::DialTarget;
 
 /// About the size of a connection's entry.
 type Entry = [u64; 24];
@@ -54,7 +39,7 @@ fn connections(criterion: &mut Criterion) {
     for (name, count) in [("open and close one among", 1), ("open and evict ten among", 10)] {
         for others in TABLE_SIZES {
             let (mut table, mut theirs, mut ours) =
-                (Table::new(), List::default(), List::default());
+                (Table::default(), List::default(), List::default());
             open(&mut table, &mut theirs, others);
             criterion.bench_function(&format!("{name}/{others}"), |bencher| {
                 bencher.iter(|| {
@@ -88,8 +73,7 @@ fn choosing(criterion: &mut Criterion) {
                 BenchmarkId::new(name, count),
                 &routes,
                 |bencher, routes| {
-                    bencher
-                        .iter(|| choice::next_route(black_box(routes), spread, false, 0, |_| true));
+                    bencher.iter(|| next_route(black_box(routes), spread, false, 0, |_| true));
                 },
             );
         }

@@ -5,7 +5,7 @@ use super::plan::{Eligibility, Route};
 /// The position of the route to dial next among those that `is_untried`.
 ///
 /// `racing` says that a dial to a good backend is still pending. `turn` breaks ties.
-pub(super) fn next_route(
+pub fn next_route(
     routes: &[Route],
     least_connections: bool,
     racing: bool,

@@ -1,5 +1,6 @@
 //! Accepts, dials and relays on worker threads. It knows nothing of Kubernetes or of health.
 
+pub mod bench_support;
 mod choice;
 mod counters;
 mod driver;

@@ -6,22 +6,22 @@ use std::ops::{Index, IndexMut};
 use slab::Slab;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Slot(u32);
+pub struct Slot(u32);
 
 /// Oldest first.
 #[derive(Default)]
-pub(super) struct List {
+pub struct List {
     first: Option<Slot>,
     last: Option<Slot>,
 }
 
 impl List {
-    pub(super) fn first(&self) -> Option<Slot> {
+    pub fn first(&self) -> Option<Slot> {
         self.first
     }
 }
 
-pub(super) struct Table<T> {
+pub struct Table<T> {
     nodes: Slab<Node<T>>,
 }
 
@@ -31,43 +31,45 @@ struct Node<T> {
     next: Option<Slot>,
 }
 
-impl<T> Table<T> {
-    pub(super) fn new() -> Self {
+impl<T> Default for Table<T> {
+    fn default() -> Self {
         Self { nodes: Slab::new() }
     }
+}
 
+impl<T> Table<T> {
     /// A slot to be filled with `put`.
-    pub(super) fn reserve(&mut self) -> Slot {
+    pub fn reserve(&mut self) -> Slot {
         Slot(self.nodes.insert(Node { value: None, previous: None, next: None }) as u32)
     }
 
-    pub(super) fn put(&mut self, slot: Slot, value: T) {
+    pub fn put(&mut self, slot: Slot, value: T) {
         self.node(slot).value = Some(value);
     }
 
     /// Empties a slot, which stays reserved until `free`.
-    pub(super) fn take(&mut self, slot: Slot) -> T {
+    pub fn take(&mut self, slot: Slot) -> T {
         self.node(slot).value.take().expect("the slot is filled")
     }
 
     /// The slot must be on no list.
-    pub(super) fn free(&mut self, slot: Slot) {
+    pub fn free(&mut self, slot: Slot) {
         self.nodes.remove(slot.0 as usize);
     }
 
-    pub(super) fn get_mut(&mut self, slot: Slot) -> Option<&mut T> {
+    pub(crate) fn get_mut(&mut self, slot: Slot) -> Option<&mut T> {
         self.nodes.get_mut(slot.0 as usize)?.value.as_mut()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.nodes.is_empty()
     }
 
-    pub(super) fn slots(&self) -> impl Iterator<Item = Slot> {
+    pub(crate) fn slots(&self) -> impl Iterator<Item = Slot> {
         self.nodes.iter().map(|(index, _)| Slot(index as u32))
     }
 
-    pub(super) fn link(&mut self, list: &mut List, slot: Slot) {
+    pub fn link(&mut self, list: &mut List, slot: Slot) {
         let previous = list.last.replace(slot);
         self.node(slot).previous = previous;
         match previous {
@@ -76,7 +78,7 @@ impl<T> Table<T> {
         }
     }
 
-    pub(super) fn unlink(&mut self, list: &mut List, slot: Slot) {
+    pub fn unlink(&mut self, list: &mut List, slot: Slot) {
         let node = self.node(slot);
         let (previous, next) = (node.previous.take(), node.next.take());
         match previous {
@@ -115,7 +117,7 @@ mod tests {
     #[test]
     fn lists_keep_their_order_through_random_changes() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut table = Table::new();
+        let mut table = Table::default();
         let mut lists: [List; 3] = Default::default();
         let mut expected: [Vec<Slot>; 3] = Default::default();
         for _ in 0..5_000 {

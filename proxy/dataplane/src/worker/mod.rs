@@ -107,7 +107,7 @@ impl<'a, D: Driver> Worker<'a, D> {
             resume_accepting_at: None,
             spare: accepting::spare_descriptor(),
             next_worker: index,
-            connections: Table::new(),
+            connections: Table::default(),
             bulk: VecDeque::new(),
             last_spliced: None,
             dials: BTreeSet::new(),
