@@ -1,4 +1,4 @@
-//! The stand-in for RKE2's and k3s's built-in balancer, running.
+//! Runs `builtin_balancer`, the stand-in for RKE2's and k3s's built-in balancer.
 
 use std::net::SocketAddr;
 use std::ops::Deref;
@@ -9,8 +9,9 @@ use hawser_rig::{Daemon, Host, Process};
 pub struct BuiltinBalancer(Daemon);
 
 impl BuiltinBalancer {
-    /// Returns once it listens. `program` is `env!("CARGO_BIN_EXE_builtin_balancer")`, which cargo
-    /// tells only to tests.
+    /// Returns once the balancer listens. The caller passes
+    /// `env!("CARGO_BIN_EXE_builtin_balancer")` as `program`, because cargo sets that variable only
+    /// for test binaries.
     #[track_caller]
     pub fn start(program: &str, host: &Host, listen: SocketAddr, servers: &[SocketAddr]) -> Self {
         let mut command = host.command(program);

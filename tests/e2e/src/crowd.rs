@@ -1,4 +1,4 @@
-//! Many links that are all kept busy, in both directions, with every byte checked.
+//! Background load: many connections with traffic in both directions, and every byte checked.
 
 use std::net::SocketAddr;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -8,11 +8,11 @@ use std::time::Duration;
 use crate::{Ending, Link};
 
 const MESSAGE_BYTES_MAX: usize = 2 << 10;
-/// Enough to be spliced.
+/// A burst is large enough that the proxy splices it.
 const BURST_BYTES: usize = 256 << 10;
 const BURSTS_ONE_IN: u8 = 100;
-/// Leaves some of the cores to other tests.
-const REST: Duration = Duration::from_millis(5);
+/// The pause between rounds leaves CPU time for other tests.
+const PAUSE: Duration = Duration::from_millis(5);
 
 pub struct Crowd {
     stop: Sender<()>,
@@ -23,14 +23,17 @@ impl Crowd {
     pub fn open(proxy: SocketAddr, count: usize) -> Self {
         let links = (0..count).map(|_| Link::open(proxy)).collect();
         let (stop, stopped) = mpsc::channel();
-        Self { stop, thread: thread::spawn(move || talk(links, &stopped)) }
+        Self { stop, thread: thread::spawn(move || exchange_traffic(links, &stopped)) }
     }
 
-    /// Asserts that every stream arrived whole and ends in FIN. Returns the bytes passed.
+    /// Stops the traffic and asserts that every stream arrived complete and ends with a FIN.
+    /// Returns the number of bytes relayed.
     #[track_caller]
     pub fn finish(self) -> usize {
         drop(self.stop);
-        let finish = |mut link: Link| {
+        let links = self.thread.join().expect("a connection broke");
+        let mut bytes = 0;
+        for mut link in links {
             link.assert_works();
             link.client.half_close();
             assert_eq!(link.server.read_to_end(), Ending::Fin);
@@ -38,25 +41,27 @@ impl Crowd {
             assert_eq!(link.client.read_to_end(), Ending::Fin);
             assert_eq!(link.server.received.position(), link.client.sent.position());
             assert_eq!(link.client.received.position(), link.server.sent.position());
-            link.client.sent.position() + link.server.sent.position()
-        };
-        self.thread.join().expect("a connection broke").into_iter().map(finish).sum()
+            bytes += link.client.sent.position() + link.server.sent.position();
+        }
+        bytes
     }
 }
 
-/// Each round reads what the last one sent, so there are always bytes on their way.
-fn talk(mut links: Vec<Link>, stopped: &Receiver<()>) -> Vec<Link> {
+/// Each round reads what the previous round sent, so some bytes are always in flight.
+fn exchange_traffic(mut links: Vec<Link>, stopped: &Receiver<()>) -> Vec<Link> {
     let size = || match fastrand::u8(..BURSTS_ONE_IN) {
         0 => BURST_BYTES,
         _ => fastrand::usize(1..=MESSAGE_BYTES_MAX),
     };
-    while stopped.recv_timeout(REST) == Err(RecvTimeoutError::Timeout) {
+    while stopped.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout) {
         for link in &mut links {
             link.catch_up();
             link.client.send_what_fits(size());
             link.server.send_what_fits(size());
         }
     }
-    links.iter_mut().for_each(Link::catch_up);
+    for link in &mut links {
+        link.catch_up();
+    }
     links
 }

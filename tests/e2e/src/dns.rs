@@ -40,17 +40,17 @@ impl NameServer {
         thread::spawn(move || {
             let mut packet = [0; 1500];
             while let Some(zone) = served.upgrade() {
-                let Ok((length, asker)) = socket.recv_from(&mut packet) else { continue };
+                let Ok((length, client)) = socket.recv_from(&mut packet) else { continue };
                 let query = Message::from_vec(&packet[..length]).unwrap();
                 if let Some(response) = zone.lock().unwrap().answer(query) {
-                    socket.send_to(&response.to_vec().unwrap(), asker).unwrap();
+                    socket.send_to(&response.to_vec().unwrap(), client).unwrap();
                 }
             }
         });
         Self(zone)
     }
 
-    /// Launches a hawser that asks only the name server on `host`.
+    /// Returns a command that runs hawser with the name server on `host` as its only resolver.
     pub fn client(host: &Host) -> Command {
         let settings = "nameserver 127.0.0.1\noptions timeout:1";
         after_mounts(host, &covering("/etc/resolv.conf", settings), hawser_binary())
@@ -64,7 +64,7 @@ impl NameServer {
         self.0.lock().unwrap().fault = fault;
     }
 
-    /// How many questions for an IPv4 address have come.
+    /// Returns how many queries for an A record have arrived.
     pub fn lookups(&self) -> usize {
         self.0.lock().unwrap().lookups
     }
@@ -72,8 +72,11 @@ impl NameServer {
 
 impl Zone {
     fn answer(&mut self, query: Message) -> Option<Message> {
-        let (name, kind) = (query.queries[0].name().clone(), query.queries[0].query_type());
-        self.lookups += usize::from(kind == RecordType::A);
+        let name = query.queries[0].name().clone();
+        let kind = query.queries[0].query_type();
+        if kind == RecordType::A {
+            self.lookups += 1;
+        }
         let mut response = query.into_response();
         match (self.fault, self.names.get(&name.to_lowercase().to_string())) {
             (Some(DnsFault::Silence), _) => return None,

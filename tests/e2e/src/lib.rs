@@ -3,8 +3,10 @@
 mod builtin;
 mod crowd;
 mod dns;
+mod ending;
 mod link;
 mod mounts;
+mod pattern;
 mod pki;
 mod port;
 mod proxy;
@@ -15,6 +17,7 @@ pub mod traffic;
 pub use builtin::BuiltinBalancer;
 pub use crowd::Crowd;
 pub use dns::{DnsFault, NameServer};
+pub use ending::Ending;
 pub use link::{End, Link};
 pub use mounts::{after_mounts, covering};
 pub use pki::Pki;
@@ -23,15 +26,8 @@ pub use proxy::{HawserExt, Totals, proxy, server_at};
 pub use server::{Connection, Kind, Probes, READ_THROUGH, Request, Role, Seen, Server};
 pub use session::{Chatter, Session, assert_turned_away};
 
-/// How the peer ended a stream.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Fin,
-    Reset,
-}
-
-/// Makes the tests `NAME::uring` and `NAME::epoll` from each `fn NAME(driver: Driver)`.
-/// Attributes before a name go on both.
+/// Defines the tests `NAME::uring` and `NAME::epoll` for each `fn NAME(driver: Driver)`. Attributes
+/// written before a name apply to both tests.
 #[macro_export]
 macro_rules! on_both_drivers {
     ($($(#[$attribute:meta])* $name:ident),+ $(,)?) => {$(

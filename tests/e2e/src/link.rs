@@ -1,4 +1,5 @@
-//! A connection through the proxy with both of its ends in the test's hands.
+//! A connection through the proxy, of which the test controls both the client's end and the
+//! server's end.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Write};
@@ -13,18 +14,18 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::Ending;
-use crate::traffic::Pattern;
+use crate::pattern::Pattern;
 
-/// The first byte of a link. Its number follows.
+/// The first byte that a link's client sends. The link's number follows it.
 pub(crate) const GREETING: u8 = 0xA1;
 
 static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
-static AWAITED: Mutex<BTreeMap<u64, mpsc::Sender<TcpStream>>> = Mutex::new(BTreeMap::new());
+static PENDING_LINKS: Mutex<BTreeMap<u64, mpsc::Sender<TcpStream>>> = Mutex::new(BTreeMap::new());
 
 /// Gives the server's end of a link to the test that opened it.
 pub(crate) fn hand_over(number: u64, stream: TcpStream) {
-    if let Some(opener) = AWAITED.lock().unwrap().remove(&number) {
-        opener.send(stream).ok();
+    if let Some(opener) = PENDING_LINKS.lock().unwrap().remove(&number) {
+        let _ = opener.send(stream);
     }
 }
 
@@ -45,8 +46,9 @@ impl Link {
         Self::over(TcpStream::connect(proxy)?)
     }
 
-    /// A link that holds little data on its way to the client. The kernel sizes the proxy's send
-    /// buffer from the segment size, which on loopback would let each link hold megabytes.
+    /// Opens a link with small socket buffers in the direction of the client. The kernel sizes the
+    /// proxy's send buffer from the segment size, which on loopback would let each link buffer
+    /// megabytes.
     pub fn open_narrow(proxy: SocketAddr) -> Self {
         let socket = Socket::new(Domain::for_address(proxy), Type::STREAM, None).unwrap();
         socket.set_tcp_mss(1200).unwrap();
@@ -60,7 +62,7 @@ impl Link {
     fn over(mut client: TcpStream) -> Result<Self> {
         let number = NEXT_NUMBER.fetch_add(1, Ordering::Relaxed);
         let (sender, handed_over) = mpsc::channel();
-        AWAITED.lock().unwrap().insert(number, sender);
+        PENDING_LINKS.lock().unwrap().insert(number, sender);
         client.write_all(&[&[GREETING][..], &number.to_be_bytes()].concat())?;
         let deadline = Instant::now() + PATIENCE;
         while Instant::now() < deadline {
@@ -111,7 +113,7 @@ impl End {
         Self::with(stream, Pattern::new(fastrand::u64(..)), Pattern::new(fastrand::u64(..)))
     }
 
-    /// The other end of this connection, before it has sent or received anything.
+    /// Wraps `stream` as the opposite end of this connection, with both patterns at their start.
     pub fn peer(&self, stream: TcpStream) -> Self {
         Self::with(stream, self.received.rewound(), self.sent.rewound())
     }
@@ -135,9 +137,10 @@ impl End {
     /// Sends up to `limit` bytes without waiting, and returns how many that was.
     pub fn send_what_fits(&mut self, limit: usize) -> usize {
         let before = self.sent.position();
+        let goal = before + limit;
         self.stream.set_nonblocking(true).unwrap();
-        while let left @ 1.. = before + limit - self.sent.position() {
-            if let Err(error) = self.write(left) {
+        while self.sent.position() < goal {
+            if let Err(error) = self.write(goal - self.sent.position()) {
                 assert_eq!(error.kind(), ErrorKind::WouldBlock);
                 break;
             }
@@ -146,7 +149,7 @@ impl End {
         self.sent.position() - before
     }
 
-    /// Sends until every buffer on the way to a peer that does not read is full.
+    /// Sends until every buffer between here and the peer is full. The peer must not be reading.
     pub fn send_until_stalled(&mut self) {
         while self.send_what_fits(64 << 20) > 0 {
             assert!(self.sent.position() < 256 << 20, "the proxy applies no back-pressure");
@@ -186,10 +189,11 @@ impl End {
     }
 
     /// Waits for a RST without reading, so it also sees one behind unread data or a FIN.
-    pub fn is_reset_within(&self, limit: Duration) -> bool {
-        // Errors are reported whatever the flags; asking for nothing else keeps data from waking us.
+    pub fn is_reset_within(&self, timeout: Duration) -> bool {
+        // `poll` reports errors whatever the flags are. With no flags, arriving data does not end
+        // the wait.
         let mut watched = [PollFd::new(&self.stream, PollFlags::empty())];
-        poll(&mut watched, Some(&Timespec::try_from(limit).unwrap())).unwrap();
+        poll(&mut watched, Some(&Timespec::try_from(timeout).unwrap())).unwrap();
         watched[0].revents().contains(PollFlags::ERR)
     }
 

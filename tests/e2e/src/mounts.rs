@@ -1,4 +1,4 @@
-//! Programs that see other files than the rest of the machine.
+//! Runs programs in a private mount namespace, where files such as `/etc/hosts` can be replaced.
 
 use std::ffi::OsStr;
 use std::process::Command;
@@ -13,7 +13,8 @@ pub fn after_mounts(host: &Host, mounts: &str, program: impl AsRef<OsStr>) -> Co
     launcher
 }
 
-/// Commands for [`after_mounts`] that show `contents`, which has no single quote, at `path`.
+/// Returns shell commands for [`after_mounts`] that mount a file with `contents` over `path`.
+/// `contents` must not contain a single quote.
 pub fn covering(path: &str, contents: &str) -> String {
     format!(
         r#"cover=$(mktemp); echo '{contents}' >"$cover"; mount --bind "$cover" {path}; rm "$cover""#

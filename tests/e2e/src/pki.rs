@@ -25,7 +25,7 @@ impl Default for Pki {
 }
 
 impl Pki {
-    /// `--ca`, `--cert` and `--key`.
+    /// Returns the `--ca`, `--cert` and `--key` flags with their paths.
     pub fn flags(&self) -> [&OsStr; 6] {
         [
             "--ca".as_ref(),
@@ -37,9 +37,11 @@ impl Pki {
         ]
     }
 
-    /// A kubeconfig for `server` with these lines for its cluster and its user.
+    /// Returns a kubeconfig for `server`, with the given YAML lines in its cluster and user
+    /// entries.
     pub fn kubeconfig(server: SocketAddr, cluster: &[String], user: &[String]) -> String {
-        let (cluster, user) = (cluster.join("\n    "), user.join("\n    "));
+        let cluster = cluster.join("\n    ");
+        let user = user.join("\n    ");
         format!(
             "apiVersion: v1
 kind: Config
@@ -62,7 +64,7 @@ users:
         )
     }
 
-    /// A kubeconfig that points to `ca.crt`, `client.crt` and `client.key` under `prefix`.
+    /// Returns a kubeconfig that points to `ca.crt`, `client.crt` and `client.key` under `prefix`.
     pub fn kubeconfig_with_files(server: SocketAddr, prefix: &str) -> String {
         let user = [
             format!("client-certificate: {prefix}client.crt"),
@@ -88,14 +90,16 @@ users:
         server.set_tls(Arc::new(self.ca.server(&[name], validity).server_config(Some(&self.ca))));
     }
 
-    /// An apiserver on loopback that lets clients watch what a kubelet may.
+    /// Starts an apiserver on loopback that lets clients watch Services, as a kubelet may.
     pub fn apiserver(&self) -> Server {
         self.secure(Server::start()).playing(Role::Apiserver { watchable: Some("services") })
     }
 
-    /// A supervisor on loopback that accepts client certificates and this `Authorization` header.
+    /// Starts a supervisor on loopback that accepts client certificates and the given
+    /// `Authorization` header.
     pub fn supervisor(&self, program: &'static str, authorization: &str) -> Server {
-        let (ca_bundle, authorization) = (self.ca.pem(), authorization.into());
+        let ca_bundle = self.ca.pem();
+        let authorization = authorization.into();
         self.secure(Server::start()).playing(Role::Supervisor { program, ca_bundle, authorization })
     }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use hawser_rig::wait_until;
 use socket2::{Domain, Socket, Type};
 
-/// A port that refuses connections. It stays bound, so no other test is handed it.
+/// A port that refuses connections. It stays bound, so the kernel does not assign it to another
+/// test.
 pub struct RefusingPort {
     pub address: SocketAddr,
     _reservation: Socket,
@@ -23,7 +24,7 @@ impl RefusingPort {
         Self { address, _reservation: socket }
     }
 
-    /// The port refuses again once the listener is dropped.
+    /// Starts to listen on the port, which refuses connections again once the listener is dropped.
     pub fn listen(&self, backlog: i32) -> TcpListener {
         let socket = bind(self.address);
         socket.listen(backlog).unwrap();
@@ -34,7 +35,8 @@ impl RefusingPort {
 fn bind(address: SocketAddr) -> Socket {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
     socket.set_reuse_address(true).unwrap();
-    // A child that is being started holds a copy of the last listener until it has executed.
+    // A child process that another thread has just forked holds a copy of the previous listener
+    // until it calls `exec`.
     wait_until(&format!("{address} to be free"), Duration::from_secs(30), || {
         socket.bind(&address.into()).is_ok()
     });

@@ -9,7 +9,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::Server;
 
-/// A command line with these backends and space-separated flags.
+/// Returns a builder for `hawser run` with these backends and space-separated flags.
 pub fn proxy<'a>(
     driver: Driver,
     servers: impl IntoIterator<Item = &'a Server>,
@@ -40,7 +40,7 @@ pub trait HawserExt {
 
     fn wait_for_eviction(&self, backend: SocketAddr) -> Event;
 
-    /// Lets `period` pass, then asserts that nothing has been cut since the start.
+    /// Sleeps for `period`, then asserts that hawser has reset no connection since it started.
     fn assert_cuts_nothing_for(&self, period: Duration);
 
     /// Waits until no more than `count` descriptors are open.

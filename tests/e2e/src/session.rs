@@ -10,7 +10,8 @@ use hawser_rig::PATIENCE;
 
 use crate::Ending;
 
-/// The first byte of a session. The server answers with its address on a line, then echoes.
+/// The first byte that a session's client sends. The server answers with its address on one line,
+/// and then echoes what it receives.
 pub(crate) const GREETING: u8 = 0xA2;
 
 /// Asserts that the proxy resets a new client.
@@ -51,7 +52,7 @@ impl Session {
         Ok(Self { stream, backend })
     }
 
-    /// One round trip.
+    /// Sends a random message and checks its echo.
     pub fn request(&mut self) -> io::Result<()> {
         let message = fastrand::u64(..).to_be_bytes();
         self.stream.write_all(&message)?;
@@ -68,9 +69,9 @@ impl Session {
         }
     }
 
-    /// How the connection ended, or `None` if it is still open after `limit`.
-    pub fn ending_within(&mut self, limit: Duration) -> Option<Ending> {
-        self.stream.set_read_timeout(Some(limit)).unwrap();
+    /// Returns how the connection ended, or `None` if it is still open after `timeout`.
+    pub fn ending_within(&mut self, timeout: Duration) -> Option<Ending> {
+        self.stream.set_read_timeout(Some(timeout)).unwrap();
         let outcome = io::copy(&mut self.stream, &mut io::sink());
         self.stream.set_read_timeout(Some(PATIENCE)).unwrap();
         match outcome.map_err(|error| error.kind()) {
@@ -81,7 +82,8 @@ impl Session {
         }
     }
 
-    /// Makes a request every 20 ms in the background, waiting out stalls of up to two minutes.
+    /// Makes a request every 20 ms on a background thread. A stall of up to two minutes is not an
+    /// error.
     pub fn chatter(mut self) -> Chatter {
         let (stop, stopped) = mpsc::channel();
         let thread = thread::spawn(move || {

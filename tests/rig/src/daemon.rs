@@ -9,8 +9,9 @@ use tempfile::NamedTempFile;
 
 use crate::{Process, wait_until};
 
-/// Several Kubernetes servers that start at once on two busy cores take this long at worst.
-const START_LIMIT: Duration = Duration::from_secs(180);
+/// This is the worst start time of several Kubernetes servers that start together on two busy
+/// cores.
+const START_TIMEOUT: Duration = Duration::from_secs(180);
 const LINES_SHOWN_ON_PANIC: usize = 8;
 
 /// Derefs to its [`Process`], and prints the end of its log if the test panics.
@@ -35,7 +36,7 @@ impl Daemon {
     /// Waits for `is_ready`, and fails at once if the process exits.
     #[track_caller]
     pub fn wait_until_ready(&self, mut is_ready: impl FnMut() -> bool) {
-        wait_until(&format!("{} to be ready", self.name), START_LIMIT, || {
+        wait_until(&format!("{} to be ready", self.name), START_TIMEOUT, || {
             assert_eq!(self.exit_status(), None, "{} exited", self.name);
             is_ready()
         });

@@ -1,53 +1,16 @@
-//! The built binary, running, with its log parsed into events.
+//! Runs `hawser run` and collects its log as events.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use std::{env, fmt};
 
-use serde_json::Value;
-
-use crate::{Host, PATIENCE, Process, command, run, wait_for, wait_until};
-
-/// `HAWSER_BIN`, or else the workspace's binary, built once in the caller's profile.
-pub fn hawser_binary() -> &'static Path {
-    static BINARY: LazyLock<PathBuf> =
-        LazyLock::new(|| env::var_os("HAWSER_BIN").map_or_else(build, PathBuf::from));
-    &BINARY
-}
-
-fn build() -> PathBuf {
-    let mut cargo = command(env!("CARGO"));
-    cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
-    cargo.args([
-        "build",
-        "--package=hawser",
-        "--bin=hawser",
-        "--message-format=json-render-diagnostics",
-    ]);
-    if !cfg!(debug_assertions) {
-        cargo.arg("--release");
-    }
-    // Cargo set these for the test. Build scripts watch them, and would run again.
-    for (name, _) in env::vars_os() {
-        let text = name.to_string_lossy();
-        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(name);
-        }
-    }
-    run(&mut cargo)
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .expect("cargo names the binary that it built")
-}
+use crate::{Event, Host, PATIENCE, Process, command, hawser_binary, wait_for, wait_until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Driver {
@@ -56,48 +19,12 @@ pub enum Driver {
 }
 
 impl Driver {
-    /// As in `--io` and in the `started` event.
+    /// Returns the name that `--io` and the `started` event use.
     pub fn name(self) -> &'static str {
         match self {
             Self::Uring => "uring",
             Self::Epoll => "epoll",
         }
-    }
-}
-
-/// One line of the log. A line that is not JSON has no fields.
-#[derive(Clone)]
-pub struct Event {
-    /// When the test read it.
-    pub at: Instant,
-    pub line: String,
-    pub fields: Value,
-}
-
-impl Event {
-    pub fn is(&self, event: &str) -> bool {
-        self.text("event") == event
-    }
-
-    /// Whether this is `event` for `backend`.
-    pub fn is_about(&self, event: &str, backend: SocketAddr) -> bool {
-        self.is(event) && self.text("backend") == backend.to_string()
-    }
-
-    /// A string field; empty if absent.
-    pub fn text(&self, field: &str) -> &str {
-        self.fields[field].as_str().unwrap_or_default()
-    }
-
-    #[track_caller]
-    pub fn number(&self, field: &str) -> u64 {
-        self.fields[field].as_u64().unwrap_or_else(|| panic!("no number {field} in {self:?}"))
-    }
-}
-
-impl fmt::Debug for Event {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.line)
     }
 }
 
@@ -115,17 +42,22 @@ impl HawserBuilder {
         self
     }
 
-    pub fn args(self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        args.into_iter().fold(self, Self::arg)
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        for arg in args {
+            self = self.arg(arg);
+        }
+        self
     }
 
-    pub fn backends(self, backends: impl IntoIterator<Item = impl ToString>) -> Self {
-        backends
-            .into_iter()
-            .fold(self, |this, backend| this.arg("--backend").arg(backend.to_string()))
+    pub fn backends(mut self, backends: impl IntoIterator<Item = impl ToString>) -> Self {
+        for backend in backends {
+            self = self.arg("--backend").arg(backend.to_string());
+        }
+        self
     }
 
-    /// Passes `--io auto`. The driver given to [`Hawser::builder`] is then the one expected.
+    /// Passes `--io auto`. hawser is then expected to choose the driver given to
+    /// [`Hawser::builder`].
     pub fn auto_io(mut self) -> Self {
         self.io = "auto";
         self
@@ -135,8 +67,8 @@ impl HawserBuilder {
         self.launcher(host.command(hawser_binary()))
     }
 
-    /// Starts through a command of the caller's that ends in [`hawser_binary`] and execs it,
-    /// to set limits or the environment.
+    /// Starts hawser through `launcher`, which can set limits or the environment. The last argument
+    /// of `launcher` must be [`hawser_binary`], and it must `exec` that.
     pub fn launcher(mut self, launcher: Command) -> Self {
         self.launcher = Some(launcher);
         self
@@ -147,8 +79,8 @@ impl HawserBuilder {
         self
     }
 
-    /// Returns once it listens, on `127.0.0.1:0` unless `--listen` was given.
-    /// Panics if it runs on another driver than the one asked for.
+    /// Starts hawser and returns once it listens, on `127.0.0.1:0` unless `--listen` was given.
+    /// Panics if it does not run on the requested driver.
     #[track_caller]
     pub fn start(mut self) -> Hawser {
         let is_listen = |arg: &&OsString| arg.to_string_lossy().starts_with("--listen");
@@ -161,12 +93,13 @@ impl HawserBuilder {
         let started = hawser.wait_for_event("hawser to start", PATIENCE, |e| e.is("started"));
         assert_eq!(started.text("driver"), driver.name(), "wrong driver: {started:?}");
         hawser.wait_for_log("hawser to listen", PATIENCE, |events| {
-            (events.iter().filter(|e| e.is("listening")).count() >= listeners.max(1)).then_some(())
+            let listening = events.iter().filter(|event| event.is("listening")).count();
+            (listening >= listeners.max(1)).then_some(())
         });
         hawser
     }
 
-    /// Starts it and waits for nothing, for runs that are meant to fail.
+    /// Starts hawser and returns at once, which suits runs that are meant to fail.
     #[track_caller]
     pub fn spawn(self) -> Hawser {
         let mut launcher = self.launcher.unwrap_or_else(|| command(hawser_binary()));
@@ -198,7 +131,7 @@ impl Hawser {
         HawserBuilder { driver, io: driver.name(), launcher: None, args: Vec::new() }
     }
 
-    /// The first listen address.
+    /// Returns the first listen address.
     pub fn address(&self) -> SocketAddr {
         self.addresses()[0]
     }
@@ -208,7 +141,7 @@ impl Hawser {
         self.events_named("listening").iter().map(address).collect()
     }
 
-    /// Every line so far.
+    /// Returns every line logged so far.
     pub fn events(&self) -> Vec<Event> {
         self.events.lock().unwrap().clone()
     }
@@ -217,26 +150,27 @@ impl Hawser {
         self.events().into_iter().filter(|event| event.is(name)).collect()
     }
 
-    /// The first matching event, past ones included. Compare [`Event::at`] to skip those.
+    /// Returns the first matching event, which may have been logged before this call. Compare
+    /// [`Event::at`] to skip earlier events.
     #[track_caller]
     pub fn wait_for_event(
         &self,
         what: &str,
-        limit: Duration,
+        timeout: Duration,
         matches: impl Fn(&Event) -> bool,
     ) -> Event {
-        self.wait_for_log(what, limit, |events| events.iter().find(|e| matches(e)).cloned())
+        self.wait_for_log(what, timeout, |events| events.iter().find(|e| matches(e)).cloned())
     }
 
-    /// The last state logged for a backend.
+    /// Returns the last state logged for a backend, or `unknown` if there is none.
     pub fn state(&self, backend: SocketAddr) -> String {
         last_state(&self.events(), backend).to_owned()
     }
 
     /// Waits until the backend's current state is `state`.
     #[track_caller]
-    pub fn wait_for_state(&self, backend: SocketAddr, state: &str, limit: Duration) {
-        self.wait_for_log(&format!("{backend} to be {state}"), limit, |events| {
+    pub fn wait_for_state(&self, backend: SocketAddr, state: &str, timeout: Duration) {
+        self.wait_for_log(&format!("{backend} to be {state}"), timeout, |events| {
             (last_state(events, backend) == state).then_some(())
         });
     }
@@ -250,8 +184,8 @@ impl Hawser {
 
     /// Waits for the exit and the last line of the log.
     #[track_caller]
-    pub fn wait_for_exit(&self, limit: Duration) -> ExitStatus {
-        let status = self.process.wait_for_exit(limit);
+    pub fn wait_for_exit(&self, timeout: Duration) -> ExitStatus {
+        let status = self.process.wait_for_exit(timeout);
         wait_until("the end of hawser's log", PATIENCE, || self.reader.is_finished());
         status
     }
@@ -260,22 +194,23 @@ impl Hawser {
     fn wait_for_log<T>(
         &self,
         what: &str,
-        limit: Duration,
+        timeout: Duration,
         find: impl Fn(&[Event]) -> Option<T>,
     ) -> T {
         let start = Instant::now();
         let (found, ended) = wait_for(what, Duration::MAX, || {
-            let (ended, late) = (self.reader.is_finished(), start.elapsed() > limit);
+            let ended = self.reader.is_finished();
+            let late = start.elapsed() > timeout;
             let found = find(&self.events());
-            (ended || late || found.is_some()).then_some((found, ended))
+            if ended || late || found.is_some() { Some((found, ended)) } else { None }
         });
         let Some(found) = found else {
-            // Benchmarks abort on panic, so nothing is dropped there.
+            // Benchmarks abort on panic, so `Drop` would not print the log there.
             if cfg!(panic = "abort") {
                 self.print_log();
             }
             assert!(!ended, "hawser exited while waiting for: {what}");
-            panic!("gave up after {limit:?} waiting for: {what}");
+            panic!("gave up after {timeout:?} waiting for: {what}");
         };
         found
     }

@@ -21,7 +21,7 @@ use crate::{Host, PATIENCE};
 pub struct Https {
     sender: SendRequest<String>,
     runtime: Runtime,
-    limit: Duration,
+    timeout: Duration,
     authority: SocketAddr,
     certificate: CertificateDer<'static>,
 }
@@ -45,18 +45,20 @@ impl Reply {
 }
 
 impl Https {
-    /// Connects from inside `host`. Each step, now and later, gives up after [`PATIENCE`].
+    /// Connects from inside `host`. The handshake and each later request time out after
+    /// [`PATIENCE`].
     pub fn connect(host: &Host, address: SocketAddr, tls: &Arc<ClientConfig>) -> io::Result<Self> {
         Self::over(host.enter(|| TcpStream::connect_timeout(&address, PATIENCE))?, tls, PATIENCE)
     }
 
-    /// Shakes hands on `socket`. Each step, now and later, gives up after `limit`.
-    pub fn over(socket: TcpStream, tls: &Arc<ClientConfig>, limit: Duration) -> io::Result<Self> {
+    /// Performs the TLS handshake on `socket`. The handshake and each later request time out after
+    /// `timeout`.
+    pub fn over(socket: TcpStream, tls: &Arc<ClientConfig>, timeout: Duration) -> io::Result<Self> {
         let authority = socket.peer_addr()?;
         socket.set_nodelay(true)?;
         socket.set_nonblocking(true)?;
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-        let (sender, certificate) = finish(&runtime, limit, async {
+        let (sender, certificate) = block_on_with_timeout(&runtime, timeout, async {
             let socket = tokio::net::TcpStream::from_std(socket)?;
             let name = ServerName::from(authority.ip());
             let stream = TlsConnector::from(Arc::clone(tls)).connect(name, socket).await?;
@@ -67,10 +69,10 @@ impl Https {
             tokio::spawn(connection);
             Ok((sender, certificate))
         })?;
-        Ok(Self { sender, runtime, limit, authority, certificate })
+        Ok(Self { sender, runtime, timeout, authority, certificate })
     }
 
-    /// Tells which server is behind a proxy, since each has its own.
+    /// Each server has its own certificate, so this identifies the server behind a proxy.
     pub fn server_certificate(&self) -> &CertificateDer<'static> {
         &self.certificate
     }
@@ -109,14 +111,14 @@ impl Https {
             .header("content-type", content_type)
             .body(body.map(Value::to_string).unwrap_or_default())
             .expect("a valid request");
-        finish(&self.runtime, self.limit, async {
+        block_on_with_timeout(&self.runtime, self.timeout, async {
             self.sender.ready().await.map_err(io::Error::other)?;
             self.sender.send_request(request).await.map_err(io::Error::other)
         })
     }
 
     fn read_body(&self, body: Incoming) -> io::Result<String> {
-        finish(&self.runtime, self.limit, async {
+        block_on_with_timeout(&self.runtime, self.timeout, async {
             let bytes = body.collect().await.map_err(io::Error::other)?.to_bytes();
             Ok(String::from_utf8_lossy(&bytes).into_owned())
         })
@@ -134,16 +136,16 @@ impl InFlight {
         self.connection.server_certificate()
     }
 
-    /// Waits for the whole body. If neither its end nor a reset comes, the error is `TimedOut`.
+    /// Waits for the whole body. Fails with `TimedOut` if the body neither ends nor is reset.
     pub fn finish(self) -> io::Result<String> {
         self.connection.read_body(self.body)
     }
 }
 
-fn finish<T>(
+fn block_on_with_timeout<T>(
     runtime: &Runtime,
-    limit: Duration,
+    timeout: Duration,
     step: impl Future<Output = io::Result<T>>,
 ) -> io::Result<T> {
-    runtime.block_on(async { tokio::time::timeout(limit, step).await? })
+    runtime.block_on(async { tokio::time::timeout(timeout, step).await? })
 }

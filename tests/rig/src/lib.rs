@@ -2,7 +2,9 @@
 //!
 //! Everything here panics with a message when it cannot do its job, and cleans up when dropped.
 
+mod binary;
 mod daemon;
+mod event;
 mod hawser;
 mod https;
 pub mod kube;
@@ -13,8 +15,10 @@ mod process;
 mod upgradable;
 mod wait;
 
+pub use binary::hawser_binary;
 pub use daemon::Daemon;
-pub use hawser::{Driver, Event, Hawser, HawserBuilder, hawser_binary};
+pub use event::Event;
+pub use hawser::{Driver, Hawser, HawserBuilder};
 pub use https::{Https, InFlight, Reply};
 pub use network::{Host, Network};
 pub use pki::{Ca, Identity, Validity};

@@ -45,7 +45,7 @@ impl Namespace {
         run(self.command("nft").arg(script));
     }
 
-    /// Moves the calling thread here for good.
+    /// Moves the calling thread into this namespace permanently.
     pub(crate) fn enter(&self) {
         move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Network))
             .expect("enter the namespace");

@@ -30,7 +30,8 @@ impl Network {
     /// Adds a host with the next address of 10.77.0.0/24.
     pub fn host(&self) -> Host {
         let number = self.hosts.fetch_add(1, Ordering::Relaxed) + 1;
-        let (ip, port) = (Ipv4Addr::new(10, 77, 0, number), format!("port{number}"));
+        let ip = Ipv4Addr::new(10, 77, 0, number);
+        let port = format!("port{number}");
         let namespace = Namespace::new();
         let peer = format!("peer name eth0 netns {}", namespace.path());
         self.switch.ip(&format!("link add name {port} up master lan type veth {peer}"));
@@ -56,7 +57,14 @@ struct HostParts {
     ip: Ipv4Addr,
     /// The switch's end of the link.
     port: String,
-    delay_line: OnceLock<(Process, Process, TempDir)>,
+    delay_line: OnceLock<DelayLine>,
+}
+
+/// The vde programs that delay a link. They run until this is dropped.
+struct DelayLine {
+    _hub: Process,
+    _wire: Process,
+    _directory: TempDir,
 }
 
 impl Host {
@@ -73,8 +81,8 @@ impl Host {
         self.0.namespace.command(program)
     }
 
-    /// Runs `work` on a thread inside this host and waits for it. Sockets and threads that it
-    /// makes stay in the host, wherever they are used afterwards.
+    /// Runs `work` on a thread inside this host and waits for it. Sockets and threads that `work`
+    /// creates belong to this host, even when they are used from outside it afterwards.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let inside = || {
             self.0.namespace.enter();
@@ -92,8 +100,8 @@ impl Host {
         self.enter(|| thread::spawn(work))
     }
 
-    /// Drops all IP traffic to and from this host. ARP still works, so peers get no error,
-    /// as when a router lies between.
+    /// Drops all IP traffic to and from this host. ARP still works, so peers get no error, as if
+    /// the host were behind a router.
     pub fn power_off(&self) {
         self.drop_on_link("ether type ip");
     }
@@ -109,12 +117,12 @@ impl Host {
         self.drop_on_link(&format!("ether type ip numgen random mod 100 lt {percent}"));
     }
 
-    /// Answers with RST whatever this host sends to `port`, on any host.
+    /// Rejects with a RST every packet that this host sends to `port` on any host.
     pub fn reject_outgoing(&self, port: u16) {
         self.reject("output", port);
     }
 
-    /// Answers with RST whatever arrives for this host's `port`.
+    /// Rejects with a RST every packet that arrives for this host's `port`.
     pub fn reject_incoming(&self, port: u16) {
         self.reject("input", port);
     }
@@ -126,12 +134,13 @@ impl Host {
         self.0.namespace.nft("add table inet faults; delete table inet faults");
     }
 
-    /// Delays each direction of the link by `one_way`, for good. Uses vde, since not every
+    /// Permanently delays each direction of the link by `one_way`. It uses vde, because not every
     /// kernel has netem.
     pub fn delay(&self, one_way: Duration) {
         let HostParts { switch, port, .. } = &*self.0;
-        let (near, far, spur) =
-            (format!("{port}near"), format!("{port}far"), format!("{port}spur"));
+        let near = format!("{port}near");
+        let far = format!("{port}far");
+        let spur = format!("{port}spur");
         switch.ip(&format!("link add name {spur} up type bridge"));
         for (tap, bridge) in [(&near, spur.as_str()), (&far, "lan")] {
             switch.ip(&format!("tuntap add name {tap} mode tap"));
@@ -150,8 +159,8 @@ impl Host {
         let socket_name = socket.display().to_string();
         let hub = start("vde_switch", &["--hub", "--tap", &near, "--sock", &socket_name]);
         wait_until("vde_switch to start", PATIENCE, || socket.join("ctl").exists());
-        let (ends, millis) =
-            (format!("{socket_name}:tap://{far}"), one_way.as_millis().to_string());
+        let ends = format!("{socket_name}:tap://{far}");
+        let millis = one_way.as_millis().to_string();
         let wire = start("wirefilter", &["-v", &ends, "-d", &millis]);
         wait_until("the delayed link to come up", PATIENCE, || {
             let links =
@@ -159,13 +168,11 @@ impl Host {
             let is_up = |tap: &str| links.lines().any(|l| l.starts_with(tap) && l.contains(" UP "));
             is_up(&near) && is_up(&far)
         });
-        assert!(
-            self.0.delay_line.set((hub, wire, directory)).is_ok(),
-            "the link is already delayed"
-        );
+        let delay_line = DelayLine { _hub: hub, _wire: wire, _directory: directory };
+        assert!(self.0.delay_line.set(delay_line).is_ok(), "the link is already delayed");
     }
 
-    /// The local and remote address of each established IPv4 TCP connection in this host.
+    /// Returns the local and remote address of each established IPv4 TCP connection in this host.
     pub fn connections(&self) -> Vec<(SocketAddr, SocketAddr)> {
         const ESTABLISHED: &str = "01";
         let table = self.enter(|| fs::read_to_string("/proc/thread-self/net/tcp"));
@@ -182,7 +189,7 @@ impl Host {
         table.lines().filter_map(connection).collect()
     }
 
-    /// On the switch, because a drop in the sender's own stack is reported to its TCP.
+    /// Drops packets on the switch. A drop in the sender's own stack would be reported to its TCP.
     fn drop_on_link(&self, packets: &str) {
         let port = &self.0.port;
         self.0.switch.nft(&format!(

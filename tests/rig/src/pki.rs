@@ -24,11 +24,11 @@ pub struct Validity {
 }
 
 impl Validity {
-    /// In days from now, so `days(-60, -30)` expired a month ago.
+    /// Both bounds are in days from now, so `days(-60, -30)` expired a month ago.
     pub fn days(from: i32, until: i32) -> Self {
-        let day = |offset: i32| match DAY * offset.unsigned_abs() {
-            span if offset < 0 => SystemTime::now() - span,
-            span => SystemTime::now() + span,
+        let day = |offset: i32| {
+            let span = DAY * offset.unsigned_abs();
+            if offset < 0 { SystemTime::now() - span } else { SystemTime::now() + span }
         };
         Self { not_before: day(from), not_after: day(until) }
     }
@@ -38,7 +38,7 @@ impl Validity {
     }
 }
 
-/// A certificate and its key. The files last as long as this or its [`Ca`] does.
+/// A certificate and its key. The files exist until both this value and its [`Ca`] are dropped.
 #[derive(Clone)]
 pub struct Identity {
     pub cert_pem: String,
@@ -55,19 +55,22 @@ impl Identity {
         &self.cert_der
     }
 
-    /// The pair in the form that rustls takes.
+    /// Returns the certificate and the key in the form that rustls takes.
     pub fn chain_and_key(&self) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
         (vec![self.cert_der.clone()], PrivateKeyDer::Pkcs8(self.key_der.clone().into()))
     }
 
-    /// Server settings that present this certificate. With `clients`, a certificate from that
-    /// CA is asked for but not required, as Kubernetes does.
+    /// Returns server settings that present this certificate. If `clients` is given, the server
+    /// requests a certificate from that CA but does not require one, as Kubernetes does.
     pub fn server_config(&self, clients: Option<&Ca>) -> ServerConfig {
-        let verifier = clients.map_or_else(WebPkiClientVerifier::no_client_auth, |ca| {
-            let verifier =
-                WebPkiClientVerifier::builder_with_provider(Arc::new(ca.roots()), provider());
-            verifier.allow_unauthenticated().build().expect("a client verifier")
-        });
+        let verifier = match clients {
+            Some(ca) => {
+                let roots = Arc::new(ca.roots());
+                let builder = WebPkiClientVerifier::builder_with_provider(roots, provider());
+                builder.allow_unauthenticated().build().expect("a client verifier")
+            }
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
         let (chain, key) = self.chain_and_key();
         let builder = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
@@ -114,20 +117,20 @@ impl Ca {
         roots
     }
 
-    /// A certificate for these DNS names and IP addresses. It also serves as a client's,
-    /// which etcd's members need.
+    /// Issues a certificate for these DNS names and IP addresses. It is also valid as a client
+    /// certificate, which etcd's members need.
     pub fn server(&self, names: &[&str], validity: Validity) -> Identity {
         let mut params = params("server", None, names, validity);
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         self.issue(params)
     }
 
-    /// A client certificate. Kubernetes reads the user from its CN and the group from its O.
+    /// Issues a client certificate. Kubernetes reads the user from its CN and the group from its O.
     pub fn client(&self, user: &str, group: Option<&str>, validity: Validity) -> Identity {
         self.issue(params(user, group, &[], validity))
     }
 
-    /// Client settings that trust this CA alone.
+    /// Returns client settings that trust only this CA.
     pub fn client_config(&self, identity: Option<&Identity>) -> ClientConfig {
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()

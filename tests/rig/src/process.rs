@@ -10,8 +10,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::wait_for;
 
-/// A command whose process the kernel kills when its parent dies, however that happens.
-/// Give it to [`Process::spawn`] or [`run`].
+/// Returns a command whose process the kernel kills when its parent dies for any reason. Pass it to
+/// [`Process::spawn`] or [`run`].
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("setpriv");
     command.args(["--pdeathsig", "KILL", "--"]).arg(program).stdin(Stdio::null());
@@ -22,14 +22,15 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 #[track_caller]
 pub fn run(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{command:?}: {}\n{complaint}", output.status);
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?}: {}\n{message}", output.status);
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
 type SpawnRequest = (Command, mpsc::Sender<io::Result<Child>>);
 
-/// The parent-death signal fires when the spawning *thread* ends, so this one never does.
+/// The parent-death signal fires when the spawning *thread* ends, so every child is spawned by this
+/// thread, which never ends.
 static SPAWNER: LazyLock<mpsc::Sender<SpawnRequest>> = LazyLock::new(|| {
     let (sender, requests) = mpsc::channel::<SpawnRequest>();
     thread::spawn(move || {
@@ -62,12 +63,12 @@ impl Process {
         self.id
     }
 
-    /// The child itself, for taking its pipes.
+    /// Returns the child, so that the caller can take its pipes.
     pub fn child(&self) -> MutexGuard<'_, Child> {
         self.child.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Does nothing once the process has been reaped, since its id may be another's by then.
+    /// Sends `signal`, unless the process has been reaped and its ID may belong to another process.
     pub fn signal(&self, signal: Signal) {
         let mut child = self.child();
         if let Ok(None) = child.try_wait() {
@@ -75,7 +76,7 @@ impl Process {
         }
     }
 
-    /// SIGKILL; returns when the process is gone.
+    /// Sends SIGKILL and waits until the process is gone.
     pub fn kill(&self) {
         let mut child = self.child();
         let _ = child.kill();
@@ -94,21 +95,22 @@ impl Process {
         self.signal(Signal::CONT);
     }
 
-    /// `None` while it runs.
+    /// Returns `None` while the process runs.
     pub fn exit_status(&self) -> Option<ExitStatus> {
         self.child().try_wait().expect("poll our own child")
     }
 
     #[track_caller]
-    pub fn wait_for_exit(&self, limit: Duration) -> ExitStatus {
-        wait_for("the process to exit", limit, || self.exit_status())
+    pub fn wait_for_exit(&self, timeout: Duration) -> ExitStatus {
+        wait_for("the process to exit", timeout, || self.exit_status())
     }
 
     pub fn descriptors(&self) -> usize {
         fs::read_dir(format!("/proc/{}/fd", self.id)).expect("list descriptors").count()
     }
 
-    /// User and system time of all threads, to the kernel's tick (usually 10 ms).
+    /// Returns the user and system time of all threads. The resolution is the kernel's tick,
+    /// usually 10 ms.
     pub fn cpu_time(&self) -> Duration {
         let stat = self.read_proc("stat");
         let (_, after_name) = stat.rsplit_once(") ").expect("a name in /proc/PID/stat");

@@ -1,4 +1,5 @@
-//! A hawser and its successors, which are not the test's children but write to the same log.
+//! A hawser that can be upgraded. Its successors are not children of the test, but write to the
+//! same log.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -21,8 +22,8 @@ pub struct Upgradable {
     directory: TempDir,
 }
 
-/// A process group that ends with the test, however that ends. A parent-death signal would not
-/// reach a successor.
+/// A process group that is killed when the test ends for any reason. A parent-death signal would
+/// not reach a successor.
 struct Group(Child);
 
 impl Group {
@@ -36,16 +37,18 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        // Waiting closes its input.
+        // `wait` closes the leader's standard input, and the leader then kills the group.
         let _ = self.0.wait();
     }
 }
 
 impl Upgradable {
-    /// Starts it with `config` as its file. Returns once it listens and its control socket is open.
+    /// Starts hawser with `config` as its configuration file. Returns once it listens and its
+    /// control socket is open.
     #[track_caller]
     pub fn start(builder: HawserBuilder, config: &str) -> Self {
-        let (group, directory) = (Group::new(), TempDir::new().expect("make a directory"));
+        let group = Group::new();
+        let directory = TempDir::new().expect("make a directory");
         let file = directory.path().join("config.toml");
         fs::write(&file, config).expect("write the configuration");
         let builder = builder.arg("--config").arg(file);
@@ -56,7 +59,7 @@ impl Upgradable {
         Self { first, _group: group, directory }
     }
 
-    /// Takes effect at the next reload or upgrade.
+    /// Rewrites the configuration file, which takes effect at the next reload or upgrade.
     pub fn configure(&self, config: &str) {
         fs::write(self.directory.path().join("config.toml"), config).expect("write the file");
     }
@@ -65,13 +68,14 @@ impl Upgradable {
     pub fn script(&self, body: &str) -> PathBuf {
         let path = self.directory.path().join(format!("release-{}", fastrand::u32(..)));
         let text = format!("#!/bin/sh\nHAWSER='{}'\n{body}\n", hawser_binary().display());
-        // If we wrote it, another thread's child could hold it open, and it could not be run.
+        // A shell writes the file. If this process did, a child forked by another thread could
+        // inherit the open descriptor, and running the script would fail with `ETXTBSY`.
         let write = r#"printf %s "$1" > "$0" && chmod +x "$0""#;
         run(command("sh").args(["-c", write]).arg(&path).arg(text));
         path
     }
 
-    /// A command such as `drain`, aimed at this instance.
+    /// Returns a command, such as `drain`, that uses this instance's control socket.
     pub fn control(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
         let mut control = command(hawser_binary());
         control.args(args).arg("--control").arg(self.directory.path().join("control"));
@@ -83,7 +87,7 @@ impl Upgradable {
         serde_json::from_str(&run(&mut self.control(["status", "--json"]))).expect("JSON")
     }
 
-    /// The process that serves now.
+    /// Returns the ID of the process that serves now.
     #[track_caller]
     pub fn pid(&self) -> u64 {
         self.status()["pid"].as_u64().expect("a pid in the status")
@@ -94,7 +98,8 @@ impl Upgradable {
         run(&mut self.control(["reload"]));
     }
 
-    /// Upgrades to the same binary and waits for the old process to exit. Returns `upgraded`.
+    /// Upgrades to the same binary and waits for the old process to exit. Returns the `upgraded`
+    /// event.
     #[track_caller]
     pub fn upgrade(&self) -> Event {
         let old = self.pid();
@@ -103,28 +108,30 @@ impl Upgradable {
         upgraded
     }
 
-    /// Returns `upgraded`. The old process may still be running.
+    /// Upgrades to `binary` and returns the `upgraded` event. The old process may still be running.
     #[track_caller]
     pub fn upgrade_to(&self, binary: &Path) -> Event {
         self.succeed(self.control(["upgrade"]).arg("--binary").arg(binary))
     }
 
-    /// Asserts that `upgrade` exits 1 and that the same process serves. Returns the complaint.
+    /// Asserts that `upgrade` exits with status 1 and that the same process still serves. Returns
+    /// the error message.
     #[track_caller]
     pub fn fail_to_upgrade_to(&self, binary: &Path) -> String {
-        let (old, failures) = (self.pid(), self.events_named("upgrade_failed").len());
+        let old = self.pid();
+        let failures = self.events_named("upgrade_failed").len();
         let output =
             self.control(["upgrade"]).arg("--binary").arg(binary).output().expect("run it");
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        let complaint = complaint.split_whitespace().collect::<Vec<_>>().join(" ");
-        assert_eq!(output.status.code(), Some(1), "{complaint}");
+        let message = String::from_utf8_lossy(&output.stderr);
+        let message = message.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert_eq!(output.status.code(), Some(1), "{message}");
         self.wait_for_nth("upgrade_failed", failures);
         assert_eq!(self.pid(), old);
-        complaint
+        message
     }
 
     pub fn is_running(pid: u64) -> bool {
-        // An orphan stays a zombie for as long as process 1 likes.
+        // An orphan that has exited stays a zombie until process 1 reaps it, which may be never.
         fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
     }
 

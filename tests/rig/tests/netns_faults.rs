@@ -1,4 +1,5 @@
-//! The rig's faults must be real, or tests that expect nothing to happen would prove nothing.
+//! Checks that the rig's faults take effect. Otherwise, tests that expect hawser to ignore a fault
+//! would prove nothing.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
@@ -11,7 +12,8 @@ const PORT: u16 = 7;
 
 fn client_and_echo_server() -> (Host, Host) {
     let network = Network::new();
-    let (client, server) = (network.host(), network.host());
+    let client = network.host();
+    let server = network.host();
     let listener = server.enter(|| TcpListener::bind(server.address(PORT))).unwrap();
     thread::spawn(move || {
         for stream in listener.incoming().map_while(Result::ok) {
@@ -25,8 +27,8 @@ fn connect(client: &Host, server: &Host) -> io::Result<TcpStream> {
     client.enter(|| TcpStream::connect_timeout(&server.address(PORT), PATIENCE))
 }
 
-fn echoes(mut stream: &TcpStream, limit: Duration) -> bool {
-    stream.set_read_timeout(Some(limit)).unwrap();
+fn echoes(mut stream: &TcpStream, timeout: Duration) -> bool {
+    stream.set_read_timeout(Some(timeout)).unwrap();
     stream.write_all(b"x").and_then(|()| stream.read_exact(&mut [0])).is_ok()
 }
 
@@ -34,7 +36,8 @@ fn echoes(mut stream: &TcpStream, limit: Duration) -> bool {
 #[ignore = "needs root, ip and nft"]
 fn each_fault_hits_its_target_and_heals() {
     let (client, server) = client_and_echo_server();
-    let (first, second) = (connect(&client, &server).unwrap(), connect(&client, &server).unwrap());
+    let first = connect(&client, &server).unwrap();
+    let second = connect(&client, &server).unwrap();
     let moment = Duration::from_millis(300);
     assert!(client.connections().contains(&(first.local_addr().unwrap(), server.address(PORT))));
 
@@ -69,7 +72,8 @@ fn a_slow_lossy_link_delays_and_drops() {
 
     client.lose_packets(30);
     let bind = |host: &Host| host.enter(|| UdpSocket::bind(host.address(PORT))).unwrap();
-    let (sender, receiver) = (bind(&client), bind(&server));
+    let sender = bind(&client);
+    let receiver = bind(&server);
     for _ in 0..200 {
         sender.send_to(b"x", server.address(PORT)).unwrap();
         thread::sleep(Duration::from_millis(2));

@@ -1,8 +1,8 @@
 //! Stands in for RKE2's and k3s's built-in balancer: `builtin_balancer LISTEN SERVER...`.
 //!
-//! Like the real one it has a single `SO_REUSEPORT` listener, exits if that cannot be bound, sends
-//! everything to one server until a dial fails, and closes a client that no server takes. It has
-//! no health checks, which in the real one never ask the apiserver or etcd.
+//! Like the real one, it has a single `SO_REUSEPORT` listener, exits if that cannot be bound, sends
+//! everything to one server until a dial fails, and closes a client that no server accepts. It has
+//! no health checks, because those of the real one never query the apiserver or etcd.
 
 use std::cell::Cell;
 use std::net::SocketAddr;
@@ -15,7 +15,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::timeout;
 
-const DIAL_LIMIT: Duration = Duration::from_secs(10);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Servers {
     addresses: Vec<SocketAddr>,
@@ -46,9 +46,10 @@ async fn serve(listen: SocketAddr, servers: Rc<Servers>) -> Result<()> {
 }
 
 async fn relay(mut client: TcpStream, servers: Rc<Servers>) -> Result<()> {
-    let (first, count) = (servers.active.get(), servers.addresses.len());
+    let first = servers.active.get();
+    let count = servers.addresses.len();
     for at in (first..count).chain(0..first) {
-        let dial = timeout(DIAL_LIMIT, TcpStream::connect(servers.addresses[at]));
+        let dial = timeout(DIAL_TIMEOUT, TcpStream::connect(servers.addresses[at]));
         let Ok(Ok(mut server)) = dial.await else { continue };
         servers.active.set(at);
         client.set_nodelay(true)?;

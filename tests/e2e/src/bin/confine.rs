@@ -1,5 +1,6 @@
 //! `confine PROFILE PROGRAM ARGUMENTS...` runs a program with only the system calls that a
-//! container's seccomp profile allows. Any other kills it, so that none can fail unseen.
+//! container's seccomp profile allows. Any other call kills the program, so a denied call cannot go
+//! unnoticed.
 
 use std::env::{self, consts::ARCH};
 use std::fs;
@@ -28,7 +29,7 @@ fn main() -> Result<()> {
         json!({"mismatch_action": "kill_process", "match_action": "allow", "filter": allowed});
     let filters = json!({"all": filter}).to_string();
     let filters = seccompiler::compile_from_json(filters.as_bytes(), ARCH.try_into()?)?;
-    // A process that the filter kills would dump core.
+    // Core dumps are disabled, because a process that the filter kills would leave one.
     setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
     seccompiler::apply_filter(&filters["all"])?;
     Err(Command::new(program).args(arguments).exec().into())

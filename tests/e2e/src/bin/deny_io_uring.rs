@@ -22,7 +22,7 @@ fn main() -> Result<()> {
     let rules = calls.map(|call| (call, Vec::new())).into();
     let filter = SeccompFilter::new(rules, SeccompAction::Allow, action, ARCH.try_into()?)?;
     seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?;
-    // A process that the filter kills would dump core.
+    // Core dumps are disabled, because a process that the filter kills would leave one.
     setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
     Err(Command::new(program).args(arguments).exec().into())
 }

@@ -1,4 +1,4 @@
-//! Tells probes from test traffic by their first byte.
+//! Accepts a server's connections, and tells probes from test traffic by their first byte.
 
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
@@ -11,7 +11,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::{Connection, Kind, Shared, http};
+use super::http;
+use super::script::Shared;
+use super::seen::{Connection, Kind};
 use crate::{Ending, link, session};
 
 pub(super) async fn accept(listener: TcpListener, shared: Arc<Shared>) {
@@ -28,11 +30,18 @@ async fn serve(mut observed: Observed) -> io::Result<()> {
     let Record { shared, index } = observed.record.clone();
     observed.stream.set_nodelay(true)?;
     let mut first = [0];
-    let silence_limit = shared.script.borrow().silence_limit.unwrap_or(Duration::MAX);
-    let peeked = timeout(silence_limit, observed.stream.peek(&mut first)).await?;
-    if peeked.inspect_err(|error| observed.record.failed(error))? == 0 {
-        observed.record.ended(Ending::Fin);
-        return Ok(());
+    let silence_timeout = shared.script.borrow().silence_timeout.unwrap_or(Duration::MAX);
+    let peeked = timeout(silence_timeout, observed.stream.peek(&mut first)).await?;
+    match peeked {
+        Ok(0) => {
+            observed.record.ended(Ending::Fin);
+            return Ok(());
+        }
+        Ok(_) => {}
+        Err(error) => {
+            observed.record.failed(&error);
+            return Err(error);
+        }
     }
     let is_traffic = matches!(first[0], link::GREETING | session::GREETING);
     shared.seen.lock().unwrap().connections[index].kind =
@@ -60,7 +69,8 @@ async fn echo(mut observed: Observed) -> io::Result<()> {
     let address = observed.stream.local_addr()?;
     observed.write_all(format!("{address}\n").as_bytes()).await?;
     let (mut reader, mut writer) = tokio::io::split(observed);
-    tokio::io::copy(&mut reader, &mut writer).await.map(drop)
+    tokio::io::copy(&mut reader, &mut writer).await?;
+    Ok(())
 }
 
 #[derive(Clone)]
@@ -94,14 +104,14 @@ impl AsyncRead for Observed {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let room = buffer.remaining();
-        Pin::new(&mut self.stream).poll_read(context, buffer).map(|outcome| {
-            match &outcome {
-                Ok(()) if room > 0 && buffer.remaining() == room => self.record.ended(Ending::Fin),
-                Ok(()) => {}
-                Err(error) => self.record.failed(error),
-            }
-            outcome
-        })
+        let poll = Pin::new(&mut self.stream).poll_read(context, buffer);
+        let read_nothing = room > 0 && buffer.remaining() == room;
+        match &poll {
+            Poll::Ready(Ok(())) if read_nothing => self.record.ended(Ending::Fin),
+            Poll::Ready(Err(error)) => self.record.failed(error),
+            Poll::Ready(Ok(())) | Poll::Pending => {}
+        }
+        poll
     }
 }
 
@@ -112,7 +122,10 @@ impl AsyncWrite for Observed {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let poll = Pin::new(&mut self.stream).poll_write(context, bytes);
-        poll.map(|outcome| outcome.inspect_err(|error| self.record.failed(error)))
+        if let Poll::Ready(Err(error)) = &poll {
+            self.record.failed(error);
+        }
+        poll
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -20,7 +20,8 @@ use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body
 use tokio_tungstenite::tungstenite::protocol::Role as Side;
 
 use super::role::Answer;
-use super::{PathFault, Probes, Request, Script, Shared};
+use super::script::{PathFault, Probes, Script, Shared};
+use super::seen::Request;
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
@@ -43,8 +44,8 @@ pub(super) async fn serve(
         respond(shared.clone(), request, incoming)
     });
     let serving = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
-    // A prober may hang up at any point.
-    serving.with_upgrades().await.ok();
+    // A prober may close the connection at any point, so an error is expected.
+    let _ = serving.with_upgrades().await;
 }
 
 async fn respond(
@@ -52,7 +53,7 @@ async fn respond(
     request: Request,
     mut incoming: hyper::Request<Incoming>,
 ) -> Result<hyper::Response<Body>> {
-    hold_back(&shared, Some(&request.path)).await;
+    wait_until_allowed_to_answer(&shared, Some(&request.path)).await;
     let answer = choose(&shared.script.borrow(), &request);
     match answer {
         Answer::Text(status, body) => {
@@ -77,7 +78,8 @@ fn choose(script: &Script, request: &Request) -> Answer {
     }
 }
 
-/// Ends when the path is given anything but another line.
+/// Streams a line each time that the test sets a new one for `path`. The body ends when the test
+/// sets any other behaviour for the path.
 fn lines(shared: &Shared, path: String) -> Body {
     let start = (shared.script.subscribe(), path, None);
     let lines = stream::unfold(start, |(mut script, path, last)| async move {
@@ -85,9 +87,11 @@ fn lines(shared: &Shared, path: String) -> Body {
             Some(PathFault::Stream(line)) => Some(format!("{line}\n")),
             _ => None,
         };
-        let is_news = |script: &Script| last.is_none() || current(script) != last;
-        let line = current(&*script.wait_for(is_news).await.ok()?)?;
-        Some((Ok(Frame::data(line.clone().into())), (script, path, Some(line))))
+        let has_changed = |script: &Script| last.is_none() || current(script) != last;
+        let line = current(&*script.wait_for(has_changed).await.ok()?)?;
+        let frame = Frame::data(line.clone().into());
+        let next_state = (script, path, Some(line));
+        Some((Ok(frame), next_state))
     });
     StreamBody::new(lines).boxed_unsync()
 }
@@ -95,11 +99,11 @@ fn lines(shared: &Shared, path: String) -> Body {
 async fn answer_pings(shared: Arc<Shared>, upgrade: OnUpgrade) -> Result<()> {
     let stream = TokioIo::new(upgrade.await?);
     let mut websocket = WebSocketStream::from_raw_socket(stream, Side::Server, None).await;
-    // The pong is queued with the ping's arrival and sent by the next read.
+    // The library queues a pong when a ping arrives, and sends it during the next read.
     while let Some(message) = websocket.next().await {
         if message?.is_ping() {
             shared.seen.lock().unwrap().pings += 1;
-            hold_back(&shared, None).await;
+            wait_until_allowed_to_answer(&shared, None).await;
             if matches!(shared.script.borrow().probes, Probes::Fail(_)) {
                 break;
             }
@@ -108,7 +112,7 @@ async fn answer_pings(shared: Arc<Shared>, upgrade: OnUpgrade) -> Result<()> {
     Ok(())
 }
 
-async fn hold_back(shared: &Shared, path: Option<&str>) {
+async fn wait_until_allowed_to_answer(shared: &Shared, path: Option<&str>) {
     let may_answer = |script: &Script| {
         let fault = path.and_then(|path| script.paths.get(path));
         script.probes != Probes::Hang && !matches!(fault, Some(PathFault::Hang))

@@ -3,9 +3,9 @@
 mod connection;
 mod http;
 mod role;
+mod script;
 mod seen;
 
-use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
@@ -17,41 +17,10 @@ use tokio::runtime::{self, Handle};
 use tokio::sync::{oneshot, watch};
 
 pub use self::role::{READ_THROUGH, Role};
+pub use self::script::Probes;
+use self::script::{PathFault, Script, Shared};
 pub use self::seen::{Connection, Kind, Request, Seen};
 use crate::RefusingPort;
-
-/// What happens to HTTP requests and websocket pings. Test traffic is not affected.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Probes {
-    #[default]
-    Answer,
-    Delay(Duration),
-    /// No answer until the setting changes.
-    Hang,
-    /// This status on every path, though not for `OPTIONS *`. Open websockets are closed.
-    Fail(u16),
-}
-
-#[derive(Default)]
-struct Script {
-    role: Role,
-    tls: Option<Arc<ServerConfig>>,
-    probes: Probes,
-    paths: HashMap<String, PathFault>,
-    silence_limit: Option<Duration>,
-}
-
-#[derive(Clone)]
-enum PathFault {
-    Answer(u16, String),
-    Hang,
-    Stream(String),
-}
-
-struct Shared {
-    script: watch::Sender<Script>,
-    seen: Mutex<Seen>,
-}
 
 pub struct Server {
     pub address: SocketAddr,
@@ -60,7 +29,7 @@ pub struct Server {
     process: Option<Process>,
 }
 
-/// A thread with a runtime of its own, which can be frozen or killed as a process can.
+/// A thread with its own runtime, which a test can freeze or kill like a process.
 struct Process {
     runtime: Handle,
     thread: JoinHandle<()>,
@@ -70,7 +39,7 @@ struct Process {
 }
 
 impl Server {
-    /// A plain-text web server on IPv4 loopback.
+    /// Starts a plain-text web server on IPv4 loopback.
     pub fn start() -> Self {
         Self::start_at((Ipv4Addr::LOCALHOST, 0).into())
     }
@@ -107,22 +76,27 @@ impl Server {
         self.set_path_fault(path, PathFault::Hang);
     }
 
-    /// Answers as a watch does: with this line, and then with each that replaces it.
+    /// Answers like a Kubernetes watch: the response stays open, and carries this line and the line
+    /// of each later call.
     pub fn stream_path(&self, path: &str, line: &str) {
         self.set_path_fault(path, PathFault::Stream(line.into()));
     }
 
     pub fn restore_path(&self, path: &str) {
-        self.shared.script.send_modify(|script| drop(script.paths.remove(path)));
+        self.shared.script.send_modify(|script| {
+            script.paths.remove(path);
+        });
     }
 
     fn set_path_fault(&self, path: &str, fault: PathFault) {
-        self.shared.script.send_modify(|script| drop(script.paths.insert(path.into(), fault)));
+        self.shared.script.send_modify(|script| {
+            script.paths.insert(path.into(), fault);
+        });
     }
 
     /// Closes new connections that send nothing for this long, as most real servers do.
-    pub fn close_silent_connections_after(&self, limit: Duration) {
-        self.shared.script.send_modify(|script| script.silence_limit = Some(limit));
+    pub fn close_silent_connections_after(&self, timeout: Duration) {
+        self.shared.script.send_modify(|script| script.silence_timeout = Some(timeout));
     }
 
     pub fn seen(&self) -> Seen {
@@ -136,7 +110,8 @@ impl Server {
         let process = self.process();
         process.runtime.spawn(async move {
             confirm.send(()).unwrap();
-            thawed.recv().ok();
+            // This blocks the runtime's only thread until `thaw` drops the sender.
+            let _ = thawed.recv();
         });
         confirmed.recv().unwrap();
         process.frozen = Some(frozen);
@@ -151,13 +126,15 @@ impl Server {
         let process = self.process();
         let accepting = process.accepting.take().expect("the server is listening");
         accepting.abort();
-        process.runtime.block_on(accepting).ok();
+        let _ = process.runtime.block_on(accepting);
     }
 
-    /// Closes every socket, as a crash does, but for the ends of [`Link`](crate::Link)s.
+    /// Closes every socket, as a crash does, except those already handed to a
+    /// [`Link`](crate::Link).
     pub fn kill(&mut self) {
         if let Some(Process { thread, alive, frozen, .. }) = self.process.take() {
-            drop((alive, frozen));
+            drop(alive);
+            drop(frozen);
             thread.join().unwrap();
         }
     }
@@ -188,7 +165,9 @@ impl Process {
         let runtime = runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let handle = runtime.handle().clone();
         let (alive, killed) = oneshot::channel();
-        let thread = thread::spawn(move || runtime.block_on(killed).unwrap_or(()));
+        let thread = thread::spawn(move || {
+            let _ = runtime.block_on(killed);
+        });
         Self { runtime: handle, thread, alive, frozen: None, accepting: None }
     }
 }

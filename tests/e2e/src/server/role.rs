@@ -1,8 +1,8 @@
 //! The routes of the servers that hawser probes.
 
-use super::Request;
+use super::seen::Request;
 
-/// The object that an apiserver can only serve by asking etcd.
+/// The path of an object that an apiserver can serve only by reading from etcd.
 pub const READ_THROUGH: &str = "/api/v1/namespaces/default/services/kubernetes";
 
 #[derive(Clone, Debug, Default)]
@@ -52,7 +52,7 @@ impl Role {
 }
 
 fn apiserver(request: &Request, watchable: Option<&str>) -> Answer {
-    // Go's HTTP server answers this one itself, before authentication.
+    // Go's HTTP server answers `OPTIONS *` itself, before authentication.
     if request.method == "OPTIONS" && request.path == "*" {
         return text(200, "");
     }

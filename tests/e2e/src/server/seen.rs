@@ -9,12 +9,12 @@ use crate::Ending;
 pub struct Seen {
     pub connections: Vec<Connection>,
     pub requests: Vec<Request>,
-    /// Websocket pings.
+    /// The number of websocket pings received.
     pub pings: usize,
 }
 
 impl Seen {
-    /// Requests for `path`, whatever their query.
+    /// Returns the requests for `path`, whatever their query.
     pub fn requests_for(&self, path: &str) -> Vec<&Request> {
         self.requests.iter().filter(|request| request.path == path).collect()
     }
@@ -27,15 +27,16 @@ impl Seen {
 #[derive(Clone, Debug)]
 pub struct Connection {
     pub kind: Kind,
-    /// `None` while it is open, and if the server ended it or handed it to a test.
+    /// How the peer ended the connection. It is `None` while the connection is open, and stays
+    /// `None` if the server ended it or handed it to a test.
     pub ending: Option<Ending>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Has sent nothing.
+    /// The peer has sent nothing.
     Silent,
-    /// HTTP or TLS.
+    /// The peer sent HTTP or TLS.
     Probe,
     /// A [`Session`](crate::Session) or a [`Link`](crate::Link).
     Traffic,

@@ -1,4 +1,4 @@
-//! Plays one end's part: sends and checks at the same time.
+//! Runs one end of a connection, which sends its own data and checks its peer's at the same time.
 
 use std::cell::Cell;
 use std::io::{self, ErrorKind};
@@ -14,34 +14,37 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::Pattern;
-use super::plan::{Length, Part, size};
+use super::plan::{EndPlan, Length, size};
+use crate::pattern::Pattern;
 
-/// No stall in a plan comes near this, so an end that waits longer was forgotten by the proxy.
-const STUCK: Duration = Duration::from_secs(60);
+/// Planned stalls are far shorter than this, so a longer wait means that the proxy has stopped
+/// relaying.
+const STUCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Report {
     pub(super) sent: usize,
     pub(super) half_closed: bool,
     pub(super) received: usize,
-    /// The kernel tells of a RST once, to a read or to a write; after that, reads return 0.
-    /// One that follows a FIN is told as `EPIPE` and does not count here.
+    /// Whether this end saw `ECONNRESET`. The kernel reports a RST only once, to a read or a write,
+    /// and later reads return 0. A RST that follows a FIN is reported as `EPIPE` and does not count
+    /// here.
     pub(super) was_reset: bool,
 }
 
 pub(super) async fn play(
     stream: std::net::TcpStream,
-    part: Part,
+    plan: EndPlan,
     peer_seed: u64,
     finish: &AtomicBool,
 ) -> Result<Report> {
     stream.set_nonblocking(true)?;
     let mut stream = TcpStream::from_std(stream)?;
-    let player = Player { part, finish, report: Cell::default(), peer_ended: Notify::new() };
+    let runner = Runner { plan, finish, report: Cell::default(), peer_ended: Notify::new() };
     let (reader, writer) = stream.split();
-    let (reading, writing) = (player.read(reader, peer_seed), player.write(writer));
-    if part.resets {
+    let reading = runner.read(reader, peer_seed);
+    let writing = runner.write(writer);
+    if plan.resets {
         tokio::select! {
             Err(error) = reading => return Err(error),
             written = writing => written?,
@@ -50,29 +53,32 @@ pub(super) async fn play(
     } else {
         tokio::try_join!(reading, writing)?;
     }
-    Ok(player.report.get())
+    Ok(runner.report.get())
 }
 
-struct Player<'a> {
-    part: Part,
+struct Runner<'a> {
+    plan: EndPlan,
     finish: &'a AtomicBool,
     report: Cell<Report>,
     peer_ended: Notify,
 }
 
-impl Player<'_> {
+impl Runner<'_> {
     async fn read(&self, mut reader: ReadHalf<'_>, peer_seed: u64) -> Result<()> {
-        let mut rng = Rng::with_seed(!self.part.seed);
+        let mut rng = Rng::with_seed(!self.plan.seed);
         let mut expected = Pattern::new(peer_seed);
         let mut buffer = vec![0; 1 << 19];
         loop {
             stall_sometimes(&mut rng).await;
             let room = if rng.bool() { buffer.len() } else { size(&mut rng, 19) };
-            let read = timeout(STUCK, reader.read(&mut buffer[..room])).await;
+            let read = timeout(STUCK_TIMEOUT, reader.read(&mut buffer[..room])).await;
             match read.with_context(|| format!("stuck reading: {:?}", self.report.get()))? {
                 Ok(0) => break,
                 Ok(read) => expected.check(&buffer[..read])?,
-                Err(error) => break self.note_cut(error)?,
+                Err(error) => {
+                    self.record_error(error)?;
+                    break;
+                }
             }
             self.report.update(|report| Report { received: expected.position(), ..report });
         }
@@ -81,41 +87,45 @@ impl Player<'_> {
     }
 
     async fn write(&self, mut writer: WriteHalf<'_>) -> Result<()> {
-        let mut rng = Rng::with_seed(self.part.seed);
-        let mut pattern = Pattern::new(self.part.seed);
-        if self.part.waits_for_fin {
+        let mut rng = Rng::with_seed(self.plan.seed);
+        let mut pattern = Pattern::new(self.plan.seed);
+        if self.plan.waits_for_fin {
             self.peer_ended.notified().await;
         }
-        while let left @ 1.. = self.left_after(pattern.position()) {
+        loop {
+            let left = self.left_after(pattern.position());
+            if left == 0 {
+                break;
+            }
             stall_sometimes(&mut rng).await;
-            if self.part.length == Length::Open {
-                // Leaves the cores to the proxy's probes.
+            if self.plan.length == Length::Open {
+                // The pause leaves CPU time for the proxy's probes.
                 sleep(Duration::from_millis(10)).await;
             }
-            let bytes = pattern.peek(left.min(size(&mut rng, self.part.write_bits)));
-            let written = timeout(STUCK, writer.write(bytes)).await;
+            let bytes = pattern.peek(left.min(size(&mut rng, self.plan.write_bits)));
+            let written = timeout(STUCK_TIMEOUT, writer.write(bytes)).await;
             match written.with_context(|| format!("stuck writing: {:?}", self.report.get()))? {
                 Ok(written) => pattern.advance(written),
-                Err(error) => return self.note_cut(error),
+                Err(error) => return self.record_error(error),
             }
             self.report.update(|report| Report { sent: pattern.position(), ..report });
         }
         stall_sometimes(&mut rng).await;
-        if !self.part.resets && writer.shutdown().await.is_ok() {
+        if !self.plan.resets && writer.shutdown().await.is_ok() {
             self.report.update(|report| Report { half_closed: true, ..report });
         }
         Ok(())
     }
 
     fn left_after(&self, sent: usize) -> usize {
-        match self.part.length {
+        match self.plan.length {
             Length::Bytes(length) => length - sent,
             Length::Open if self.finish.load(Ordering::Relaxed) => 0,
             Length::Open => usize::MAX,
         }
     }
 
-    fn note_cut(&self, error: io::Error) -> Result<()> {
+    fn record_error(&self, error: io::Error) -> Result<()> {
         match error.kind() {
             ErrorKind::ConnectionReset => {
                 self.report.update(|report| Report { was_reset: true, ..report });

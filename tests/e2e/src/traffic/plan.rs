@@ -4,16 +4,16 @@ use fastrand::Rng;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
-    pub(super) client: Part,
-    pub(super) server: Part,
+    pub(super) client: EndPlan,
+    pub(super) server: EndPlan,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Part {
+pub(super) struct EndPlan {
     /// Chooses this end's bytes, the sizes of its reads and writes, and its stalls.
     pub(super) seed: u64,
     pub(super) length: Length,
-    /// Writes are up to 2 to this power bytes long.
+    /// A write is at most `2^write_bits` bytes long.
     pub(super) write_bits: u32,
     /// Sends only once the peer has half-closed.
     pub(super) waits_for_fin: bool,
@@ -24,20 +24,22 @@ pub(super) struct Part {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Length {
     Bytes(usize),
-    /// Until the run is told to finish.
+    /// The end sends until the run is told to finish.
     Open,
 }
 
-/// From 1 to 2 to the power `bits`, with every order of magnitude as likely as the next.
+/// Returns a size from 1 to `2^bits`. Every order of magnitude is equally likely.
 pub(super) fn size(rng: &mut Rng, bits: u32) -> usize {
     let most = 1 << rng.u32(..=bits);
     rng.usize(most / 2 + 1..=most)
 }
 
 impl Plan {
-    /// Up to 16 MiB each way. A quarter end in a reset; a quarter reply after a half-close.
+    /// Sends up to 16 MiB each way. A quarter of the plans end in a reset, and in a quarter one end
+    /// replies only after the other has half-closed.
     pub fn random(rng: &mut Rng) -> Self {
-        let (mut one, mut other) = (Part::random(rng), Part::random(rng));
+        let mut one = EndPlan::random(rng);
+        let mut other = EndPlan::random(rng);
         one.resets = rng.u8(..4) == 0;
         match rng.u8(..8) {
             0 => one.waits_for_fin = true,
@@ -50,15 +52,18 @@ impl Plan {
         Self { client: one, server: other }
     }
 
-    /// Both ends send until the run is told to finish, so a cut always comes in mid-transfer.
+    /// Both ends send until the run is told to finish, so an eviction always comes in mid-transfer.
     pub fn open_ended(rng: &mut Rng) -> Self {
-        let mut part =
-            || Part { length: Length::Open, write_bits: rng.u32(8..=19), ..Part::random(rng) };
-        Self { client: part(), server: part() }
+        let mut plan = || EndPlan {
+            length: Length::Open,
+            write_bits: rng.u32(8..=19),
+            ..EndPlan::random(rng)
+        };
+        Self { client: plan(), server: plan() }
     }
 }
 
-impl Part {
+impl EndPlan {
     fn random(rng: &mut Rng) -> Self {
         let length = if rng.u8(..20) == 0 { 0 } else { size(rng, 24) };
         // Long streams get long writes, or they would take minutes.

@@ -1,4 +1,4 @@
-//! Requests without end, to the control socket and the metrics port.
+//! Endless requests to the control socket and the metrics port.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;

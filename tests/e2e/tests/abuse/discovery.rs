@@ -1,4 +1,4 @@
-//! An apiserver that passes its probes, and answers discovery with anything at all.
+//! An apiserver that passes its probes, but answers discovery with malformed or endless replies.
 
 use std::io;
 use std::time::Instant;
@@ -7,24 +7,34 @@ use hawser_e2e::RefusingPort;
 use hawser_rig::{Event, Hawser, PATIENCE, Validity, wait_until};
 use serde_json::json;
 
-use crate::raw_backend::{Peer, Rogue};
+use crate::raw_backend::{Peer, RawBackend};
 use crate::{MIB, Site};
 
 const OPEN_ENDED: &str = "HTTP/1.1 200 OK\r\n\r\n";
 
-/// `list` answers each request for a list. A server that `watches` is never asked in another way.
+/// The one way in which the server lets hawser read the list of servers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    Watch,
+    Poll,
+}
+
+/// Starts hawser and its backend. `list` writes the body for each allowed request for the list.
 fn start(
     site: &Site,
-    watches: bool,
+    access: Access,
     list: impl Fn(&mut Peer) -> io::Result<()> + Send + Sync + 'static,
-) -> (Hawser, Rogue) {
+) -> (Hawser, RawBackend) {
     let tls = site.pki.ca.server(&["127.0.0.1"], Validity::current()).server_config(None);
-    let rogue = Rogue::start(Some(tls), move |peer| {
+    let backend = RawBackend::start(Some(tls), move |peer| {
         loop {
             let request = peer.request()?;
             let is_list = request.contains("/endpointslices");
-            if is_list && request.contains("watch=true") == watches {
-                return peer.send(OPEN_ENDED).and_then(|()| list(peer));
+            let requested =
+                if request.contains("watch=true") { Access::Watch } else { Access::Poll };
+            if is_list && requested == access {
+                peer.send(OPEN_ENDED)?;
+                return list(peer);
             }
             let status = if request.contains("resourceVersion") { 403 } else { 200 };
             peer.send(format!("HTTP/1.1 {status} X\r\nContent-Length: 0\r\n\r\n"))?;
@@ -32,15 +42,19 @@ fn start(
     });
     let hawser = site.start(&format!(
         "listen = '127.0.0.1:0'\nbackend = '{}'\nca = 'ca.crt'\ndiscover = true",
-        rogue.address
+        backend.address
     ));
-    (hawser, rogue)
+    (hawser, backend)
 }
 
-/// A line of a watch.
+/// Returns a watch event that lists `ports` and has an annotation of `padding` bytes.
 fn event(ports: &[RefusingPort], padding: usize) -> String {
-    let subset = |RefusingPort { address, .. }: &RefusingPort| json!({"addresses": [{"ip": address.ip()}], "ports": [{"port": address.port()}]});
-    let subsets: Vec<_> = ports.iter().map(subset).collect();
+    let mut subsets = Vec::new();
+    for RefusingPort { address, .. } in ports {
+        subsets.push(
+            json!({"addresses": [{"ip": address.ip()}], "ports": [{"port": address.port()}]}),
+        );
+    }
     let metadata = json!({"annotations": {"note": "x".repeat(padding)}});
     format!(
         "{}\n",
@@ -52,66 +66,71 @@ fn ports(count: usize) -> Vec<RefusingPort> {
     (0..count).map(|_| RefusingPort::on_loopback()).collect()
 }
 
-fn logged(hawser: &Hawser, name: &str) -> Event {
+fn wait_for_named(hawser: &Hawser, name: &str) -> Event {
     hawser.wait_for_event(name, 3 * PATIENCE, |event| event.is(name))
 }
 
 #[track_caller]
 fn assert_list_refused(
-    watches: bool,
+    access: Access,
     list: impl Fn(&mut Peer) -> io::Result<()> + Send + Sync + 'static,
     cause: &str,
 ) {
     let site = Site::new();
-    let (hawser, rogue) = start(&site, watches, list);
-    let warning = logged(&hawser, "discovery_failed");
+    let (hawser, backend) = start(&site, access, list);
+    let warning = wait_for_named(&hawser, "discovery_failed");
     assert!(warning.text("reason").contains(cause), "{warning:?}");
     assert!(hawser.events_named("discovered").is_empty());
-    hawser.wait_for_state(rogue.address, "ready", PATIENCE);
-    wait_until("only the probes' connections", PATIENCE, || rogue.opened() <= rogue.ended() + 2);
+    hawser.wait_for_state(backend.address, "ready", PATIENCE);
+    wait_until("only the probes' connections", PATIENCE, || {
+        backend.opened() <= backend.ended() + 2
+    });
 }
 
 #[test]
 fn the_longest_list_is_taken() {
-    let (site, ports) = (Site::new(), ports(256));
+    let site = Site::new();
+    let ports = ports(256);
     let line = event(&ports, MIB - 20_000);
-    let (hawser, _rogue) = start(&site, true, move |peer| peer.send(&line));
-    assert_eq!(logged(&hawser, "discovered").text("servers").split(' ').count(), 256);
+    let (hawser, _backend) = start(&site, Access::Watch, move |peer| peer.send(&line));
+    assert_eq!(wait_for_named(&hawser, "discovered").text("servers").split(' ').count(), 256);
 }
 
 #[test]
 fn a_list_of_too_many_servers() {
     let ports = ports(257);
     let line = event(&ports, 0);
-    assert_list_refused(true, move |peer| peer.send(&line), "limit of 256 servers");
+    assert_list_refused(Access::Watch, move |peer| peer.send(&line), "limit of 256 servers");
 }
 
 #[test]
 fn an_endless_line() {
-    assert_list_refused(true, |peer| peer.flood(" "), "limit of 1 MiB");
+    assert_list_refused(Access::Watch, |peer| peer.flood(" "), "limit of 1 MiB");
 }
 
 #[test]
 fn an_endless_body() {
-    assert_list_refused(false, |peer| peer.flood(" "), "limit of 1 MiB");
+    assert_list_refused(Access::Poll, |peer| peer.flood(" "), "limit of 1 MiB");
 }
 
 #[test]
 fn a_byte_a_second() {
-    assert_list_refused(false, |peer| peer.drip("{"), "did not answer in time");
+    assert_list_refused(Access::Poll, |peer| peer.drip("{"), "did not answer in time");
 }
 
 #[test]
 fn json_nested_without_end() {
     let line = format!("{{\"a\":{}\n", "[".repeat(MIB / 2));
-    assert_list_refused(true, move |peer| peer.send(&line), "not a list of servers");
+    assert_list_refused(Access::Watch, move |peer| peer.send(&line), "not a list of servers");
 }
 
 #[test]
 fn a_flood_of_lists_is_taken_ten_a_second() {
-    let (site, ports, began) = (Site::new(), ports(2), Instant::now());
+    let site = Site::new();
+    let ports = ports(2);
+    let began = Instant::now();
     let lines = event(&ports[..1], 0) + &event(&ports[1..], 0);
-    let (hawser, _rogue) = start(&site, true, move |peer| peer.flood(&lines));
+    let (hawser, _backend) = start(&site, Access::Watch, move |peer| peer.flood(&lines));
     wait_until("many lists", PATIENCE, || hawser.events_named("discovered").len() >= 50);
     assert!(began.elapsed().as_secs() >= 4, "{:?}", began.elapsed());
 }

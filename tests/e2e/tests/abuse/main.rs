@@ -1,5 +1,5 @@
-//! Input past its limits, backends that misbehave and secrets in the wrong place, each given to a
-//! process whose memory is capped. `docs/limits.md` states what is tested here.
+//! Oversized input, backends that misbehave and secrets in the wrong place. Each is given to a
+//! process whose memory is capped. `docs/limits.md` states the limits that are tested here.
 
 mod admin_requests;
 mod discovery;
@@ -17,10 +17,10 @@ use hawser_rig::{Driver, Hawser, PATIENCE, Process, command, hawser_binary};
 use tempfile::{NamedTempFile, TempDir};
 
 const MIB: usize = 1 << 20;
-/// Heap and threads' stacks. An allocation beyond it aborts the process.
+/// The cap covers the heap and the stacks of threads. An allocation beyond it aborts the process.
 const MEMORY_CAP: usize = 192 * MIB;
 
-/// A directory with sound credentials, in which hawser runs.
+/// The directory in which hawser runs. It holds valid credentials.
 struct Site {
     directory: TempDir,
     pki: Pki,
@@ -29,7 +29,8 @@ struct Site {
 
 impl Site {
     fn new() -> Self {
-        let (directory, pki) = (TempDir::new().unwrap(), Pki::default());
+        let directory = TempDir::new().unwrap();
+        let pki = Pki::default();
         pki.write_files(directory.path());
         Self { directory, pki, backend: RefusingPort::on_loopback() }
     }
@@ -50,13 +51,13 @@ impl Site {
         capped
     }
 
-    /// A command line that is sound but for `flags`.
+    /// Returns a command line that is valid except for `flags`.
     fn service(&self, subcommand: &str, flags: &str) -> Command {
         let backend = self.backend.address;
         self.hawser(&format!("{subcommand} --listen 127.0.0.1:0 --backend {backend} {flags}"))
     }
 
-    /// Returns once it listens everywhere.
+    /// Starts hawser with this configuration, and returns once all of its listeners are open.
     fn start(&self, config: &str) -> Hawser {
         self.write("hawser.toml", config);
         let flags = "--config hawser.toml --control control --workers 1".split(' ');
@@ -66,7 +67,7 @@ impl Site {
     }
 }
 
-/// The exit status, and both outputs.
+/// Runs `command`, and returns its exit status and its combined standard output and error.
 #[track_caller]
 fn finish(mut command: Command) -> (Option<i32>, String) {
     let output = NamedTempFile::new().unwrap();
@@ -78,21 +79,21 @@ fn finish(mut command: Command) -> (Option<i32>, String) {
 
 #[track_caller]
 fn assert_accepted(command: Command) -> String {
-    let (code, said) = finish(command);
-    assert_eq!(code, Some(0), "{said}");
-    said
+    let (code, printed) = finish(command);
+    assert_eq!(code, Some(0), "{printed}");
+    printed
 }
 
-/// With one short line that has each of `phrases`.
+/// Asserts that `command` exits with status 2 and prints one short line that contains every phrase.
 #[track_caller]
 fn assert_refused(command: Command, phrases: &[&str]) {
     let description = format!("{command:?}");
-    let (code, said) = finish(command);
-    let context = format!("{description:.300}: {said:.1000}");
-    assert_eq!((code, said.lines().count()), (Some(2), 1), "{context}");
-    assert!(said.len() < 1000, "{context}");
+    let (code, printed) = finish(command);
+    let context = format!("{description:.300}: {printed:.1000}");
+    assert_eq!((code, printed.lines().count()), (Some(2), 1), "{context}");
+    assert!(printed.len() < 1000, "{context}");
     for phrase in phrases {
-        assert!(said.contains(phrase), "no {phrase:?} from {context}");
+        assert!(printed.contains(phrase), "no {phrase:?} from {context}");
     }
 }
 

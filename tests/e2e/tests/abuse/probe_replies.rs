@@ -1,4 +1,5 @@
-//! Backends that answer probes with anything at all, beside a service whose backends are sound.
+//! Backends that answer probes with malformed or endless replies must not disturb another service,
+//! whose backends are healthy.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -9,57 +10,64 @@ use rustls::ServerConfig;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use crate::raw_backend::{
-    CONTINUATION, DATA, END_HEADERS, END_STREAM, HEADERS, PING, Rogue, SETTINGS, Script, frame,
+    CONTINUATION, DATA, END_HEADERS, END_STREAM, HEADERS, PING, RawBackend, SETTINGS, Script, frame,
 };
 use crate::{MIB, Site, assert_accepted};
 
 const CHUNKED: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
 const PROBES_IN_FLIGHT_MAX: usize = 12;
 
-/// A rogue, and what the reason for its state must say. With nothing, it passes its probes.
-type Case = (Rogue, Option<&'static str>);
+struct Case {
+    backend: RawBackend,
+    /// Text that the backend's `state` event must contain. `None` means that it passes its probes.
+    reason: Option<&'static str>,
+}
 
 fn plain(script: Script, reason: impl Into<Option<&'static str>>) -> Case {
-    (Rogue::start(None, script), reason.into())
+    Case { backend: RawBackend::start(None, script), reason: reason.into() }
 }
 
 fn assert_harmless(site: &Site, settings: &str, cases: &[Case]) {
     let mut servers = [Server::start(), Server::start()];
     let [a, b] = servers.each_ref().map(|server| server.address);
-    let sound =
-        format!("[services.sound]\nlisten = '127.0.0.1:0'\nbackend = '{a},{b}'\nprobe = 'http'\n");
-    let hawser = site.start(&sound);
+    let healthy = format!(
+        "[services.healthy]\nlisten = '127.0.0.1:0'\nbackend = '{a},{b}'\nprobe = 'http'\n"
+    );
+    let hawser = site.start(&healthy);
     hawser.wait_until_ready(&servers);
     let chatter = Session::open(hawser.address()).chatter();
-    // Each sound backend may yet keep a connection for each of its two tests.
+    // Each healthy backend may still open one connection for its heartbeat and one for readiness.
     let descriptors = hawser.descriptors() + 4;
 
     let reload = |config: &str| {
         site.write("hawser.toml", config);
         assert_accepted(site.hawser("reload --control control"));
     };
-    let rogues: Vec<_> = cases.iter().map(|(rogue, _)| rogue.address.to_string()).collect();
+    let addresses: Vec<_> = cases.iter().map(|case| case.backend.address.to_string()).collect();
     reload(&format!(
-        "{sound}[services.rogues]\nlisten = '127.0.0.1:0'\nbackend = {rogues:?}\n{settings}"
+        "{healthy}[services.misbehaving]\nlisten = '127.0.0.1:0'\nbackend = {addresses:?}\n{settings}"
     ));
-    for (number, (rogue, reason)) in cases.iter().enumerate() {
-        hawser.wait_for_event(&format!("rogue {number} to be {reason:?}"), PATIENCE, |event| {
+    for (number, Case { backend, reason }) in cases.iter().enumerate() {
+        hawser.wait_for_event(&format!("backend {number} to be {reason:?}"), PATIENCE, |event| {
             let is_ready = event.text("state") == "ready";
-            event.is_about("state", rogue.address)
-                && reason.map_or(is_ready, |reason| !is_ready && event.line.contains(reason))
+            let is_as_expected = match reason {
+                Some(reason) => !is_ready && event.line.contains(reason),
+                None => is_ready,
+            };
+            event.is_about("state", backend.address) && is_as_expected
         });
     }
-    // One that never finishes its answer is hung up on.
-    wait_until("each rogue to be left and asked again", 2 * PATIENCE, || {
+    // hawser must close the connection to a backend that never finishes its answer.
+    wait_until("each backend to be disconnected and probed again", 2 * PATIENCE, || {
         assert!(hawser.descriptors() <= descriptors + cases.len() * PROBES_IN_FLIGHT_MAX);
-        cases.iter().all(|(rogue, _)| rogue.ended() > 0 && rogue.opened() > 1)
+        cases.iter().all(|case| case.backend.ended() > 0 && case.backend.opened() > 1)
     });
 
-    let mut session = chatter.stop().expect("the sound service is not disturbed");
+    let mut session = chatter.stop().expect("the healthy service is not disturbed");
     server_at(&mut servers, session.backend).freeze();
     assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset), "nor is its failover");
     server_at(&mut servers, session.backend).thaw();
-    reload(&sound);
+    reload(&healthy);
     hawser.wait_for_descriptors(descriptors);
     hawser.stop_cleanly();
     assert!(
@@ -89,11 +97,12 @@ fn http() {
 fn websocket() {
     let cases = [
         plain(|peer| peer.answer("HTTP/1.1 101 OK\r\n\r\n")?.flood("a"), "not a websocket's"),
-        // A frame of a terabyte, a message without end, and one of empty parts.
+        // These send a frame of a terabyte, an endless message, and an endless message of empty
+        // fragments.
         plain(|peer| peer.websocket()?.flood(b"\x82\x7F\0\0\x01\0\0\0\0\0"), "limit of 256 KiB"),
         plain(|peer| peer.websocket()?.send(b"\x02\0").and(peer.flood(b"\0\x04abcd")), ""),
         plain(|peer| peer.websocket()?.send(b"\x02\0").and(peer.flood(b"\0\0")), ""),
-        // Messages, pings whose pongs are never read, and pongs.
+        // These flood hawser with messages, with pings whose pongs are never read, and with pongs.
         plain(|peer| peer.websocket()?.flood(b"\x82\0"), ""),
         plain(|peer| peer.websocket()?.flood(b"\x89\x04ping"), ""),
         plain(|peer| peer.websocket()?.flood(b"\x8A\0"), None),
@@ -104,15 +113,18 @@ fn websocket() {
 
 #[test]
 fn a_flood_that_is_cheap_to_read_is_still_read_slowly() {
-    let rogue = Rogue::start(None, |peer| {
+    let backend = RawBackend::start(None, |peer| {
         let message_and_pong = [&b"\x82\x7E\xFF\xFF"[..], &[0; 0xFFFF], b"\x8A\0"].concat();
         peer.websocket()?.flood(message_and_pong)
     });
-    let (site, began, backend) = (Site::new(), Instant::now(), rogue.address);
+    let site = Site::new();
+    let began = Instant::now();
+    let address = backend.address;
     let _hawser =
-        site.start(&format!("listen = '127.0.0.1:0'\nbackend = '{backend}'\nprobe = 'websocket'"));
-    wait_until("much to be read", 3 * PATIENCE, || rogue.sent() > 20 * MIB);
-    // At 1 MiB a second, less what the kernel's buffers and short connections take.
+        site.start(&format!("listen = '127.0.0.1:0'\nbackend = '{address}'\nprobe = 'websocket'"));
+    wait_until("much to be read", 3 * PATIENCE, || backend.sent() > 20 * MIB);
+    // hawser reads 1 MiB a second. The bound allows for the bytes that kernel buffers and short
+    // connections absorb.
     assert!(began.elapsed().as_secs() >= 4, "{:?}", began.elapsed());
 }
 
@@ -120,10 +132,11 @@ fn a_flood_that_is_cheap_to_read_is_still_read_slowly() {
 fn an_endless_ca_bundle_from_a_server_that_is_not_yet_trusted() {
     let site = Site::new();
     let tls = Ca::new("other").server(&["127.0.0.1"], Validity::current()).server_config(None);
-    let rogue = Rogue::start(Some(tls), |peer| peer.answer("HTTP/1.1 200 OK\r\n\r\n")?.flood("a"));
+    let backend =
+        RawBackend::start(Some(tls), |peer| peer.answer("HTTP/1.1 200 OK\r\n\r\n")?.flood("a"));
     site.write("token", format!("K10{}::node:password", "0".repeat(64)));
     let settings = "probe = 'supervisor'\ntoken-file = 'token'";
-    assert_harmless(&site, settings, &[(rogue, Some("limit of 1 MiB"))]);
+    assert_harmless(&site, settings, &[Case { backend, reason: Some("limit of 1 MiB") }]);
 }
 
 #[test]
@@ -149,7 +162,8 @@ fn grpc() {
         plain(|peer| peer.grpc()?.flood(frame(DATA, 0, 1, &[])), ""),
         plain(|peer| peer.grpc()?.flood(frame(DATA, 0, 1, &[0xFF; 16_000])), ""),
         plain(|peer| peer.grpc()?.drip(frame(DATA, 0, 1, &[0; 100])), ""),
-        // A message and a field that each claim 4 GiB, and groups within groups.
+        // In the first, a message and a field each claim 4 GiB. The second nests protobuf groups
+        // deeply.
         plain(
             |peer| peer.grpc()?.send(reply(b"\0\xFF\xFF\xFF\xFF\x0A\xFF\xFF\xFF\xFF\x0F")),
             "malformed",
@@ -163,20 +177,23 @@ fn grpc() {
 fn tls() {
     let site = Site::new();
     let config = |ca: &Ca, name, validity| ca.server(&[name], validity).server_config(None);
-    let secure = |config: ServerConfig, script: Script, reason| {
-        (Rogue::start(Some(config), script), Some(reason))
+    let secure = |config: ServerConfig, script: Script, reason| Case {
+        backend: RawBackend::start(Some(config), script),
+        reason: Some(reason),
     };
-    let (ca, now) = (&site.pki.ca, Validity::current);
+    let ca = &site.pki.ca;
+    let now = Validity::current;
     let ok: Script = |peer| {
-        peer.answer("HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").map(drop)
+        peer.answer("HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")?;
+        Ok(())
     };
     let (chain, key) = ca.server(&["127.0.0.1"], now()).chain_and_key();
     let mut huge = config(ca, "127.0.0.1", now());
     let chain = CertifiedKey::from_der(vec![chain[0].clone(); 2000], key, huge.crypto_provider());
     huge.cert_resolver = Arc::new(SingleCertAndKey::from(chain.unwrap()));
     let cases = [
-        // With no sound one, our own CA would be in doubt.
-        (Rogue::start(Some(config(ca, "127.0.0.1", now())), ok), None),
+        // If every backend failed verification, hawser would suspect its own CA file instead.
+        Case { backend: RawBackend::start(Some(config(ca, "127.0.0.1", now())), ok), reason: None },
         secure(config(&Ca::new("other"), "127.0.0.1", now()), ok, "not signed by our CA"),
         secure(config(ca, "other.test", now()), ok, "not trusted"),
         secure(config(ca, "127.0.0.1", Validity::days(-9, -2)), ok, "has expired"),
@@ -194,7 +211,7 @@ fn tls() {
             "/readyz answered 500",
         ),
         plain(|peer| peer.flood("SSH-2.0-OpenSSH\r\n"), "TLS"),
-        // Empty handshake records, warnings, and a record that never ends.
+        // These send empty handshake records, warning alerts, and a record that never ends.
         plain(|peer| peer.flood(b"\x16\x03\x03\0\0"), "TLS"),
         plain(|peer| peer.flood(b"\x15\x03\x03\0\x02\x01\x5A"), "TLS"),
         plain(|peer| peer.drip(b"\x16\x03\x03\x3F\xFF"), ""),

@@ -13,14 +13,14 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 pub(crate) type Script = fn(&mut Peer) -> io::Result<()>;
 
-/// Stops when dropped.
-pub(crate) struct Rogue {
+/// A backend that runs a script on each connection. It stops when dropped.
+pub(crate) struct RawBackend {
     pub(crate) address: SocketAddr,
-    tally: Arc<Tally>,
+    counters: Arc<Counters>,
 }
 
 #[derive(Default)]
-struct Tally {
+struct Counters {
     opened: AtomicUsize,
     ended: AtomicUsize,
     sent: AtomicUsize,
@@ -31,72 +31,83 @@ impl<T: Read + Write> Stream for T {}
 
 pub(crate) struct Peer {
     stream: Box<dyn Stream>,
-    tally: Weak<Tally>,
+    counters: Weak<Counters>,
 }
 
-impl Rogue {
+impl RawBackend {
     pub(crate) fn start(
         tls: Option<ServerConfig>,
         script: impl Fn(&mut Peer) -> io::Result<()> + Send + Sync + 'static,
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        // What has been sent is then close to what has been read.
+        // With a small send buffer, the count of bytes sent stays close to what hawser has read.
         SockRef::from(&listener).set_send_buffer_size(64 * 1024).unwrap();
-        let rogue = Self { address: listener.local_addr().unwrap(), tally: Arc::default() };
-        let (tally, tls, script) =
-            (Arc::downgrade(&rogue.tally), tls.map(Arc::new), Arc::new(script));
+        let backend = Self { address: listener.local_addr().unwrap(), counters: Arc::default() };
+        let counters = Arc::downgrade(&backend.counters);
+        let tls = tls.map(Arc::new);
+        let script = Arc::new(script);
         thread::spawn(move || {
-            while let (Ok((tcp, _)), Some(alive)) = (listener.accept(), tally.upgrade()) {
+            while let Ok((tcp, _)) = listener.accept() {
+                let Some(alive) = counters.upgrade() else { break };
                 alive.opened.fetch_add(1, Relaxed);
-                let (tally, tls, script) = (tally.clone(), tls.clone(), Arc::clone(&script));
-                thread::spawn(move || {
-                    let stream: Box<dyn Stream> = match tls {
-                        Some(tls) => {
-                            Box::new(StreamOwned::new(ServerConnection::new(tls).unwrap(), tcp))
-                        }
-                        None => Box::new(tcp),
-                    };
-                    let mut peer = Peer { stream, tally };
-                    // Only hawser ends a connection.
-                    let _ = script(&mut peer)
-                        .and_then(|()| io::copy(&mut peer.stream, &mut io::sink()));
-                    peer.tally.upgrade().map(|tally| tally.ended.fetch_add(1, Relaxed));
-                });
+                let counters = counters.clone();
+                let tls = tls.clone();
+                let script = Arc::clone(&script);
+                thread::spawn(move || Peer::new(tcp, tls, counters).run(&*script));
             }
         });
-        rogue
+        backend
     }
 
     pub(crate) fn opened(&self) -> usize {
-        self.tally.opened.load(Relaxed)
+        self.counters.opened.load(Relaxed)
     }
 
     pub(crate) fn ended(&self) -> usize {
-        self.tally.ended.load(Relaxed)
+        self.counters.ended.load(Relaxed)
     }
 
     pub(crate) fn sent(&self) -> usize {
-        self.tally.sent.load(Relaxed)
+        self.counters.sent.load(Relaxed)
     }
 }
 
-impl Drop for Rogue {
+impl Drop for RawBackend {
     fn drop(&mut self) {
-        self.tally = Arc::default();
-        let _wakes_the_listener = TcpStream::connect(self.address);
+        // The accepting thread ends when a connection wakes it and its counters are gone.
+        self.counters = Arc::default();
+        let _ = TcpStream::connect(self.address);
     }
 }
 
 impl Peer {
+    fn new(tcp: TcpStream, tls: Option<Arc<ServerConfig>>, counters: Weak<Counters>) -> Self {
+        let stream: Box<dyn Stream> = match tls {
+            Some(tls) => Box::new(StreamOwned::new(ServerConnection::new(tls).unwrap(), tcp)),
+            None => Box::new(tcp),
+        };
+        Self { stream, counters }
+    }
+
+    fn run(mut self, script: impl Fn(&mut Self) -> io::Result<()>) {
+        if script(&mut self).is_ok() {
+            // The connection stays open until hawser closes it.
+            let _ = io::copy(&mut self.stream, &mut io::sink());
+        }
+        if let Some(counters) = self.counters.upgrade() {
+            counters.ended.fetch_add(1, Relaxed);
+        }
+    }
+
     pub(crate) fn send(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
         self.stream.write_all(bytes.as_ref())?;
         self.stream.flush()?;
-        let tally = self.tally.upgrade().ok_or(ErrorKind::Interrupted)?;
-        tally.sent.fetch_add(bytes.as_ref().len(), Relaxed);
+        let counters = self.counters.upgrade().ok_or(ErrorKind::Interrupted)?;
+        counters.sent.fetch_add(bytes.as_ref().len(), Relaxed);
         Ok(())
     }
 
-    /// Until hawser hangs up or the rogue is dropped.
+    /// Sends `part` repeatedly, until hawser closes the connection or the backend is dropped.
     pub(crate) fn flood(&mut self, part: impl AsRef<[u8]>) -> io::Result<()> {
         let parts = part.as_ref().repeat((16 * 1024_usize).div_ceil(part.as_ref().len()));
         loop {
@@ -104,15 +115,16 @@ impl Peer {
         }
     }
 
-    /// A byte a second, and then spaces.
+    /// Sends one byte a second: first `bytes`, and then spaces without end.
     pub(crate) fn drip(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
-        bytes.as_ref().iter().chain(std::iter::repeat(&b' ')).try_for_each(|&byte| {
+        for &byte in bytes.as_ref().iter().chain(std::iter::repeat(&b' ')) {
             thread::sleep(Duration::from_secs(1));
-            self.send([byte])
-        })
+            self.send([byte])?;
+        }
+        Ok(())
     }
 
-    /// The head of an HTTP/1 request, or the first half of HTTP/2's preface.
+    /// Reads the head of an HTTP/1 request, or the first half of the HTTP/2 preface.
     pub(crate) fn request(&mut self) -> io::Result<String> {
         let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") {
@@ -123,7 +135,8 @@ impl Peer {
 
     pub(crate) fn answer(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<&mut Self> {
         self.request()?;
-        self.send(bytes).map(|()| self)
+        self.send(bytes)?;
+        Ok(self)
     }
 
     pub(crate) fn websocket(&mut self) -> io::Result<&mut Self> {
@@ -136,7 +149,7 @@ impl Peer {
         Ok(self)
     }
 
-    /// Returns when the first request has begun, on stream 1.
+    /// Exchanges the HTTP/2 preface, and returns when the first request has begun on stream 1.
     pub(crate) fn http2(&mut self) -> io::Result<&mut Self> {
         self.take(24)?;
         self.send(frame(SETTINGS, 0, 0, &[]))?;
@@ -151,12 +164,14 @@ impl Peer {
 
     /// Begins a reply with status 200.
     pub(crate) fn grpc(&mut self) -> io::Result<&mut Self> {
-        self.http2()?.send(frame(HEADERS, END_HEADERS, 1, &[0x88])).map(|()| self)
+        self.http2()?.send(frame(HEADERS, END_HEADERS, 1, &[0x88]))?;
+        Ok(self)
     }
 
     fn take(&mut self, count: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; count];
-        self.stream.read_exact(&mut bytes).map(|()| bytes)
+        self.stream.read_exact(&mut bytes)?;
+        Ok(bytes)
     }
 }
 
@@ -168,7 +183,7 @@ pub(crate) const CONTINUATION: u8 = 9;
 pub(crate) const END_STREAM: u8 = 1;
 pub(crate) const END_HEADERS: u8 = 4;
 
-/// Of HTTP/2.
+/// Encodes an HTTP/2 frame.
 pub(crate) fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     let length = (payload.len() as u32).to_be_bytes();
     [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()

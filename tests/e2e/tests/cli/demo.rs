@@ -1,4 +1,7 @@
-use crate::{hawser, run_to_exit};
+//! `hawser demo`.
+
+use crate::common::command::run_to_exit;
+use crate::hawser;
 
 #[test]
 fn the_demo_shows_a_failover_and_its_time() {

@@ -1,9 +1,12 @@
+//! The `HAWSER_*` environment variables.
+
 use std::process::Stdio;
 
 use hawser_e2e::{HawserExt, Link, RefusingPort, Server, Session};
 use hawser_rig::{Driver, Hawser, PATIENCE, Process, wait_for};
 
-use crate::{hawser, run_to_exit};
+use crate::common::command::run_to_exit;
+use crate::hawser;
 
 #[test]
 fn every_run_flag_has_a_variable() {
@@ -21,7 +24,8 @@ fn every_run_flag_has_a_variable() {
 
 #[test]
 fn variables_alone_configure_a_service() {
-    let (servers, port) = ([Server::start(), Server::start()], RefusingPort::on_loopback());
+    let servers = [Server::start(), Server::start()];
+    let port = RefusingPort::on_loopback();
     servers[0].set_path("/from-variable", 503, "");
     let mut command = hawser("run");
     command.stderr(Stdio::null()).envs([
@@ -40,7 +44,8 @@ fn variables_alone_configure_a_service() {
 
 #[test]
 fn a_flag_overrides_its_variable() {
-    let (by_flag, by_variable) = (Server::start(), Server::start());
+    let by_flag = Server::start();
+    let by_variable = Server::start();
     let mut launcher = hawser("");
     launcher.env("HAWSER_BACKEND", by_variable.address.to_string()).env("HAWSER_WORKERS", "3");
     let builder = Hawser::builder(Driver::Uring).launcher(launcher);

@@ -1,4 +1,5 @@
-//! A mistake gets one sentence that names it, never a panic or a secret.
+//! A usage error is reported in one sentence that names it, with no panic and no secret in the
+//! output.
 
 use std::fs;
 use std::process::Command;
@@ -7,21 +8,22 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hawser_e2e::{Pki, RefusingPort, Server};
 use tempfile::TempDir;
 
-use crate::{hawser, run_to_exit};
+use crate::common::command::run_to_exit;
+use crate::hawser;
 
 const SECRET: &str = "s3cr3t-never-to-be-shown";
 
 #[track_caller]
-fn assert_refused(command: Command, code: i32, culprit: &str) -> String {
+fn assert_refused(command: Command, code: i32, named: &str) -> String {
     let run = run_to_exit(command);
     assert_eq!(run.code, Some(code), "{run:?}");
     assert_eq!((run.stderr.lines().count(), &*run.stdout), (1, ""), "{run:?}");
-    assert!(run.stderr.contains(culprit), "{culprit} is not named: {run:?}");
+    assert!(run.stderr.contains(named), "{named} is not named: {run:?}");
     assert!(!run.stderr.contains("panicked") && !run.stderr.contains(SECRET), "{run:?}");
     run.stderr
 }
 
-/// A command line that is sound but for `flags`.
+/// Returns a command line that is valid except for `flags`.
 fn service(backend: &RefusingPort, flags: &str) -> Command {
     hawser(&format!("run --listen 127.0.0.1:0 --backend {} {flags}", backend.address))
 }
@@ -29,7 +31,7 @@ fn service(backend: &RefusingPort, flags: &str) -> Command {
 #[test]
 fn a_bad_flag() {
     let backend = RefusingPort::on_loopback();
-    for (flags, culprit) in [
+    for (flags, named) in [
         ("--frobnicate", "--frobnicate"),
         ("--probe icmp", "icmp"),
         ("--probe", "--probe"),
@@ -45,7 +47,7 @@ fn a_bad_flag() {
         ("--io kqueue", "kqueue"),
         ("--log-format xml", "xml"),
     ] {
-        assert_refused(service(&backend, flags), 2, culprit);
+        assert_refused(service(&backend, flags), 2, named);
     }
     assert_refused(hawser("walk"), 2, "walk");
 }
@@ -60,11 +62,13 @@ fn a_bad_variable() {
 
 #[test]
 fn a_missing_flag() {
-    let (backend, pki) = (RefusingPort::on_loopback(), Pki::default());
+    let backend = RefusingPort::on_loopback();
+    let pki = Pki::default();
     assert_refused(hawser("run --listen 127.0.0.1:0"), 2, "--backend");
     assert_refused(hawser(&format!("run --backend {}", backend.address)), 2, "--listen");
 
-    let (ca, client) = (pki.ca.path().display(), &pki.client);
+    let ca = pki.ca.path().display();
+    let client = &pki.client;
     let only_cert = format!("--ca {ca} --cert {}", client.cert_path.display());
     assert_refused(service(&backend, &only_cert), 2, "--key");
     let only_key = format!("--ca {ca} --key {}", client.key_path.display());
@@ -74,8 +78,8 @@ fn a_missing_flag() {
 #[test]
 fn a_bad_address() {
     let backend = RefusingPort::on_loopback();
-    let (url, bare_ipv6) =
-        (format!("https://{}", backend.address), format!("::1:{}", backend.address.port()));
+    let url = format!("https://{}", backend.address);
+    let bare_ipv6 = format!("::1:{}", backend.address.port());
     for address in ["127.0.0.1", "127.0.0.1:65536", "127.0.0.1:x", "[::1", &bare_ipv6, &url] {
         let listen = format!("run --probe none --listen {address} --backend {}", backend.address);
         assert_refused(hawser(&listen), 2, address);
@@ -93,15 +97,18 @@ fn a_backend_that_is_the_listener_itself() {
 
 #[test]
 fn a_busy_port_is_a_failure_not_a_usage_error() {
-    let (backend, occupant) = (RefusingPort::on_loopback(), Server::start());
+    let backend = RefusingPort::on_loopback();
+    let occupant = Server::start();
     let arguments = format!("run --listen {} --backend {}", occupant.address, backend.address);
     assert_refused(hawser(&arguments), 1, &occupant.address.to_string());
 }
 
-/// Runs in a directory that holds sound credentials, and `content` in the file `faulty.txt`.
+/// Runs in a directory that holds valid credentials and `faulty.txt` with `content`. If `content`
+/// is `None`, that file is missing.
 #[track_caller]
 fn assert_file_refused(flags: &str, content: Option<&[u8]>) -> String {
-    let (backend, directory) = (RefusingPort::on_loopback(), TempDir::new().unwrap());
+    let backend = RefusingPort::on_loopback();
+    let directory = TempDir::new().unwrap();
     Pki::default().write_files(directory.path());
     if let Some(content) = content {
         fs::write(directory.path().join("faulty.txt"), content).unwrap();
@@ -147,8 +154,8 @@ fn a_malformed_file_is_not_quoted() {
         (token, format!("K10tooshort::node:{SECRET}")),
         (token, format!("K10{SECRET}")),
     ] {
-        let complaint = assert_file_refused(flags, Some(content.as_bytes()));
-        assert!(!complaint.contains(&format!("{:?}", SECRET.as_bytes())[1..20]), "{complaint}");
+        let message = assert_file_refused(flags, Some(content.as_bytes()));
+        assert!(!message.contains(&format!("{:?}", SECRET.as_bytes())[1..20]), "{message}");
     }
 }
 
@@ -161,14 +168,14 @@ fn a_certificate_that_cannot_be_parsed() {
 #[test]
 fn a_key_that_belongs_to_another_certificate() {
     let key = Pki::default().client.key_pem;
-    let complaint = assert_file_refused(FILE_FLAGS[3], Some(key.as_bytes()));
-    assert!(!complaint.contains(key.lines().nth(1).unwrap()));
+    let message = assert_file_refused(FILE_FLAGS[3], Some(key.as_bytes()));
+    assert!(!message.contains(key.lines().nth(1).unwrap()));
 }
 
 #[test]
 fn a_kubeconfig_that_does_not_hold_together() {
     let server = RefusingPort::on_loopback();
-    let sound = Pki::kubeconfig_with_files(server.address, "");
+    let valid = Pki::kubeconfig_with_files(server.address, "");
     let not_a_key = format!("client-key-data: {}", BASE64_STANDARD.encode(SECRET));
     for (part, replacement) in [
         ("current-context: node", "current-context: gone"),
@@ -177,6 +184,6 @@ fn a_kubeconfig_that_does_not_hold_together() {
         ("client-key: client.key", &format!("client-key-data: {SECRET}!")),
         ("client-key: client.key", &not_a_key),
     ] {
-        assert_file_refused(FILE_FLAGS[0], Some(sound.replace(part, replacement).as_bytes()));
+        assert_file_refused(FILE_FLAGS[0], Some(valid.replace(part, replacement).as_bytes()));
     }
 }

@@ -1,5 +1,6 @@
-//! A node's files, and hawser running among them.
+//! A stand-in for an RKE2 or k3s node: its files, and a hawser that sees them at their usual paths.
 
+use std::array;
 use std::collections::BTreeSet;
 use std::fs;
 use std::net::SocketAddr;
@@ -18,15 +19,15 @@ use tempfile::TempDir;
 
 use crate::common::server_host::{ServerHost, TOKEN};
 
-/// Long enough for hawser to have looked at the files again.
-const TWO_LOOKS: Duration = Duration::from_secs(5);
+/// Long enough for hawser to have read the node's files again.
+const TWO_POLLS: Duration = Duration::from_secs(5);
 
 /// The binary is opened first, because the mounts may hide it.
 const WITH_PRIVATE_FILES: &str = r#"exec 9<"$1" && shift &&
     for place in var/lib run etc; do mount --no-mtab --bind "$0/$place" "/$place" || exit; done &&
     exec /proc/self/fd/9 "$@""#;
 
-/// A listener of hawser's, and the port on a server that it leads to.
+/// One of hawser's listen addresses, and the server port that it relays to.
 pub(crate) type Route = (&'static str, u16);
 
 pub(crate) const RKE2_AGENT: &[Route] = &[("127.0.0.1:6443", 6443), ("127.0.0.1:6444", 9345)];
@@ -42,10 +43,11 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// With the distribution installed, no unit enabled, and no configuration.
+    /// Makes a node with the distribution installed, no unit enabled, and no configuration.
     pub(crate) fn new(program: &'static str) -> Self {
-        let (network, pki) = (Network::new(), Pki::default());
-        let servers = [(); 2].map(|()| ServerHost::start(network.host(), &pki, program));
+        let network = Network::new();
+        let pki = Pki::default();
+        let servers: [_; 2] = array::from_fn(|_| ServerHost::start(network.host(), &pki, program));
         let root = TempDir::new().unwrap();
         let node = Self { host: network.host(), servers, pki, program, root };
         for directory in ["/run/systemd/units", "/var/lib/hawser"] {
@@ -80,7 +82,7 @@ impl Node {
         symlink("0123456789abcdef", self.path(&link)).unwrap();
     }
 
-    /// The first server's, as `server` would have it.
+    /// Returns the first server's URL, as the `server` setting gives it.
     pub(crate) fn server_url(&self) -> String {
         let port = if self.program == "k3s" { 6443 } else { 9345 };
         format!("https://{}", self.servers[0].address(port))
@@ -93,8 +95,9 @@ impl Node {
         self.write(&path, &format!("token: {TOKEN}\n{lines}\n"));
     }
 
-    /// What a start leaves: certificates, a kubeconfig for `kubelet_server`, and state files.
-    pub(crate) fn has_run(&self, kubelet_server: &str) {
+    /// Writes the files that RKE2 or k3s leaves after a start: certificates, a kubeconfig for
+    /// `kubelet_server`, and the built-in balancer's state files.
+    pub(crate) fn write_files_of_earlier_run(&self, kubelet_server: &str) {
         self.write_certificates();
         self.write_kubeconfig(kubelet_server);
         if self.program == "rke2" {
@@ -140,20 +143,22 @@ impl Node {
         self.write(&format!("/var/lib/rancher/{}/{path}", self.program), text);
     }
 
-    /// Replaces the file in one step, so that a test is torn only where it means to be.
+    /// Replaces the file atomically, so that hawser sees a partial file only when a test writes one
+    /// on purpose.
     pub(crate) fn write(&self, path: &str, text: &str) {
-        let (path, draft) = (self.path(path), self.path("draft"));
+        let path = self.path(path);
+        let draft = self.path("draft");
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&draft, text).unwrap();
         fs::rename(draft, path).unwrap();
     }
 
-    /// Where the test finds what hawser knows as `path`.
+    /// Returns the real location of the file that hawser sees at `path`.
     pub(crate) fn path(&self, path: &str) -> PathBuf {
         self.root.path().join(path.trim_start_matches('/'))
     }
 
-    /// `flags` follow `--node`.
+    /// Starts `hawser run --node`, followed by `flags`.
     pub(crate) fn start(&self, flags: &str) -> Hawser {
         let mut launcher = self.host.command("unshare");
         launcher.args(["--mount", "--propagation=private", "sh", "-c", WITH_PRIVATE_FILES]);
@@ -170,7 +175,7 @@ impl Node {
         self.host.enter(|| Session::open(listener.parse().unwrap()))
     }
 
-    /// By the kernel's account.
+    /// Returns the listening sockets as the kernel reports them.
     pub(crate) fn listening_sockets(&self) -> Vec<SocketAddr> {
         let table = run(self.host.command("ss").args(["--listening", "--tcp", "--numeric", "-H"]));
         table.lines().map(|row| row.split_whitespace().nth(3).unwrap().parse().unwrap()).collect()
@@ -192,11 +197,12 @@ impl Node {
         }
     }
 
-    /// Like [`Node::wait_for_routes`], and hawser neither has taken another port nor goes on to.
+    /// Like [`Node::wait_for_routes`], but also asserts that hawser has never taken another port,
+    /// and takes none when it reads the files again.
     #[track_caller]
     pub(crate) fn assert_only_ever(&self, hawser: &Hawser, routes: &[Route]) {
         self.wait_for_routes(routes);
-        thread::sleep(TWO_LOOKS);
+        thread::sleep(TWO_POLLS);
         assert_eq!(hawser.exit_status(), None);
         assert_eq!(self.listeners(), addresses(routes));
         assert_eq!(BTreeSet::from_iter(hawser.addresses()), addresses(routes));

@@ -13,7 +13,7 @@ pub(crate) struct ServerHost {
     /// On k3s this is the supervisor too.
     pub(crate) apiserver: Server,
     pub(crate) supervisor: Server,
-    /// Only relays test traffic.
+    /// This stand-in serves only test traffic, and does not speak etcd's protocol.
     pub(crate) etcd: Server,
 }
 
@@ -25,7 +25,8 @@ impl ServerHost {
             apiserver.set_path("/ping", 200, "pong");
             apiserver.set_path("/v1-k3s/readyz", 200, "ok");
         }
-        let (ca_bundle, authorization) = (pki.ca.pem(), String::new());
+        let ca_bundle = pki.ca.pem();
+        let authorization = String::new();
         let supervisor =
             start(9345).playing(Role::Supervisor { program, ca_bundle, authorization });
         Self { etcd: start(2379), host, apiserver, supervisor }

@@ -32,11 +32,14 @@ fn others_are_served_beside_stalled_readers(driver: Driver, count: usize, flags:
     });
 
     let mut other = Link::open(hawser.address());
-    (0..200).for_each(|_| other.assert_works());
+    for _ in 0..200 {
+        other.assert_works();
+    }
     other.server.transfer(&mut other.client, 16 << 20);
     drop(other);
 
-    // Half resume and must have lost nothing. The rest give up, leaving bytes in the proxy's pipes.
+    // Half of the readers resume and must have lost nothing. The rest close, leaving bytes in the
+    // proxy's pipes.
     for mut link in stalled.into_iter().step_by(2) {
         link.client.receive(link.server.sent.position());
         link.assert_works();
@@ -48,11 +51,13 @@ fn others_are_served_beside_stalled_readers(driver: Driver, count: usize, flags:
     hawser.stop_cleanly();
 }
 
-/// A socket shut in both directions is always "ready", even while its data has nowhere to go.
+/// A socket that is shut down in both directions always polls as ready, even while its data cannot
+/// be forwarded.
 fn stalled_readers_that_have_half_closed_cost_no_cpu(driver: Driver) {
     let server = Server::start();
     let hawser = proxy(driver, [&server], "--probe none").start();
-    // Across this range the server's FIN gets as far as the client, the proxy, or nowhere.
+    // Depending on `step`, the server's FIN reaches the client, reaches only the proxy, or stays
+    // queued at the server.
     let stall = |step: usize| {
         let mut link = Link::open_narrow(hawser.address());
         link.client.half_close();

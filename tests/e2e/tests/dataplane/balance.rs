@@ -1,3 +1,6 @@
+//! How connections are spread over workers and over backends.
+
+use std::array;
 use std::net::{SocketAddr, TcpStream};
 
 use hawser_e2e::{HawserExt, Kind, Link, Server, Session, on_both_drivers, proxy, server_at};
@@ -82,7 +85,7 @@ fn sole_backend(hawser: &Hawser) -> SocketAddr {
 
 fn affinity_keeps_to_one_backend_whatever_the_order(driver: Driver) {
     let mut servers = [Server::start(), Server::start(), Server::start()];
-    let choices = [(); 3].map(|()| {
+    let choices: [_; 3] = array::from_fn(|_| {
         servers.rotate_left(1);
         let hawser = proxy(driver, &servers, "--probe http --workers 2 --balance affinity").start();
         hawser.wait_until_ready(&servers);
@@ -96,15 +99,15 @@ fn affinity_moves_only_new_connections(driver: Driver) {
     let mut servers = [Server::start(), Server::start(), Server::start()];
     let hawser = proxy(driver, &servers, "--probe http --balance affinity").start();
     hawser.wait_until_ready(&servers);
-    let favourite = sole_backend(&hawser);
+    let preferred = sole_backend(&hawser);
 
-    server_at(&mut servers, favourite).kill();
+    server_at(&mut servers, preferred).kill();
     let mut displaced = Session::open(hawser.address());
     assert_eq!(sole_backend(&hawser), displaced.backend);
 
-    server_at(&mut servers, favourite).listen();
+    server_at(&mut servers, preferred).listen();
     wait_until("new connections to return", 2 * PATIENCE, || {
-        Session::open(hawser.address()).backend == favourite
+        Session::open(hawser.address()).backend == preferred
     });
     displaced.assert_works();
 }

@@ -1,3 +1,6 @@
+//! Dialling backends: retries, parallel dials, the dial timeout, and having no ready backend.
+
+use std::array;
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
@@ -17,7 +20,7 @@ on_both_drivers!(
     with_none_ready_clients_can_be_refused,
 );
 
-const DIAL_LIMIT: Duration = Duration::from_secs(10);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 fn a_refused_dial_moves_to_the_next_backend(driver: Driver) {
     let mut servers = [Server::start(), Server::start(), Server::start()];
@@ -33,8 +36,8 @@ fn a_refused_dial_moves_to_the_next_backend(driver: Driver) {
 }
 
 fn a_silent_backend_gets_a_parallel_dial(driver: Driver) {
-    let (server, silent) =
-        (Server::start(), [SilentPort::on_loopback(), SilentPort::on_loopback()]);
+    let server = Server::start();
+    let silent = [SilentPort::on_loopback(), SilentPort::on_loopback()];
     let silent_addresses = silent.iter().map(|port| port.address);
     let builder = proxy(driver, [], "--probe none --workers 1").backends(silent_addresses);
     let hawser = builder.backends([server.address]).start();
@@ -42,11 +45,13 @@ fn a_silent_backend_gets_a_parallel_dial(driver: Driver) {
 
     // The open links make the silent backends the least loaded.
     let started = Instant::now();
-    let mut links = [(); 3].map(|()| Link::open(hawser.address()));
-    links.iter_mut().for_each(Link::assert_works);
+    let mut links: [_; 3] = array::from_fn(|_| Link::open(hawser.address()));
+    for link in &mut links {
+        link.assert_works();
+    }
     hawser.wait_for_descriptors(descriptors + 2 * links.len());
 
-    assert!(started.elapsed() < DIAL_LIMIT, "a dial was waited out, or the losers were kept");
+    assert!(started.elapsed() < DIAL_TIMEOUT, "a dial was waited out, or the losers were kept");
     assert_eq!(server.seen().connections.len(), links.len());
 }
 
@@ -56,7 +61,9 @@ fn when_all_refuse_clients_are_reset_and_the_log_names_each_backend(driver: Driv
     let hawser = proxy(driver, [], "--probe none --workers 2").backends(addresses).start();
     let descriptors = hawser.descriptors();
 
-    (0..200).for_each(|_| assert_turned_away(hawser.address()));
+    for _ in 0..200 {
+        assert_turned_away(hawser.address());
+    }
 
     let failure = hawser.wait_for_event("the reason", PATIENCE, |event| event.is("dial_failed"));
     let reason = failure.text("reason");
@@ -64,7 +71,7 @@ fn when_all_refuse_clients_are_reset_and_the_log_names_each_backend(driver: Driv
     assert_eq!(reason.matches("refused").count(), 2, "{reason}");
     hawser.wait_for_descriptors(descriptors);
 
-    // Failures are not held against a backend that is the only hope.
+    // A backend that has failed is still dialled when there is no better one.
     let listener = ports[1].listen(1);
     listener.set_nonblocking(true).unwrap();
     let _client = TcpStream::connect(hawser.address()).unwrap();
@@ -82,7 +89,7 @@ fn a_client_is_reset_at_the_dial_limit(driver: Driver) {
     let started = Instant::now();
     assert_turned_away(hawser.address());
 
-    assert!(started.elapsed() > DIAL_LIMIT * 9 / 10, "gave up after {:?}", started.elapsed());
+    assert!(started.elapsed() > DIAL_TIMEOUT * 9 / 10, "gave up after {:?}", started.elapsed());
     let failure = hawser.wait_for_event("the reason", PATIENCE, |event| event.is("dial_failed"));
     assert!(failure.text("reason").contains(&silent.address.to_string()));
     hawser.wait_for_descriptors(descriptors);
@@ -94,9 +101,12 @@ fn clients_that_give_up_during_the_dial_leave_nothing_behind(driver: Driver) {
     let hawser = builder.backends(silent.iter().map(|port| port.address)).start();
     let descriptors = hawser.descriptors();
 
-    let clients = [(); 40].map(|()| End::new(TcpStream::connect(hawser.address()).unwrap()));
+    let clients: [_; 40] =
+        array::from_fn(|_| End::new(TcpStream::connect(hawser.address()).unwrap()));
     wait_until("parallel dials", PATIENCE, || hawser.descriptors() >= descriptors + 3 * 40);
-    clients.into_iter().step_by(2).for_each(End::reset);
+    for end in clients.into_iter().step_by(2) {
+        end.reset();
+    }
 
     hawser.wait_for_descriptors(descriptors);
     hawser.stop_cleanly();

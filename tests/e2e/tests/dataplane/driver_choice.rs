@@ -1,4 +1,4 @@
-//! Where io_uring is denied, hawser serves anyway and says how.
+//! Where io_uring is denied, hawser falls back to epoll and logs the reason.
 
 use std::os::unix::process::ExitStatusExt;
 

@@ -1,3 +1,6 @@
+//! Evicting a backend resets its connections and no others.
+
+use std::array;
 use std::io::ErrorKind;
 
 use hawser_e2e::{
@@ -17,17 +20,21 @@ fn eviction_resets_both_legs_of_that_backends_connections_only(driver: Driver) {
     hawser.wait_until_ready(&servers);
     let failing = &servers[0];
     let links = (0..1200).map(|_| Link::open(hawser.address()));
-    let (mut doomed, mut spared): (Vec<_>, Vec<_>) =
+    let (mut evicted, mut kept): (Vec<_>, Vec<_>) =
         links.partition(|link| link.backend == failing.address);
-    assert!(doomed.len() > 500 && spared.len() > 500);
+    assert!(evicted.len() > 500 && kept.len() > 500);
 
     failing.set_path("/up", 503, "");
 
-    doomed.iter_mut().for_each(Link::assert_reset_at_both_ends);
-    spared.iter_mut().for_each(Link::assert_works);
+    for link in &mut evicted {
+        link.assert_reset_at_both_ends();
+    }
+    for link in &mut kept {
+        link.assert_works();
+    }
     assert_eq!(Link::open(hawser.address()).backend, servers[1].address);
     let eviction = hawser.wait_for_eviction(failing.address);
-    assert_eq!(eviction.number("connections"), doomed.len() as u64);
+    assert_eq!(eviction.number("connections"), evicted.len() as u64);
     assert!(eviction.text("reason").contains("503"), "{eviction:?}");
 }
 
@@ -36,7 +43,7 @@ fn eviction_resets_stalled_and_half_closed_connections(driver: Driver) {
     let flags = "--probe http --probe-path /up --balance affinity";
     let hawser = proxy(driver, &servers, flags).start();
     hawser.wait_until_ready(&servers);
-    let mut links = [(); 4].map(|()| Link::open(hawser.address()));
+    let mut links: [_; 4] = array::from_fn(|_| Link::open(hawser.address()));
     links[0].client.send_until_stalled();
     links[1].server.send_until_stalled();
     links[2].client.half_close();

@@ -1,4 +1,4 @@
-//! FIN and RST are passed on as they came.
+//! A FIN is passed on as a FIN, and a RST as a RST.
 
 use hawser_e2e::{End, Ending, HawserExt, Link, Server, on_both_drivers, proxy};
 use hawser_rig::{Driver, Hawser, PATIENCE};
@@ -16,7 +16,8 @@ on_both_drivers!(
     a_reset_met_by_a_send_is_not_passed_on_as_fin,
 );
 
-/// Runs `scenario` with the client and the server in either part, while copying and splicing.
+/// Runs `scenario` four times: with the client and then the server as the near end, on a connection
+/// that is being copied and on one that is being spliced.
 fn in_every_mode(driver: Driver, scenario: impl Fn(&Hawser, End, End)) {
     let server = Server::start();
     let hawser = proxy(driver, [&server], "--probe none").start();
@@ -101,7 +102,7 @@ fn a_stalled_readers_reset_reaches_the_blocked_writer(driver: Driver) {
     });
 }
 
-/// With the proxy paused, it finds the reply and the reset at the same moment.
+/// Pauses the proxy, so that it finds the reply and the reset at the same moment.
 fn reply_and_reset(hawser: &Hawser, mut near: End, mut far: End, upload_bytes: usize) {
     hawser.freeze();
     far.send(upload_bytes);
@@ -116,12 +117,13 @@ fn a_reply_sent_just_before_a_reset_arrives(driver: Driver) {
     in_every_mode(driver, |hawser, near, far| reply_and_reset(hawser, near, far, 0));
 }
 
-/// A server that turns down an upload says why and closes with the rest unread.
+/// A server that rejects an upload sends its reason and closes with the rest unread, which sends a
+/// RST.
 fn a_reply_and_reset_that_cross_an_upload_arrive(driver: Driver) {
     in_every_mode(driver, |hawser, near, far| reply_and_reset(hawser, near, far, 5000));
 }
 
-/// The kernel reports a reset once. If a send takes the report, the next read returns 0.
+/// The kernel reports a reset only once. If a send gets the error, the next read returns 0.
 fn a_reset_met_by_a_send_is_not_passed_on_as_fin(driver: Driver) {
     in_every_mode(driver, |hawser, near, mut far| {
         hawser.freeze();

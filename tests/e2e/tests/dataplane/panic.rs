@@ -8,10 +8,11 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 
 use hawser_e2e::{RefusingPort, Server};
-use hawser_rig::{PATIENCE, command, hawser_binary, wait_for};
+use hawser_rig::{PATIENCE, command, hawser_binary, wait_for, wait_until};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
-/// Only workers set such timers, from their first client on, and they cannot go on without.
+/// Makes `timerfd_settime` fail. Only workers call it, once they have a client, and they panic if
+/// it fails.
 fn break_timers_of_this_thread_and_its_children() {
     let rules = [(libc::SYS_timerfd_settime, Vec::new())].into();
     let denied = SeccompAction::Errno(libc::EIO as u32);
@@ -20,7 +21,8 @@ fn break_timers_of_this_thread_and_its_children() {
 }
 
 fn assert_a_workers_panic_closes_the_port(log: UnixStream) {
-    let (server, port) = (Server::start(), RefusingPort::on_loopback());
+    let server = Server::start();
+    let port = RefusingPort::on_loopback();
     let mut hawser = command(hawser_binary());
     hawser.args(["run", "--probe", "none", "--workers", "2"]).stderr(OwnedFd::from(log));
     hawser.args([format!("--listen={}", port.address), format!("--backend={}", server.address)]);
@@ -34,8 +36,8 @@ fn assert_a_workers_panic_closes_the_port(log: UnixStream) {
     });
 
     assert_eq!(status.join().unwrap().code(), Some(1));
-    wait_for("the port to close", PATIENCE, || {
-        TcpStream::connect(port.address).err().filter(|e| e.kind() == ErrorKind::ConnectionRefused)
+    wait_until("the port to close", PATIENCE, || {
+        TcpStream::connect(port.address).is_err_and(|e| e.kind() == ErrorKind::ConnectionRefused)
     });
 }
 

@@ -44,7 +44,8 @@ fn run_undisturbed(driver: Driver, flags: &str) {
     let mut rng = seeded_rng();
     let servers = [Server::start(), Server::start()];
     let hawser = proxy(driver, &servers, &format!("--probe none {flags}")).start();
-    let (address, descriptors) = (hawser.address(), hawser.descriptors());
+    let address = hawser.address();
+    let descriptors = hawser.descriptors();
 
     thread::scope(|scope| {
         for _ in 0..CLIENTS {
@@ -63,25 +64,28 @@ fn run_undisturbed(driver: Driver, flags: &str) {
     hawser.stop_cleanly();
 }
 
-/// Two of three backends fail in turn under long transfers, while short connections keep taking
-/// over the slots, buffers and pipes of the evicted.
+/// Two of three backends fail in turn during long transfers. Meanwhile, short connections keep
+/// reusing the slots, buffers and pipes of the evicted ones.
 fn run_with_evictions(driver: Driver, flags: &str) {
     let mut rng = seeded_rng();
     let servers = [Server::start(), Server::start(), Server::start()];
     let hawser = proxy(driver, &servers, &format!("--probe http --probe-path /up {flags}")).start();
     hawser.wait_until_ready(&servers);
-    let (address, descriptors) = (hawser.address(), hawser.descriptors());
+    let address = hawser.address();
+    let descriptors = hawser.descriptors();
     let survivor = servers[2].address;
     let finish = &AtomicBool::new(false);
 
     thread::scope(|scope| {
         let _finish = SetOnDrop(finish);
-        let mut doomed = Vec::new();
+        let mut evicted = Vec::new();
         for link in (0..CLIENTS).map(|_| Link::open(address)) {
             let plan = Plan::open_ended(&mut rng);
             let expected = if link.backend == survivor { Outcome::AsPlanned } else { Outcome::Cut };
             let run = scope.spawn(move || assert_eq!(play(link, plan, finish).unwrap(), expected));
-            doomed.extend((expected == Outcome::Cut).then_some(run));
+            if expected == Outcome::Cut {
+                evicted.push(run);
+            }
         }
         for _ in 0..4 {
             let rng = rng.fork();
@@ -91,7 +95,7 @@ fn run_with_evictions(driver: Driver, flags: &str) {
             victim.set_path("/up", 503, "");
             assert!(hawser.wait_for_eviction(victim.address).number("connections") > 0);
         }
-        wait_until("the resets", PATIENCE, || doomed.iter().all(|run| run.is_finished()));
+        wait_until("the resets", PATIENCE, || evicted.iter().all(|run| run.is_finished()));
     });
 
     // Probes may hold a few more connections to a failed backend than they did at the start.
@@ -101,15 +105,16 @@ fn run_with_evictions(driver: Driver, flags: &str) {
 
 fn churn(proxy: SocketAddr, survivor: SocketAddr, mut rng: Rng, finish: &AtomicBool) {
     while !finish.load(Ordering::Relaxed) {
-        // An eviction may catch a connection before it has said which link it is.
+        // An eviction may reset a connection before it has sent its link number.
         let Ok(link) = Link::try_open(proxy) else { continue };
-        let (backend, plan) = (link.backend, Plan::random(&mut rng));
+        let backend = link.backend;
+        let plan = Plan::random(&mut rng);
         let outcome = play(link, plan, finish).unwrap();
         assert!(outcome == Outcome::AsPlanned || backend != survivor, "{plan:?}");
     }
 }
 
-/// Ends the traffic also when the test fails, so that the scope can be left.
+/// Stops the traffic even if the test panics, because the thread scope waits for its threads.
 struct SetOnDrop<'a>(&'a AtomicBool);
 
 impl Drop for SetOnDrop<'_> {

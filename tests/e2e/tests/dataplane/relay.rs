@@ -1,3 +1,5 @@
+//! Relaying bytes, and the choice between copying and splicing.
+
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use hawser_e2e::{End, Ending, HawserExt, Link, Server, on_both_drivers, proxy};
@@ -38,7 +40,7 @@ fn a_backend_may_be_named(driver: Driver) {
     Link::open(hawser.address()).assert_works();
 }
 
-/// A backend with no protocol, so that the test chooses the very first bytes.
+/// Starts hawser in front of a plain listener, so that the test chooses the very first bytes.
 fn bare_backend(driver: Driver) -> (Hawser, TcpListener) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();

@@ -1,3 +1,6 @@
+//! Graceful shutdown on SIGTERM.
+
+use std::array;
 use std::io::ErrorKind;
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
@@ -14,7 +17,7 @@ on_both_drivers!(
 
 const GRACE: Duration = Duration::from_secs(5);
 
-/// Listens on a reserved port, so that no other test can take it over once hawser lets go.
+/// Listens on a reserved port, so that no other test can take it after hawser closes it.
 fn start(driver: Driver, server: &Server, port: &RefusingPort) -> Hawser {
     proxy(driver, [server], &format!("--probe none --workers 2 --listen {}", port.address)).start()
 }
@@ -28,7 +31,8 @@ fn terminate_and_wait_for_refusal(hawser: &Hawser) {
 }
 
 fn sigterm_closes_the_listener_and_lets_a_transfer_finish(driver: Driver) {
-    let (server, port) = (Server::start(), RefusingPort::on_loopback());
+    let server = Server::start();
+    let port = RefusingPort::on_loopback();
     let hawser = start(driver, &server, &port);
     let Link { mut client, server: mut backend, .. } = Link::open(hawser.address());
 
@@ -45,20 +49,24 @@ fn sigterm_closes_the_listener_and_lets_a_transfer_finish(driver: Driver) {
 }
 
 fn connections_that_outlast_the_grace_period_are_reset(driver: Driver) {
-    let (server, port) = (Server::start(), RefusingPort::on_loopback());
+    let server = Server::start();
+    let port = RefusingPort::on_loopback();
     let hawser = start(driver, &server, &port);
-    let mut links = [(); 2].map(|()| Link::open(hawser.address()));
+    let mut links: [_; 2] = array::from_fn(|_| Link::open(hawser.address()));
     links[1].server.send_until_stalled();
 
     let signalled = Instant::now();
     hawser.stop_cleanly();
 
     assert!(signalled.elapsed() > GRACE * 9 / 10, "waited only {:?}", signalled.elapsed());
-    links.iter_mut().for_each(Link::assert_reset_at_both_ends);
+    for link in &mut links {
+        link.assert_reset_at_both_ends();
+    }
 }
 
 fn a_second_signal_ends_the_grace_period(driver: Driver) {
-    let (server, port) = (Server::start(), RefusingPort::on_loopback());
+    let server = Server::start();
+    let port = RefusingPort::on_loopback();
     let hawser = start(driver, &server, &port);
     let mut link = Link::open(hawser.address());
 
@@ -70,9 +78,11 @@ fn a_second_signal_ends_the_grace_period(driver: Driver) {
     link.assert_reset_at_both_ends();
 }
 
-/// The kernel tears a ring down in the background, and an accept left armed keeps its listener.
+/// The kernel tears a ring down in the background, and an accept that is still armed keeps its
+/// listener open.
 fn the_port_can_be_taken_again_at_once(driver: Driver) {
-    let (server, port) = (Server::start(), RefusingPort::on_loopback());
+    let server = Server::start();
+    let port = RefusingPort::on_loopback();
     for _ in 0..5 {
         let hawser = start(driver, &server, &port);
         Link::open(hawser.address()).assert_works();

@@ -1,3 +1,7 @@
+//! The `apiserver` probe.
+
+use std::array;
+
 use hawser_e2e::{Ending, HawserExt, Pki, READ_THROUGH, Role, Session, server_at};
 use hawser_rig::Driver::Uring;
 use hawser_rig::{PATIENCE, wait_until};
@@ -25,9 +29,11 @@ fn the_heartbeat_is_a_ping_on_whichever_watch_is_allowed() {
 #[test]
 fn an_identity_that_may_only_ask_readyz_still_leaves_a_frozen_server() {
     let pki = Pki::default();
-    let mut servers =
-        [(); 2].map(|()| pki.apiserver().playing(Role::Apiserver { watchable: None }));
-    servers.iter().for_each(|server| server.set_path(READ_THROUGH, 403, "Forbidden"));
+    let mut servers: [_; 2] =
+        array::from_fn(|_| pki.apiserver().playing(Role::Apiserver { watchable: None }));
+    for server in &servers {
+        server.set_path(READ_THROUGH, 403, "Forbidden");
+    }
     let hawser = apiserver_proxy(Uring, &pki, &servers).start();
     hawser.wait_until_ready(&servers);
     let mut session = Session::open(hawser.address());

@@ -1,5 +1,6 @@
-//! Where credentials come from, whom they trust, and their renewal.
+//! Where credentials come from, which servers they trust, and how they are renewed.
 
+use std::array;
 use std::fs;
 use std::path::Path;
 use std::thread;
@@ -19,7 +20,7 @@ fn start_with_kubeconfig(server: &Server, directory: &Path, text: &str) -> Hawse
     proxy(Uring, [server], "--kubeconfig").arg(path).start()
 }
 
-/// Restarts the server, since kept connections go on with the certificate that they began with.
+/// Restarts the server first, because an open connection keeps the certificate of its handshake.
 #[track_caller]
 fn assert_presents(identity: &Identity, server: &mut Server) {
     server.kill();
@@ -31,7 +32,8 @@ fn assert_presents(identity: &Identity, server: &mut Server) {
 
 #[test]
 fn a_kubeconfig_may_hold_its_credentials_or_point_to_them() {
-    let (pki, directory) = (Pki::default(), TempDir::new().unwrap());
+    let pki = Pki::default();
+    let directory = TempDir::new().unwrap();
     let tls = directory.path().join("tls");
     fs::create_dir(&tls).unwrap();
     pki.write_files(&tls);
@@ -42,7 +44,7 @@ fn a_kubeconfig_may_hold_its_credentials_or_point_to_them() {
         inline("client-key", &pki.client.key_pem),
     ];
 
-    let servers = [(); 3].map(|()| pki.apiserver());
+    let servers = [pki.apiserver(), pki.apiserver(), pki.apiserver()];
     let kubeconfigs = [
         Pki::kubeconfig(servers[0].address, &cluster, &user),
         Pki::kubeconfig_with_files(servers[1].address, &format!("{}/", tls.display())),
@@ -60,13 +62,14 @@ fn a_kubeconfig_may_hold_its_credentials_or_point_to_them() {
 #[test]
 fn only_a_certificate_from_our_ca_that_names_the_server_is_trusted() {
     let pki = Pki::default();
-    let [by_address, by_service, kubelet, neighbour] = [(); 4].map(|()| pki.apiserver());
+    let [by_address, by_service, kubelet, other_address] = array::from_fn(|_| pki.apiserver());
     pki.certify(&by_service, "kubernetes.default.svc", Validity::current());
     // Every kubelet has a certificate for localhost from the same CA.
     pki.certify(&kubelet, "localhost", Validity::current());
-    pki.certify(&neighbour, "127.0.0.2", Validity::current());
-    let stranger = Pki::default().apiserver();
-    let (trusted, untrusted) = ([&by_address, &by_service], [&kubelet, &neighbour, &stranger]);
+    pki.certify(&other_address, "127.0.0.2", Validity::current());
+    let other_ca = Pki::default().apiserver();
+    let trusted = [&by_address, &by_service];
+    let untrusted = [&kubelet, &other_address, &other_ca];
     let builder = apiserver_proxy(Uring, &pki, untrusted.into_iter().chain(trusted));
     let hawser = builder.args(["--balance", "least-connections"]).start();
 
@@ -75,7 +78,8 @@ fn only_a_certificate_from_our_ca_that_names_the_server_is_trusted() {
         hawser.wait_for_state(server.address, "not-ready", PATIENCE);
         assert!(server.seen().requests.is_empty());
     }
-    for session in [(); 10].map(|()| Session::open(hawser.address())) {
+    let sessions: [_; 10] = array::from_fn(|_| Session::open(hawser.address()));
+    for session in sessions {
         assert!(trusted.iter().any(|server| server.address == session.backend));
     }
 }
@@ -83,7 +87,7 @@ fn only_a_certificate_from_our_ca_that_names_the_server_is_trusted() {
 #[test]
 fn a_server_that_alone_rejects_our_credentials_is_not_ready() {
     let pki = Pki::default();
-    let [accepting, rejecting] = [(); 2].map(|()| pki.apiserver());
+    let [accepting, rejecting] = [pki.apiserver(), pki.apiserver()];
     rejecting.set_probes(Probes::Fail(401));
     let hawser = apiserver_proxy(Uring, &pki, [&accepting, &rejecting]).start();
 
@@ -115,7 +119,8 @@ fn a_certificate_written_before_its_key_is_taken_up_once_they_match() {
 
 #[test]
 fn a_replaced_ca_is_taken_up() {
-    let (old, new) = (Pki::default(), Pki::default());
+    let old = Pki::default();
+    let new = Pki::default();
     let server = new.secure(Server::start());
     let hawser = proxy(Uring, [&server], "--probe https --ca").arg(old.ca.path()).start();
     hawser.wait_for_event("the warning", PATIENCE, |event| event.is("credentials"));
@@ -127,7 +132,8 @@ fn a_replaced_ca_is_taken_up() {
 
 #[test]
 fn files_that_a_kubeconfig_points_to_may_appear_later() {
-    let (pki, directory) = (Pki::default(), TempDir::new().unwrap());
+    let pki = Pki::default();
+    let directory = TempDir::new().unwrap();
     let server = pki.apiserver();
     let kubeconfig = Pki::kubeconfig_with_files(server.address, "");
     let hawser = start_with_kubeconfig(&server, directory.path(), &kubeconfig);

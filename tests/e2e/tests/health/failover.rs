@@ -1,5 +1,6 @@
-//! Faults that must be left quickly.
+//! Faults from which hawser must fail over quickly.
 
+use std::array;
 use std::net::TcpStream;
 use std::thread;
 
@@ -15,10 +16,11 @@ fn a_hundred_connections_arriving_as_their_server_dies_all_succeed(driver: Drive
     let address = hawser.address();
     let dead = Session::open(address).backend;
 
-    // Paused, hawser cannot learn of the death before the connections are waiting.
+    // While hawser is paused, it cannot learn that the server died before the connections are
+    // queued.
     hawser.freeze();
     server_at(&mut servers, dead).kill();
-    let clients = [(); 100].map(|()| TcpStream::connect(address).unwrap());
+    let clients: [_; 100] = array::from_fn(|_| TcpStream::connect(address).unwrap());
     let clients = clients.map(|client| thread::spawn(|| Session::over(client)));
     hawser.thaw();
 

@@ -1,5 +1,6 @@
-//! Trouble for which no connection may be cut.
+//! Faults during which hawser must not reset any connection.
 
+use std::array;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -47,10 +48,14 @@ fn an_etcd_stall_on_every_server_cuts_nothing_though_ours_recovers_last() {
     let (ours, others): (Vec<_>, Vec<_>) =
         servers.iter().partition(|server| server.address == session.backend);
 
-    others.iter().chain(&ours).for_each(|server| server.hang_path(READ_THROUGH));
+    for server in others.iter().chain(&ours) {
+        server.hang_path(READ_THROUGH);
+    }
     hawser.wait_for_event("the hold", PATIENCE, |event| event.is_about("held", session.backend));
     hawser.assert_cuts_nothing_for(seconds(5));
-    others.iter().for_each(|server| server.restore_path(READ_THROUGH));
+    for server in &others {
+        server.restore_path(READ_THROUGH);
+    }
     hawser.assert_cuts_nothing_for(seconds(4));
     ours[0].restore_path(READ_THROUGH);
 
@@ -61,10 +66,12 @@ fn an_etcd_stall_on_every_server_cuts_nothing_though_ours_recovers_last() {
 
 fn a_pause_of_hawser_itself_cuts_nothing(driver: Driver) {
     let (hawser, mut servers, _pki) = cluster(driver);
-    // No busy client: its traffic would vouch for the backend and hide a wrong verdict.
+    // There is no busy client, because its traffic would show that the backend is alive and hide a
+    // wrong verdict.
     let mut idle = Session::open(hawser.address());
 
-    // The worst moment: a ping is outstanding, and will look ten seconds overdue.
+    // hawser is paused at the worst moment: a ping is outstanding, and will look ten seconds
+    // overdue.
     let in_use = server_at(&mut servers, idle.backend);
     wait_until("the watch to open", PATIENCE, || in_use.seen().pings > 0);
     let pings = in_use.seen().pings;
@@ -75,7 +82,8 @@ fn a_pause_of_hawser_itself_cuts_nothing(driver: Driver) {
     thread::sleep(seconds(10));
     hawser.thaw();
 
-    // A wrong verdict could hide behind the 10 s that follow a shared failure, and added patience.
+    // A wrong eviction could be delayed by the 10 s hold-down after a shared failure and by a
+    // lengthened failure timeout, so the wait covers both.
     hawser.assert_cuts_nothing_for(seconds(30));
     idle.assert_works();
 }
@@ -84,7 +92,7 @@ fn a_silent_connection_and_stalled_readers_outlive_the_lost_flow_limit(driver: D
     let servers = [Server::start(), Server::start()];
     let hawser = proxy(driver, &servers, "--probe websocket").start();
     hawser.wait_until_ready(&servers);
-    let mut links = [(); 3].map(|()| Link::open(hawser.address()));
+    let mut links: [_; 3] = array::from_fn(|_| Link::open(hawser.address()));
     links[1].client.send_until_stalled();
     links[2].server.send_until_stalled();
 
@@ -117,8 +125,10 @@ fn assert_serves_without_verdicts(hawser: &Hawser, servers: &mut [Server], cause
 #[test]
 fn with_every_probe_rejected_traffic_flows_and_a_dead_server_is_left() {
     let pki = Pki::default();
-    let mut servers = [(); 3].map(|()| pki.apiserver());
-    servers.iter().for_each(|server| server.set_probes(Probes::Fail(401)));
+    let mut servers = [pki.apiserver(), pki.apiserver(), pki.apiserver()];
+    for server in &servers {
+        server.set_probes(Probes::Fail(401));
+    }
     let hawser = apiserver_proxy(Uring, &pki, &servers).start();
 
     assert_serves_without_verdicts(&hawser, &mut servers, "401");
@@ -126,8 +136,10 @@ fn with_every_probe_rejected_traffic_flows_and_a_dead_server_is_left() {
 
 fn assert_serves_with_a_wrong_clock(validity: Validity, cause: &str) {
     let pki = Pki::default();
-    let mut servers = [(); 3].map(|()| pki.apiserver());
-    servers.iter().for_each(|server| pki.certify(server, "127.0.0.1", validity));
+    let mut servers = [pki.apiserver(), pki.apiserver(), pki.apiserver()];
+    for server in &servers {
+        pki.certify(server, "127.0.0.1", validity);
+    }
     let hawser = apiserver_proxy(Uring, &pki, &servers).start();
 
     assert_serves_without_verdicts(&hawser, &mut servers, cause);
@@ -148,7 +160,9 @@ fn credentials_that_lapse_everywhere_at_once_cut_nothing() {
     let (hawser, servers, _pki) = cluster(Uring);
     let mut session = Session::open(hawser.address());
 
-    servers.iter().for_each(|server| server.set_probes(Probes::Fail(401)));
+    for server in &servers {
+        server.set_probes(Probes::Fail(401));
+    }
 
     hawser.wait_for_event("the warning", PATIENCE, |event| event.is("credentials"));
     hawser.assert_cuts_nothing_for(seconds(8));
@@ -157,12 +171,12 @@ fn credentials_that_lapse_everywhere_at_once_cut_nothing() {
 
 #[test]
 fn status_429_keeps_the_last_verdict() {
-    let [ready, unready, witness] = [(); 3].map(|()| Server::start());
+    let [ready, unready, witness] = [Server::start(), Server::start(), Server::start()];
     unready.set_probes(Probes::Fail(503));
     let hawser = proxy(Uring, [&ready, &unready, &witness], "--probe http").start();
     hawser.wait_until_ready([&ready, &witness]);
     hawser.wait_for_state(unready.address, "not-ready", PATIENCE);
-    let mut sessions = [(); 4].map(|()| Session::open(hawser.address()));
+    let mut sessions: [_; 4] = array::from_fn(|_| Session::open(hawser.address()));
 
     for server in [&ready, &unready] {
         server.set_probes(Probes::Fail(429));
@@ -170,7 +184,9 @@ fn status_429_keeps_the_last_verdict() {
     hawser.assert_cuts_nothing_for(seconds(15));
 
     assert!(sessions.iter().any(|session| session.backend == ready.address));
-    sessions.iter_mut().for_each(Session::assert_works);
+    for session in &mut sessions {
+        session.assert_works();
+    }
     assert_eq!(hawser.state(ready.address), "ready");
     assert_eq!(hawser.state(unready.address), "not-ready");
 }

@@ -1,4 +1,5 @@
-//! What workers notice brings probes forward, within a budget, and convicts nobody.
+//! A hint from a worker triggers an early probe, within a budget, and never evicts a backend by
+//! itself.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -23,7 +24,8 @@ fn wait_for_next_probe(server: &Server) {
     wait_until("a readiness probe", 3 * PATIENCE, || readiness_probes(server) > before);
 }
 
-/// Readiness is due every 5 s or so; a probe within 2 s of the last was brought forward.
+/// Readiness is probed about every 5 s, so a probe within 2 s of the previous one was triggered by
+/// the hint.
 fn assert_brings_a_probe_forward(driver: Driver, hint: impl Fn(Link) -> Option<Link>) {
     let (hawser, mut servers, _pki) = cluster(driver);
     let mut in_use = Link::open(hawser.address());
@@ -35,7 +37,8 @@ fn assert_brings_a_probe_forward(driver: Driver, hint: impl Fn(Link) -> Option<L
         let mut link = Link::open(hawser.address());
         link.assert_works();
         wait_for_next_probe(server);
-        let (last_probe, before) = (Instant::now(), readiness_probes(server));
+        let last_probe = Instant::now();
+        let before = readiness_probes(server);
         thread::sleep(Duration::from_millis(500));
         if readiness_probes(server) > before {
             return false;
@@ -67,7 +70,8 @@ fn a_storm_of_hints_stays_within_the_budget_and_cuts_nothing(driver: Driver) {
     let mut unanswered = vec![Link::open(hawser.address())];
     let server = server_at(&mut servers, unanswered[0].backend);
 
-    let (started, before) = (Instant::now(), readiness_probes(server));
+    let started = Instant::now();
+    let before = readiness_probes(server);
     while started.elapsed() < Duration::from_secs(15) {
         unanswered.push(Link::open(hawser.address()));
         Link::open(hawser.address()).server.reset();
@@ -76,8 +80,11 @@ fn a_storm_of_hints_stays_within_the_budget_and_cuts_nothing(driver: Driver) {
     let probes = (readiness_probes(server) - before) as u64;
 
     let elapsed = started.elapsed().as_secs();
-    let (scheduled, hinted) = (1 + elapsed / 3, 3 + 1 + elapsed / 5);
+    let scheduled = 1 + elapsed / 3;
+    let hinted = 3 + 1 + elapsed / 5;
     assert!(probes <= scheduled + hinted, "{probes} readiness probes in {elapsed} s");
-    unanswered.iter_mut().for_each(Link::assert_works);
+    for link in &mut unanswered {
+        link.assert_works();
+    }
     hawser.assert_cuts_nothing_for(Duration::ZERO);
 }

@@ -1,4 +1,4 @@
-//! Probes and judgement, against scripted servers on loopback.
+//! Probes and health decisions, tested against scripted servers on loopback.
 
 mod apiserver;
 mod credentials;
@@ -19,10 +19,10 @@ fn apiserver_proxy<'a>(
     proxy(driver, servers, "--probe apiserver").args(pki.flags())
 }
 
-/// Three apiservers, all found ready, and their certificates.
+/// Starts hawser in front of three apiservers, and waits until it finds all of them ready.
 fn cluster(driver: Driver) -> (Hawser, [Server; 3], Pki) {
     let pki = Pki::default();
-    let servers = [(); 3].map(|()| pki.apiserver());
+    let servers = [pki.apiserver(), pki.apiserver(), pki.apiserver()];
     let hawser = apiserver_proxy(driver, &pki, &servers).start();
     hawser.wait_until_ready(&servers);
     (hawser, servers, pki)

@@ -1,4 +1,4 @@
-//! The probes that know nothing of Kubernetes.
+//! The generic probes: `none`, `tcp`, `http`, `https` and `websocket`.
 
 use std::thread;
 use std::time::Duration;
@@ -126,7 +126,7 @@ fn websocket_wants_the_upgrade_to_succeed() {
     hawser.wait_for_state(server.address, "not-ready", PATIENCE);
 }
 
-/// The client is idle, so nothing but the heartbeat can find the fault.
+/// The client is idle, so only the heartbeat can detect the fault.
 fn assert_leaves_a_hung_server(builder: HawserBuilder, servers: &mut [Server]) {
     let hawser = builder.args(["--balance", "affinity"]).start();
     hawser.wait_until_ready(&*servers);

@@ -1,5 +1,6 @@
 //! The RKE2 and k3s supervisor probe, and the registration address.
 
+use std::array;
 use std::io::Write;
 use std::thread;
 use std::time::Duration;
@@ -41,7 +42,7 @@ fn token_uses(server: &Server) -> usize {
 }
 
 #[track_caller]
-fn assert_good_manners(hawser: &Hawser, server: &Server) {
+fn assert_token_is_used_safely(hawser: &Hawser, server: &Server) {
     for request in server.seen().requests {
         assert!(!request.path.ends_with("/connect"), "opened the tunnel");
         if request.header("authorization").is_some() {
@@ -63,13 +64,16 @@ fn a_client_certificate_serves_for_rke2_and_k3s() {
     hawser.wait_until_ready(&servers);
     assert!(!servers[0].seen().requests_for(READYZ).is_empty());
     assert!(!servers[1].seen().requests_for("/v1-k3s/readyz").is_empty());
-    servers.iter().for_each(|server| assert_good_manners(&hawser, server));
+    for server in &servers {
+        assert_token_is_used_safely(&hawser, server);
+    }
 }
 
 #[test]
 fn every_form_of_token_is_sent_as_an_agent_would() {
     let pki = Pki::default();
-    let (hash, bearer) = (sha256(pki.ca.pem()), format!("Bearer {BOOTSTRAP}"));
+    let hash = sha256(pki.ca.pem());
+    let bearer = format!("Bearer {BOOTSTRAP}");
     let forms = [
         (format!("K10{hash}::node:{PASSWORD}"), basic()),
         (format!("K10{hash}::server:{PASSWORD}"), basic()),
@@ -89,7 +93,9 @@ fn every_form_of_token_is_sent_as_an_agent_would() {
         let (hawser, _file) = start_with_token(builder, &token);
 
         hawser.wait_until_ready(&servers);
-        servers.iter().for_each(|server| assert_good_manners(&hawser, server));
+        for server in &servers {
+            assert_token_is_used_safely(&hawser, server);
+        }
     }
 }
 
@@ -113,7 +119,7 @@ fn a_token_and_a_certificate_are_never_sent_together() {
     let (hawser, _file) = start_with_token(supervisor_proxy([&server]).args(pki.flags()), PASSWORD);
 
     hawser.wait_until_ready([&server]);
-    assert_good_manners(&hawser, &server);
+    assert_token_is_used_safely(&hawser, &server);
 }
 
 #[test]
@@ -131,7 +137,7 @@ fn the_token_is_used_once_per_connection_however_many_hints_come() {
     });
 
     assert!(token_uses(&server) <= 2, "used {} times", token_uses(&server));
-    assert_good_manners(&hawser, &server);
+    assert_token_is_used_safely(&hawser, &server);
 }
 
 #[test]
@@ -147,15 +153,17 @@ fn a_rejected_token_is_retried_sparingly() {
 
     session.assert_works();
     assert!(token_uses(&server) <= 12, "used {} times in 15 s", token_uses(&server));
-    assert_good_manners(&hawser, &server);
+    assert_token_is_used_safely(&hawser, &server);
 }
 
 #[test]
 fn a_server_that_does_not_match_the_tokens_hash_never_gets_the_token() {
-    let (ours, theirs) = (Pki::default(), Pki::default());
+    let ours = Pki::default();
+    let theirs = Pki::default();
     let role =
         Role::Supervisor { program: "rke2", ca_bundle: ours.ca.pem(), authorization: basic() };
-    // The second shows the right CA, which is public, but has no certificate from it.
+    // The second server offers the right CA bundle, which is public, but has no certificate from
+    // that CA.
     let servers =
         [theirs.supervisor("rke2", &basic()), theirs.secure(Server::start()).playing(role)];
     let token = format!("K10{}::node:{PASSWORD}", sha256(ours.ca.pem()));
@@ -173,7 +181,7 @@ fn a_server_that_does_not_match_the_tokens_hash_never_gets_the_token() {
 #[test]
 fn a_frozen_supervisor_is_left() {
     let pki = Pki::default();
-    let mut servers = [(); 2].map(|()| pki.supervisor("rke2", &basic()));
+    let mut servers: [_; 2] = array::from_fn(|_| pki.supervisor("rke2", &basic()));
     let hawser = supervisor_proxy(&servers).args(pki.flags()).start();
     hawser.wait_until_ready(&servers);
     let mut session = Session::open(hawser.address());
@@ -200,13 +208,13 @@ fn a_supervisor_that_restarts_must_pass_readiness_again() {
 #[test]
 fn a_joining_server_gets_no_traffic_while_another_is_ready() {
     let pki = Pki::default();
-    let [joining, serving] = [(); 2].map(|()| pki.supervisor("rke2", &basic()));
+    let [joining, serving] = array::from_fn(|_| pki.supervisor("rke2", &basic()));
     joining.set_path(READYZ, 503, "runtime core not ready");
     let builder = supervisor_proxy([&joining, &serving]).args(pki.flags());
     let hawser = builder.args(["--balance", "least-connections"]).start();
     hawser.wait_until_ready([&serving]);
 
-    let sessions = [(); 20].map(|()| Session::open(hawser.address()));
+    let sessions: [_; 20] = array::from_fn(|_| Session::open(hawser.address()));
 
     assert!(sessions.iter().all(|session| session.backend == serving.address));
 }
@@ -216,7 +224,7 @@ fn a_joining_server_never_reaches_itself_when_told_to_refuse() {
     let pki = Pki::default();
     let joining = pki.supervisor("rke2", &basic());
     joining.set_path(READYZ, 503, "runtime core not ready");
-    // The first connections come while nothing is known of it.
+    // The probes hang, so the first connections arrive while the server's state is unknown.
     joining.set_probes(Probes::Hang);
     let builder = supervisor_proxy([&joining]).args(pki.flags());
     let hawser = builder.args(["--when-none-ready", "refuse"]).start();

@@ -1,4 +1,4 @@
-//! A server is taken out of the cluster. Its etcd member stops, and its apiserver runs on.
+//! A server is removed from the cluster. Its etcd member stops, but its apiserver keeps running.
 
 use std::fs;
 use std::thread;
@@ -9,15 +9,16 @@ use hawser_rig::kube::{ControlPlane, Etcd, Kubelet};
 use hawser_rig::{Event, Hawser, PATIENCE, wait_until};
 use tempfile::TempDir;
 
-use crate::discovering;
+use crate::helpers::hawser_with_discovery;
 use crate::server_lists::{self, DEFAULT};
 use crate::vip::Vip;
 
 const CACHED_ENDPOINTS: &str = "/api/v1/namespaces/default/endpoints/kubernetes?resourceVersion=0";
 const LISTEN: &str = "127.0.0.1:6443";
 const NODES_MAX: usize = 24;
-/// Time enough for the newcomer, which has no other server to ask, to give in.
-const TEMPTED_FOR: Duration = Duration::from_secs(10);
+/// Long enough that the new node, which has no other server to ask, would have accepted the stale
+/// list if it ever did.
+const STALE_LIST_WAIT: Duration = Duration::from_secs(10);
 const MINUTE: Duration = Duration::from_secs(60);
 
 #[test]
@@ -27,17 +28,22 @@ fn a_deleted_server_is_left_and_not_believed_even_from_behind_a_vip() {
     let deleted = (plane.etcd.leader() + 1) % 3;
     let others = [1, 2].map(|offset| (deleted + offset) % 3);
     let address = plane.servers[deleted].address();
-    let (before, after) = (server_lists::of(&plane, 0..3), server_lists::of(&plane, others));
+    let before = server_lists::of(&plane, 0..3);
+    let after = server_lists::of(&plane, others);
 
-    // Every node joined through the server that is to go, as they do through the first one.
+    // Every node joined through the server that will be deleted, as real nodes join through the
+    // first server.
     let user = plane.user("system:kube-proxy", None);
-    let node = |name: &str| discovering(&plane.node, name, &user.kubeconfig, address);
+    let node = |name: &str| hawser_with_discovery(&plane.node, name, &user.kubeconfig, address);
     let state = TempDir::new().unwrap();
-    let remembering = || node("node").args(["--listen", LISTEN, "--state-dir"]).arg(state.path());
-    let rebooting = remembering().start();
+    let with_state_dir =
+        || node("node").args(["--listen", LISTEN, "--state-dir"]).arg(state.path());
+    let rebooting = with_state_dir().start();
     server_lists::wait_until_in_use(&rebooting, DEFAULT, &before);
-    // Each node chooses one server for its client, and one to watch for the list.
-    let (mut nodes, mut kubelets) = (Vec::new(), Vec::<(usize, Kubelet)>::new());
+    // Each node chooses one server for its client and one to watch for the list. Nodes are added
+    // until there are clients on and off the server to be deleted, and one node watches it.
+    let mut nodes = Vec::new();
+    let mut kubelets: Vec<(usize, Kubelet)> = Vec::new();
     while !(kubelets.iter().any(|(server, _)| *server == deleted)
         && kubelets.iter().any(|(server, _)| *server != deleted)
         && is_watched_for_the_list(&plane, deleted))
@@ -60,27 +66,28 @@ fn a_deleted_server_is_left_and_not_believed_even_from_behind_a_vip() {
         }
     }
     for hawser in nodes.iter().chain([&rebooting]) {
-        server_lists::wait_until_believed(hawser, DEFAULT, &after);
+        server_lists::wait_until_accepted(hawser, DEFAULT, &after);
     }
     let histories =
-        || Vec::from_iter(nodes.iter().map(|node| server_lists::believed(node, DEFAULT)));
+        || -> Vec<_> { nodes.iter().map(|node| server_lists::accepted(node, DEFAULT)).collect() };
     let histories_so_far = histories();
 
     server_lists::wait_until_saved(state.path(), DEFAULT, rebooting.address().port(), &after);
     rebooting.stop();
-    let (rebooted, newcomer) = (remembering().start(), node("newcomer").start());
+    let rebooted = with_state_dir().start();
+    let newcomer = node("newcomer").start();
     server_lists::wait_until_in_use(&rebooted, DEFAULT, &after);
     assert_ne!(plane.server_behind(rebooted.address()), deleted);
     newcomer.wait_for_state(address, "not-ready", PATIENCE);
 
-    thread::sleep(TEMPTED_FOR);
+    thread::sleep(STALE_LIST_WAIT);
     behind_vip.assert_moves_within_a_minute_of(start, deleted);
 
     let stale = plane.connect(&plane.admin, address).get(CACHED_ENDPOINTS).unwrap().json();
     let stale = stale["subsets"][0]["addresses"].as_array().unwrap();
     assert_eq!(stale.len(), 3, "the deleted server has no stale list to offer");
-    assert_eq!(server_lists::believed(&newcomer, DEFAULT), []);
-    assert_eq!(server_lists::believed(&rebooted, DEFAULT), [after]);
+    assert_eq!(server_lists::accepted(&newcomer, DEFAULT), []);
+    assert_eq!(server_lists::accepted(&rebooted, DEFAULT), [after]);
     assert_eq!(histories(), histories_so_far);
     for (server, kubelet) in &kubelets {
         assert_ne!(kubelet.wait_until_served_since(Instant::now()), deleted);
@@ -88,7 +95,8 @@ fn a_deleted_server_is_left_and_not_believed_even_from_behind_a_vip() {
     }
 }
 
-/// The apiserver's own informers watch whole collections, which has another scope.
+/// Returns whether a hawser watches the EndpointSlice on `server`. The apiserver's own informers
+/// watch whole collections, which the metric counts under another scope.
 fn is_watched_for_the_list(plane: &ControlPlane, server: usize) -> bool {
     let mut admin = plane.connect(&plane.admin, plane.servers[server].address());
     admin.get("/metrics").unwrap().body.lines().any(|line| {
@@ -98,7 +106,7 @@ fn is_watched_for_the_list(plane: &ControlPlane, server: usize) -> bool {
     })
 }
 
-/// A node whose client came through a VIP to one server, while its probes reach another.
+/// A node whose client reached one server through a VIP, while its probes of the VIP reach another.
 struct BehindVip {
     kubelet: Kubelet,
     hawser: Hawser,
@@ -109,15 +117,16 @@ struct BehindVip {
 impl BehindVip {
     fn boot(plane: &ControlPlane, client_on: usize, probes_on: usize) -> Self {
         let vip = Vip::start(&plane.network.host(), plane.servers[probes_on].address());
-        // Until it has a certificate it can discover nothing, so the client must take the VIP.
+        // Without a certificate hawser cannot discover any server, so the client must use the VIP.
         let credentials = TempDir::new().unwrap();
         let write = |name, text: &str| fs::write(credentials.path().join(name), text).unwrap();
         write("kubeconfig", &Pki::kubeconfig_with_files(vip.address, ""));
         write("ca.crt", &plane.ca.pem());
         let kubeconfig = credentials.path().join("kubeconfig");
-        let hawser = discovering(&plane.node, "behind-vip", &kubeconfig, vip.address).start();
+        let hawser =
+            hawser_with_discovery(&plane.node, "behind-vip", &kubeconfig, vip.address).start();
 
-        // A probe may get there first.
+        // A probe may take the diverted connection before the client does, so this retries.
         let kubelet = (0..10).find_map(|_| {
             vip.divert_one_to(plane.servers[client_on].address());
             let kubelet = Kubelet::spawn(plane, "vip", hawser.address(), 10 * Kubelet::INTERVAL);
@@ -132,8 +141,8 @@ impl BehindVip {
     }
 
     fn assert_moves_within_a_minute_of(&self, fault: Instant, server: usize) {
-        let limit = (MINUTE + PATIENCE).saturating_sub(fault.elapsed());
-        wait_until("the client behind the VIP to move", limit, || {
+        let timeout = (MINUTE + PATIENCE).saturating_sub(fault.elapsed());
+        wait_until("the client behind the VIP to move", timeout, || {
             self.kubelet.served_by().is_some_and(|now| now != server)
         });
         println!(

@@ -1,4 +1,4 @@
-//! Clients that connect again and again, for one request each time.
+//! Clients that open a new connection for every request.
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream};
@@ -16,11 +16,11 @@ const CLIENTS: usize = 4;
 const PAUSE: Duration = Duration::from_millis(150);
 
 #[derive(Debug, Default)]
-pub(crate) struct Tally {
+pub(crate) struct Counts {
     pub(crate) served: usize,
-    /// Reset, or answered with an error.
+    /// Requests that were reset or answered with an error.
     pub(crate) failed: usize,
-    /// Neither served nor failed within [`PATIENCE`].
+    /// Requests that neither succeeded nor failed within [`PATIENCE`].
     pub(crate) hung: usize,
 }
 
@@ -33,11 +33,12 @@ impl Load {
     pub(crate) fn start(host: &Host, proxy: SocketAddr, user: &User) -> Self {
         let stopped = Arc::new(AtomicBool::new(false));
         let client = |_| {
-            let (stopped, tls) = (Arc::clone(&stopped), Arc::clone(&user.tls));
+            let stopped = Arc::clone(&stopped);
+            let tls = Arc::clone(&user.tls);
             host.spawn(move || {
                 let mut outcomes = Vec::new();
                 while !stopped.load(Ordering::Relaxed) {
-                    outcomes.push(visit(proxy, &tls));
+                    outcomes.push(request_once(proxy, &tls));
                     thread::sleep(PAUSE);
                 }
                 outcomes
@@ -46,18 +47,18 @@ impl Load {
         Self { clients: (0..CLIENTS).map(client).collect(), stopped }
     }
 
-    /// Waits for the connections that are still open.
-    pub(crate) fn stop(mut self) -> Tally {
+    /// Stops the clients, and waits for the requests that are still in flight.
+    pub(crate) fn stop(mut self) -> Counts {
         self.stopped.store(true, Ordering::Relaxed);
-        let mut tally = Tally::default();
+        let mut counts = Counts::default();
         for outcome in self.clients.drain(..).flat_map(|client| client.join().unwrap()) {
             match outcome {
-                Ok(true) => tally.served += 1,
-                Err(error) if error.kind() == ErrorKind::TimedOut => tally.hung += 1,
-                _ => tally.failed += 1,
+                Ok(true) => counts.served += 1,
+                Err(error) if error.kind() == ErrorKind::TimedOut => counts.hung += 1,
+                _ => counts.failed += 1,
             }
         }
-        tally
+        counts
     }
 }
 
@@ -67,7 +68,7 @@ impl Drop for Load {
     }
 }
 
-fn visit(proxy: SocketAddr, tls: &Arc<ClientConfig>) -> io::Result<bool> {
+fn request_once(proxy: SocketAddr, tls: &Arc<ClientConfig>) -> io::Result<bool> {
     let mut connection = Https::over(TcpStream::connect_timeout(&proxy, PATIENCE)?, tls, PATIENCE)?;
     Ok(connection.get(READ_THROUGH)?.is_success())
 }

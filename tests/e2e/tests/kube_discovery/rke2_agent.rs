@@ -7,9 +7,9 @@ use hawser_e2e::{BuiltinBalancer, Ending, Pki, Role, Server, Session};
 use hawser_rig::kube::{Apiserver, ControlPlane, Fault, Kubelet};
 use hawser_rig::{Hawser, Https, PATIENCE, Validity, run, wait_until};
 
+use crate::helpers::{user_allowed, while_ready};
 use crate::rke2_node::{Rke2Node, SUPERVISOR_PORT, loopback};
 use crate::server_lists::{self, List};
-use crate::{user_allowed, while_ready};
 
 const API: &str = "rke2-api-server-agent-load-balancer";
 const SUPERVISOR: &str = "rke2-agent-load-balancer";
@@ -44,7 +44,7 @@ fn an_agent_boots_from_nothing_follows_the_servers_and_survives_losing_one() {
     assert_eq!(agent.builtin.each_ref().map(BuiltinBalancer::accepted), [0, 0]);
 
     assert!(agent.hawser.stop().success());
-    // The stand-in may have to sit out a dial to the dead server.
+    // The built-in balancer may first have to wait for a dial to the dead server to time out.
     wait_until("the built-in balancer to serve", PATIENCE, || {
         kubelet.resets() == 2 && kubelet.served_by().is_some()
     });
@@ -131,9 +131,9 @@ impl Agent {
         wait_until("new API connections to come back", PATIENCE, || is_chosen(self));
     }
 
-    fn while_all_ready<T>(&self, look: impl FnMut() -> T) -> T {
+    fn while_all_ready<T>(&self, observe: impl FnMut() -> T) -> T {
         let supervisors = self.supervisors.iter().map(|supervisor| supervisor.address);
-        while_ready(&self.hawser, &supervisors.chain(self.plane.addresses()).collect(), look)
+        while_ready(&self.hawser, &supervisors.chain(self.plane.addresses()).collect(), observe)
     }
 
     fn session(&self) -> Session {
@@ -142,7 +142,8 @@ impl Agent {
 }
 
 fn supervisor(plane: &ControlPlane, Apiserver { host, .. }: &Apiserver) -> Server {
-    let (ca_bundle, authorization) = (plane.ca.pem(), "Basic bm9kZTp0b2tlbg==".to_owned());
+    let ca_bundle = plane.ca.pem();
+    let authorization = "Basic bm9kZTp0b2tlbg==".to_owned();
     let server = host.enter(|| Server::start_at(host.address(SUPERVISOR_PORT)));
     let identity = plane.ca.server(&[&host.ip().to_string(), "127.0.0.1"], Validity::current());
     server.set_tls(Arc::new(identity.server_config(Some(&plane.ca))));

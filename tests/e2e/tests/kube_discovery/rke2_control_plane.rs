@@ -17,7 +17,7 @@ const PORT: u16 = Etcd::CLIENT_PORT;
 /// `/readyz` takes 4 s to notice that etcd is gone, and hawser checks its port every 5 s.
 const WATCHED_FOR: Duration = Duration::from_secs(12);
 
-/// The local ends of the connections to the loopback port.
+/// Returns the local addresses of the connections to etcd's port on loopback.
 fn etcd_connections(host: &Host) -> BTreeSet<SocketAddr> {
     let connections = host.connections().into_iter();
     connections.filter(|&(_, remote)| remote == loopback(PORT)).map(|(local, _)| local).collect()
@@ -27,7 +27,10 @@ fn etcd_connections(host: &Host) -> BTreeSet<SocketAddr> {
 #[ignore = "needs root, Kubernetes and etcd"]
 fn the_apiserver_keeps_etcd_when_the_built_in_balancer_exits() {
     let network = Network::new();
-    let mut etcd = Etcd::start(&[(); 3].map(|()| network.host()), Etcd::DEFAULT_ELECTION_TIMEOUT);
+    let mut etcd = Etcd::start(
+        &[network.host(), network.host(), network.host()],
+        Etcd::DEFAULT_ELECTION_TIMEOUT,
+    );
     let voters: List = etcd.members.iter().map(EtcdMember::address).collect();
     etcd.add_learner(&network.host());
 
@@ -46,7 +49,8 @@ fn the_apiserver_keeps_etcd_when_the_built_in_balancer_exits() {
     let address = plane.servers[server].address();
     let kubelet = Kubelet::start(&plane, "node", address);
     let mut admin = plane.connect(&plane.admin, address);
-    // Those seen twice are the apiserver's lasting ones, and none of hawser's checks.
+    // A connection that appears in both samples is a long-lived one of the apiserver, and not one
+    // of hawser's self-checks.
     let earlier = etcd_connections(&host);
     thread::sleep(Duration::from_secs(2));
     let lasting = &earlier & &etcd_connections(&host);
@@ -65,7 +69,7 @@ fn the_apiserver_keeps_etcd_when_the_built_in_balancer_exits() {
     assert!(lasting.is_subset(&etcd_connections(&host)), "a connection to etcd was cut");
     assert_eq!(builtin.accepted(), 0);
 
-    // With the built-in balancer gone, only hawser can move it off a member that hangs.
+    // With the built-in balancer gone, only hawser can move the apiserver off a member that hangs.
     let connection = Https::connect(&host, loopback(PORT), &plane.etcd.tls).unwrap();
     let in_use = &plane.etcd.members[plane.etcd.member_with(connection.server_certificate())];
     in_use.daemon.freeze();
@@ -76,6 +80,6 @@ fn the_apiserver_keeps_etcd_when_the_built_in_balancer_exits() {
     wait_until("the Lease to be renewed", 2 * PATIENCE, || {
         kubelet.renewals().count_since(left) > 1
     });
-    assert_eq!(server_lists::believed(&hawser, SERVICE), [voters], "the learner is never listed");
+    assert_eq!(server_lists::accepted(&hawser, SERVICE), [voters], "the learner is never listed");
     assert_eq!(hawser.addresses(), [loopback(PORT)], "6443 is the apiserver's");
 }

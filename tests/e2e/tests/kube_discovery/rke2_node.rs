@@ -20,7 +20,8 @@ pub(crate) struct Rke2Node {
 }
 
 impl Rke2Node {
-    /// As at first boot: a `config.yaml` that joins `server` and has these `settings`, and no more.
+    /// Makes a node as it is at first boot. Its only file is a `config.yaml` that joins `server`
+    /// and has these `settings`.
     pub(crate) fn joining(host: &Host, server: &Host, settings: &str) -> Self {
         let root = TempDir::with_prefix("hawser-node-").unwrap();
         let config = format!("server: https://{}\n{settings}\n", server.address(SUPERVISOR_PORT));
@@ -45,7 +46,7 @@ impl Rke2Node {
         self.generate(&format!("{stem}.key"), &identity.key_pem);
     }
 
-    /// Returns once it listens on these loopback ports.
+    /// Starts hawser, and returns once it listens on these loopback ports.
     pub(crate) fn hawser(&self, role: &str, ports: &[u16]) -> Hawser {
         let hawser = Hawser::builder(Driver::Uring)
             .in_host(&self.host)

@@ -1,4 +1,4 @@
-//! Every server is replaced, one by one, while nodes are busy or away.
+//! Every server is replaced, one by one, while nodes are busy, cut off or switched off.
 
 use std::time::Instant;
 
@@ -7,14 +7,14 @@ use hawser_rig::kube::{ControlPlane, Fault, Kubelet, User};
 use hawser_rig::{Hawser, Host, Https, PATIENCE, wait_until};
 use tempfile::TempDir;
 
-use crate::discovering;
+use crate::helpers::hawser_with_discovery;
 use crate::load::Load;
 use crate::server_lists::{self, DEFAULT, List};
 use crate::vip::Vip;
 
 const LISTEN: &str = "127.0.0.1:6443";
 
-/// It is configured with the VIP alone.
+/// A node whose only configured backend is the VIP.
 struct Node {
     hawser: Hawser,
     host: Host,
@@ -25,7 +25,7 @@ struct Node {
 impl Node {
     fn start(plane: &ControlPlane, vip: &Vip, host: Host, state: TempDir, balance: &str) -> Self {
         let user = plane.user("system:kube-proxy", None);
-        let hawser = discovering(&host, "node", &user.kubeconfig, vip.address)
+        let hawser = hawser_with_discovery(&host, "node", &user.kubeconfig, vip.address)
             .args(["--listen", LISTEN, "--balance", balance, "--state-dir"])
             .arg(state.path())
             .start();
@@ -50,7 +50,7 @@ fn replacing_every_server_hangs_no_connection_and_strands_no_node() {
     let mut plane = ControlPlane::start();
     let vip = Vip::start(&plane.network.host(), plane.servers[0].address());
     let start = |host, balance| Node::start(&plane, &vip, host, TempDir::new().unwrap(), balance);
-    // Spread, so that whichever server goes has connections.
+    // The busy node spreads its connections, so that every server has some when it is replaced.
     let busy = start(plane.node.clone(), "least-connections");
     let cut_off = start(plane.network.host(), "affinity");
     let switched_off = start(plane.network.host(), "affinity");
@@ -70,27 +70,28 @@ fn replacing_every_server_hangs_no_connection_and_strands_no_node() {
         busy.hawser.wait_for_state(
             plane.servers[new].address(),
             "ready",
-            server_lists::LISTED_WITHIN,
+            server_lists::DISCOVERY_TIMEOUT,
         );
         vip.point_at(plane.servers[new].address());
         plane.servers[server].suffer(end);
-        // Behind a dead link nobody can tell, and it spares the CPU.
+        // Killing a powered-off server's process changes nothing for its clients, and saves CPU
+        // time.
         plane.servers[server].daemon.kill();
         let ended = Instant::now();
         wait_until("every Lease to be renewed again", PATIENCE, || {
-            // One renewal may have been on its way.
+            // One renewal may already have been in flight, so two are required.
             kubelets.iter().all(|kubelet| kubelet.renewals().count_since(ended) > 1)
         });
     }
     let new = server_lists::of(&plane, 3..6);
     busy.wait_for_list(&new);
-    let tally = load.stop();
+    let counts = load.stop();
     let gaps = kubelets.iter().map(|kubelet| kubelet.renewals().longest_gap_since(began));
-    println!("{tally:?}; the longest gap in renewals was {:.2?}", gaps.max().unwrap());
-    assert_eq!(tally.hung, 0, "{tally:?}");
-    assert!(tally.served > 10 * tally.failed, "{tally:?}");
+    println!("{counts:?}; the longest gap in renewals was {:.2?}", gaps.max().unwrap());
+    assert_eq!(counts.hung, 0, "{counts:?}");
+    assert!(counts.served > 10 * counts.failed, "{counts:?}");
 
-    assert_eq!(server_lists::believed(&cut_off.hawser, DEFAULT).last(), Some(&old));
+    assert_eq!(server_lists::accepted(&cut_off.hawser, DEFAULT).last(), Some(&old));
     cut_off.host.heal();
     let rebooted = Node::start(&plane, &vip, switched_off.host, switched_off.state, "affinity");
     for node in [cut_off, rebooted] {

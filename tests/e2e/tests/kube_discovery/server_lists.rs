@@ -1,4 +1,4 @@
-//! What a node takes the servers to be, in its log and on its disk.
+//! The lists of servers that a node has discovered, as its log and its state file show them.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -12,35 +12,38 @@ use serde_json::Value;
 
 pub(crate) type List = BTreeSet<SocketAddr>;
 
-/// The name of a service that was given by flags.
+/// The name of a service that is configured by flags.
 pub(crate) const DEFAULT: &str = "default";
 
 /// Kubernetes takes up to 25 s to drop a dead server, and a poll comes up to 12 s after that.
-pub(crate) const LISTED_WITHIN: Duration = Duration::from_secs(40).saturating_add(PATIENCE);
+pub(crate) const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(40).saturating_add(PATIENCE);
 
-/// The addresses of the apiservers with these indices.
+/// Returns the addresses of the apiservers with these indices.
 pub(crate) fn of(plane: &ControlPlane, servers: impl IntoIterator<Item = usize>) -> List {
     servers.into_iter().map(|server| plane.servers[server].address()).collect()
 }
 
-/// Every list that the service has believed, in order.
-pub(crate) fn believed(hawser: &Hawser, service: &str) -> Vec<List> {
+/// Returns every list that the service has accepted, in order.
+pub(crate) fn accepted(hawser: &Hawser, service: &str) -> Vec<List> {
     let events = hawser.events_named("discovered");
-    let events = events.iter().filter(|event| event.text("service") == service);
-    let parse = |servers: &str| servers.split(' ').map(|server| server.parse().unwrap()).collect();
-    events.map(|event| parse(event.text("servers"))).collect()
+    let mut lists = Vec::new();
+    for event in events.iter().filter(|event| event.text("service") == service) {
+        let servers = event.text("servers").split(' ');
+        lists.push(servers.map(|server| server.parse().unwrap()).collect());
+    }
+    lists
 }
 
 #[track_caller]
-pub(crate) fn wait_until_believed(hawser: &Hawser, service: &str, list: &List) {
-    wait_until(&format!("{service} to discover {list:?}"), LISTED_WITHIN, || {
-        believed(hawser, service).last() == Some(list)
+pub(crate) fn wait_until_accepted(hawser: &Hawser, service: &str, list: &List) {
+    wait_until(&format!("{service} to discover {list:?}"), DISCOVERY_TIMEOUT, || {
+        accepted(hawser, service).last() == Some(list)
     });
 }
 
 #[track_caller]
 pub(crate) fn wait_until_in_use(hawser: &Hawser, service: &str, list: &List) {
-    wait_until_believed(hawser, service, list);
+    wait_until_accepted(hawser, service, list);
     for &server in list {
         hawser.wait_for_state(server, "ready", PATIENCE);
     }

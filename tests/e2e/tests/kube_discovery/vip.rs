@@ -1,4 +1,4 @@
-//! A registration address: a balancer on a host of its own that checks nobody's health.
+//! A registration address: a balancer on its own host, with no health checks.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
@@ -34,20 +34,23 @@ impl Vip {
         host.spawn(move || {
             let runtime = runtime::Builder::new_current_thread().enable_io().build().unwrap();
             runtime.spawn(serving);
-            runtime.block_on(dropped).ok();
+            let _ = runtime.block_on(dropped);
         });
         Self { address, routing, _alive: alive }
     }
 
-    /// Open connections stay where they are.
+    /// Sends new connections to `server`. Open connections stay where they are.
     pub(crate) fn point_at(&self, server: SocketAddr) {
         self.routing.lock().unwrap().usual = server;
     }
 
-    /// Sends just the next connection to `server`, and ends the last one that was so diverted.
+    /// Sends only the next connection to `server`, and closes the connection that was diverted
+    /// before.
     pub(crate) fn divert_one_to(&self, server: SocketAddr) {
         let mut routing = self.routing.lock().unwrap();
-        routing.diverted.take().inspect(|connection| connection.abort());
+        if let Some(connection) = routing.diverted.take() {
+            connection.abort();
+        }
         routing.next = Some(server);
     }
 }
@@ -68,5 +71,6 @@ async fn relay(mut client: TcpStream, server: SocketAddr) -> std::io::Result<()>
     let mut server = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    copy_bidirectional(&mut client, &mut server).await.map(drop)
+    copy_bidirectional(&mut client, &mut server).await?;
+    Ok(())
 }

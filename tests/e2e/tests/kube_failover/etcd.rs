@@ -1,4 +1,4 @@
-//! Real etcd clusters: behind hawser, and underneath the apiservers that are.
+//! Real etcd clusters, both as hawser's backends and as the datastore of its apiservers.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -6,15 +6,20 @@ use std::time::{Duration, Instant};
 use hawser_rig::kube::{ControlPlane, Etcd, Fault, Kubelet};
 use hawser_rig::{Driver, Hawser, Host, Https, Network, PATIENCE, wait_until};
 
-/// Three voters and a learner, and a host for their client.
+/// Starts three voters and a learner. Returns the cluster, the learner's index and a host for the
+/// client.
 fn cluster_with_a_learner() -> (Etcd, usize, Host) {
     let network = Network::new();
-    let mut etcd = Etcd::start(&[(); 3].map(|()| network.host()), Etcd::DEFAULT_ELECTION_TIMEOUT);
+    let mut etcd = Etcd::start(
+        &[network.host(), network.host(), network.host()],
+        Etcd::DEFAULT_ELECTION_TIMEOUT,
+    );
     let learner = etcd.add_learner(&network.host());
     (etcd, learner, network.host())
 }
 
-/// Returns once the voters are ready. Spreads connections, so that every member would get some.
+/// Returns once the voters are ready. It uses least-connections, so that every usable member gets
+/// connections.
 fn start_hawser(etcd: &Etcd, learner: usize, node: &Host) -> Hawser {
     let hawser = Hawser::builder(Driver::Uring)
         .in_host(node)
@@ -33,7 +38,7 @@ fn start_hawser(etcd: &Etcd, learner: usize, node: &Host) -> Hawser {
     hawser
 }
 
-/// Twelve connections, each with the index of its member.
+/// Opens twelve connections, and returns each with the index of its member.
 fn connect_many(etcd: &Etcd, node: &Host, hawser: &Hawser) -> Vec<(usize, Https)> {
     let connect = |_| {
         let connection = Https::connect(node, hawser.address(), &etcd.tls).unwrap();
@@ -73,7 +78,7 @@ fn loss_of_quorum_resets_nothing() {
     let hawser = start_hawser(&etcd, learner, &node);
     let mut connections = connect_many(&etcd, &node, &hawser);
 
-    // Every member answers its clients, and none hears a peer.
+    // Every member still answers its clients, but receives nothing from its peers.
     let start = Instant::now();
     for member in &etcd.members {
         member.host.reject_incoming(Etcd::PEER_PORT);
@@ -110,7 +115,7 @@ fn a_powered_off_leader_is_left_without_waiting_for_the_election() {
 
     let start = Instant::now();
     plane.servers[leader].suffer(Fault::PowerOff);
-    // Holding the election open makes the order of events certain on a machine of any speed.
+    // Blocking the election fixes the order of events on a machine of any speed.
     let voter = &plane.servers[survivors[0]].host;
     voter.reject_incoming(Etcd::PEER_PORT);
     voter.reject_outgoing(Etcd::PEER_PORT);

@@ -1,4 +1,4 @@
-//! Trouble on a real control plane that cutting connections would not help.
+//! Faults on a real control plane in which resetting connections would not help.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -19,8 +19,9 @@ fn nothing_is_reset_when_etcd_stalls_for_every_server() {
     let mut clients = Kubelet::on_each_server(&plane, "spread", spreading.address());
     clients.push(Kubelet::start(&plane, "node", hawser.address()));
 
-    let (etcd, stall, start) =
-        (&plane.etcd.members[0].daemon, Duration::from_secs(12), Instant::now());
+    let etcd = &plane.etcd.members[0].daemon;
+    let stall = Duration::from_secs(12);
+    let start = Instant::now();
     etcd.freeze();
     for instance in [&hawser, &spreading] {
         instance.wait_for_event("the stall to be noticed", PATIENCE, |event| {
@@ -30,7 +31,8 @@ fn nothing_is_reset_when_etcd_stalls_for_every_server() {
     thread::sleep(stall.saturating_sub(start.elapsed()));
     etcd.thaw();
 
-    // The servers come back one by one, and the first must not count against the rest.
+    // The servers recover one by one, and the first to recover must not cause the eviction of the
+    // others.
     plane.wait_until_all_ready(&spreading);
     thread::sleep(Duration::from_secs(12));
     for client in &clients {
@@ -47,7 +49,8 @@ fn a_server_that_announces_shutdown_is_avoided_but_finishes_its_requests() {
     let hawser = plane.hawser(Driver::Uring, &user).start();
     plane.wait_until_all_ready(&hawser);
     let kubelet = Kubelet::start(&plane, "node", hawser.address());
-    // Long enough to span the announcement and any hasty eviction, and shorter than the drain.
+    // The request outlasts the shutdown announcement and any premature eviction, but ends before
+    // the drain does.
     let request = format!("{IDLE_WATCH}&timeoutSeconds=15");
     let in_flight = plane.connect(&user, hawser.address()).begin(&request).unwrap();
     let leaving = plane.server_with(in_flight.server_certificate());

@@ -1,4 +1,5 @@
-//! The outage that hawser exists to end, judged by a real kube-controller-manager.
+//! A Node turns NotReady when its apiserver loses etcd, unless hawser moves it. A real
+//! kube-controller-manager decides.
 
 use std::thread;
 use std::time::Duration;
@@ -7,7 +8,8 @@ use hawser_rig::kube::{Balancer, ControlPlane, Fault, Kubelet};
 use hawser_rig::{Driver, PATIENCE, wait_until};
 use serde_json::json;
 
-/// Kubernetes waits 50 s. This still exceeds the 16 s that hawser may take on a loaded machine.
+/// The default of Kubernetes is 50 s. This shorter period still exceeds the 16 s that hawser may
+/// take on a loaded machine.
 const GRACE_PERIOD: Duration = Duration::from_secs(22);
 
 #[test]
@@ -29,7 +31,8 @@ fn losing_etcd_turns_a_node_not_ready_behind_nginx_but_not_behind_hawser() {
         let node = json!({"metadata": {"name": name}, "status": status});
         admin.request("POST", "/api/v1/nodes", Some(&node)).unwrap().json();
     }
-    // Nothing here ever sets the condition back, so a Node that is Ready has always been.
+    // Nothing in this test sets the condition back to Ready, so a Node that is Ready has never been
+    // NotReady.
     let mut is_ready = |name: &str| {
         let node = admin.get(&format!("/api/v1/nodes/{name}")).unwrap().json();
         let conditions = node["status"]["conditions"].as_array().unwrap();
@@ -46,7 +49,8 @@ fn losing_etcd_turns_a_node_not_ready_behind_nginx_but_not_behind_hawser() {
         !is_ready("behind-nginx")
     });
     assert_eq!(behind_nginx.connected_to(), Some(zombie));
-    // Both Leases stopped together, so the controller's next few passes would catch the other.
+    // Both Leases stopped being renewed at the same time. Had hawser not failed over, the
+    // controller would mark its Node within the next few passes.
     thread::sleep(Duration::from_secs(5));
     assert!(is_ready("behind-hawser"));
     behind_hawser.wait_until_served_by_other_than(zombie);

@@ -27,7 +27,8 @@ fn every_identity_probes_quietly_and_leaves_a_bad_server() {
             (Kubelet::start(&plane, name, hawser.address()), hawser)
         });
         if fault == Fault::Freeze {
-            // Two rounds of readiness and a dozen heartbeats, before any fault has made noise.
+            // This covers two readiness probes and a dozen heartbeats, before any fault adds errors
+            // to the logs.
             thread::sleep(Duration::from_secs(12));
             let mut new_errors = errors(&plane);
             // The servers' own controllers race each other for a moment after starting.

@@ -1,5 +1,6 @@
 //! One of three real apiservers stops serving, and its clients must move.
 
+use std::array;
 use std::io::ErrorKind;
 use std::time::Instant;
 
@@ -14,7 +15,8 @@ fn clients_of_a_killed_frozen_or_powered_off_server_move_and_no_others_do() {
     for fault in [Fault::Crash, Fault::Freeze, Fault::PowerOff] {
         let hawser =
             plane.hawser(Driver::Uring, &user).args(["--listen", "127.0.0.1:6443"]).start();
-        // Affinity keeps a node on one server, so it takes another mode to have bystanders.
+        // Affinity keeps a node on one server, so clients on the healthy servers need another
+        // balancing mode.
         let spreading = [Driver::Uring, Driver::Epoll].map(|driver| {
             plane.hawser(driver, &user).args(["--balance", "least-connections"]).start()
         });
@@ -60,8 +62,9 @@ fn clients_of_a_killed_frozen_or_powered_off_server_move_and_no_others_do() {
 fn a_zombie_apiserver_loses_its_busy_clients_and_its_idle_watches() {
     let plane = ControlPlane::start();
     let user = plane.node_user("node");
-    // Apart, so that the busy client's unanswered bytes are no hint for the idle watch's instance.
-    let [busy, idle] = [(); 2].map(|()| plane.hawser(Driver::Uring, &user).start());
+    // There are two instances, so that the busy client's unanswered bytes give no hint to the
+    // instance that carries the idle watch.
+    let [busy, idle] = array::from_fn(|_| plane.hawser(Driver::Uring, &user).start());
     plane.wait_until_all_ready(&busy);
     plane.wait_until_all_ready(&idle);
     let kubelet = Kubelet::start(&plane, "node", busy.address());

@@ -42,10 +42,11 @@ fn kubectl_applies_lists_and_watches() {
     let manifest = tempfile::NamedTempFile::with_suffix(".json").unwrap();
     fs::write(&manifest, json!({"apiVersion": "v1", "kind": "List", "items": sent}).to_string())
         .unwrap();
-    // Server-side, because a client-side apply copies the object into a size-limited annotation.
+    // The apply is server-side, because a client-side apply copies the object into an annotation of
+    // limited size.
     run(kubectl("apply --server-side --filename").arg(manifest.path()));
 
-    // A new instance, so that its byte counts are the listing's.
+    // hawser is restarted, so that its byte counts leave out the upload.
     assert!(hawser.stop().success());
     let hawser = start_hawser(&plane);
     let listing = run(&mut kubectl(
@@ -65,7 +66,9 @@ fn kubectl_applies_lists_and_watches() {
         (Some("label configmap watched step=labelled"), "MODIFIED"),
         (Some("delete configmap watched"), "DELETED"),
     ] {
-        change.map(|change| run(&mut kubectl(change)));
+        if let Some(change) = change {
+            run(&mut kubectl(change));
+        }
         wait_until(&format!("the watch to show {event}"), PATIENCE, || watch.log().contains(event));
     }
     drop(watch);
@@ -73,8 +76,10 @@ fn kubectl_applies_lists_and_watches() {
     assert!(hawser.stop().success());
     let workers = hawser.events_named("worker_stopped");
     let total = |field| workers.iter().map(|worker| worker.number(field)).sum::<u64>();
-    let (spliced, copied) = (total("spliced_bytes"), total("copied_bytes"));
+    let spliced = total("spliced_bytes");
+    let copied = total("copied_bytes");
     println!("spliced {spliced} bytes and copied {copied}");
-    // How much depends on how far the sender gets ahead of the worker, which is the scheduler's choice.
+    // How much is spliced depends on how far the sender gets ahead of the worker, which the
+    // scheduler decides.
     assert!(spliced > 4 << 20, "bulk was not spliced: {spliced} bytes against {copied} copied");
 }

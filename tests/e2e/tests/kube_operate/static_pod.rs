@@ -1,4 +1,5 @@
-//! The static pod: the apiserver takes its manifest, and its command works with what it is given.
+//! The static pod: the apiserver accepts its manifest, and its command works with only the pod's
+//! volumes and privileges.
 
 use std::fs;
 use std::path::Path;
@@ -15,7 +16,7 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap()
 }
 
-/// Has the apiserver validate the mirror pod that a kubelet would make of the manifest.
+/// Has the apiserver validate the mirror pod that a kubelet would create from the manifest.
 fn admitted_pod(plane: &ControlPlane) -> Value {
     let manifest = fs::read_to_string(format!("{DEPLOY}/pod.yaml")).unwrap();
     let mut pod: Value = serde_saphyr::from_str(&manifest).unwrap();
@@ -28,13 +29,15 @@ fn admitted_pod(plane: &ControlPlane) -> Value {
     serde_json::from_str(&run(kubectl.arg("--filename").arg(file.path()))).unwrap()
 }
 
-/// Commands that leave only the pod's volumes in `/etc` and `/var/lib`, from the files in `node`.
+/// Returns shell commands that empty `/etc` and `/var/lib`, and mount the pod's volumes there from
+/// the files under `node`.
 fn mounts(spec: &Value, node: &Path) -> String {
     let mut script = "mount -n -t tmpfs none /etc; mount -n -t tmpfs none /var/lib\n".to_owned();
     for mount in spec["containers"][0]["volumeMounts"].as_array().unwrap() {
         let volumes = spec["volumes"].as_array().unwrap();
         let volume = &volumes.iter().find(|it| it["name"] == mount["name"]).unwrap()["hostPath"];
-        let (source, target) = (node.join(&text(&volume["path"])[1..]), text(&mount["mountPath"]));
+        let source = node.join(&text(&volume["path"])[1..]);
+        let target = text(&mount["mountPath"]);
         if volume["type"] == "File" {
             script += &format!("install -D /dev/null {target}\n");
         } else {
@@ -55,7 +58,8 @@ fn the_static_pod_is_admitted_and_its_command_discovers_relays_and_fails_over() 
     let container = &spec["containers"][0];
     assert_eq!(container["image"], concat!("hawser:", env!("CARGO_PKG_VERSION")));
 
-    let (node, kubelet) = (TempDir::new().unwrap(), plane.node_user("worker"));
+    let node = TempDir::new().unwrap();
+    let kubelet = plane.node_user("worker");
     let identity = format!("{}{}", kubelet.identity.cert_pem, kubelet.identity.key_pem);
     for (path, contents) in [
         ("etc/hawser/kubeconfig", fs::read_to_string(format!("{DEPLOY}/kubeconfig")).unwrap()),
@@ -90,8 +94,8 @@ fn the_static_pod_is_admitted_and_its_command_discovers_relays_and_fails_over() 
 
     let listener = "127.0.0.1:6443".parse().unwrap();
     let first = plane.server_behind(listener);
-    let (_open, evicted) =
-        (plane.connect(&kubelet, listener), format!("{} evicted", plane.addresses()[first]));
+    let _open = plane.connect(&kubelet, listener);
+    let evicted = format!("{} evicted", plane.addresses()[first]);
     plane.servers[first].suffer(Fault::Freeze);
     wait_until("the eviction", PATIENCE, || pod.log().contains(&evicted));
     assert_ne!(plane.server_behind(listener), first);

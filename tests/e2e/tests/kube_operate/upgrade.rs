@@ -1,4 +1,4 @@
-//! A real watch and a thousand busy connections live through upgrades and reloads.
+//! A real watch and a thousand busy connections survive upgrades and reloads.
 
 use std::net::SocketAddr;
 
@@ -16,7 +16,7 @@ const BULK: &str = "127.0.0.1:7000";
 const CONNECTIONS: usize = 1000;
 const ROUNDS: usize = 20;
 
-/// Each round's differs from the last, in both services.
+/// Returns the configuration for `round`. Both services differ from the previous round.
 fn config(plane: &ControlPlane, bulk: SocketAddr, round: usize) -> String {
     let apiserver = plane.addresses().into_iter().next().unwrap();
     let kubeconfig = plane.admin.inline_kubeconfig.display();
@@ -48,7 +48,7 @@ fn a_watch_and_a_thousand_connections_live_through_upgrades_and_reloads(driver: 
         kubectl
     };
     run(&mut kubectl("create configmap watched"));
-    // At this verbosity it logs each request, so a watch that was begun again would show.
+    // At this verbosity kubectl logs each request, so its log would show a restarted watch.
     let watch = kubectl("get configmap watched --watch --label-columns=round --v=6");
     let watch = Daemon::spawn("kubectl watch", watch);
     let watches = || watch.log().matches("watch=true").count();
@@ -77,6 +77,7 @@ fn a_watch_and_a_thousand_connections_live_through_upgrades_and_reloads(driver: 
     assert_eq!(reloads.len(), ROUNDS);
     assert!(reloads.iter().all(|reload| !reload.text("reason").contains("unchanged")));
     pauses.sort_by(f64::total_cmp);
-    let (median, worst) = (pauses[ROUNDS / 2], pauses[ROUNDS - 1]);
+    let median = pauses[ROUNDS / 2];
+    let worst = pauses[ROUNDS - 1];
     println!("{bytes} bytes checked; paused for {median:.1} ms (median), {worst:.1} ms (worst)");
 }

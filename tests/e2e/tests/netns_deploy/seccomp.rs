@@ -1,4 +1,4 @@
-//! The seccomp profile allows all that hawser does in a container.
+//! The seccomp profile allows every system call that hawser makes in a container.
 
 use hawser_e2e::{
     Ending, HawserExt, Link, NameServer, Pki, Role, Server, Session, after_mounts, covering,
@@ -6,7 +6,9 @@ use hawser_e2e::{
 };
 use hawser_rig::{Driver, Hawser, Network, PATIENCE, hawser_binary, wait_until};
 
-use crate::common::work_dir::{Site, assert_says, finish, get};
+use crate::common::command::{assert_says, run_to_exit};
+use crate::common::metrics::http_get;
+use crate::common::work_dir::WorkDir;
 use crate::shipped;
 
 on_both_drivers!(
@@ -15,17 +17,19 @@ on_both_drivers!(
 );
 
 fn hawser_needs_no_other_call(driver: Driver) {
-    let (host, site, pki) = (Network::new().host(), Site::new(), Pki::default());
+    let host = Network::new().host();
+    let dir = WorkDir::new();
+    let pki = Pki::default();
     let confined = || {
         let resolver = covering("/etc/resolv.conf", "nameserver 127.0.0.1");
         let mut confined = after_mounts(&host, &resolver, env!("CARGO_BIN_EXE_confine"));
         confined.arg(shipped("seccomp.json")).arg(hawser_binary());
         confined
     };
-    let ask = |order: &str| {
+    let control = |subcommand: &str| {
         let mut hawser = confined();
-        hawser.arg(order).arg("--control").arg(site.path("control"));
-        finish(hawser).success()
+        hawser.arg(subcommand).arg("--control").arg(dir.path("control"));
+        run_to_exit(hawser).success()
     };
     host.enter(|| {
         let mut servers = [1, 2].map(|number| {
@@ -35,7 +39,7 @@ fn hawser_needs_no_other_call(driver: Driver) {
         });
         let dns = NameServer::start();
         dns.set("api.cluster.test", &[servers[0].address.ip()], 1);
-        site.configure(
+        dir.configure(
             r#"listen = "127.0.0.1:7443"
             backend = "api.cluster.test:6443"
             discover = true
@@ -44,17 +48,17 @@ fn hawser_needs_no_other_call(driver: Driver) {
             metrics = "127.0.0.1:0""#,
         );
         let builder = Hawser::builder(driver).launcher(confined()).args(pki.flags());
-        let hawser = site.launch(builder.arg("--config").arg(site.path("hawser.toml")));
+        let hawser = dir.launch(builder.arg("--config").arg(dir.path("hawser.toml")));
         hawser.wait_until_ready(&servers);
         hawser.wait_for_event("the port", PATIENCE, |event| event.is("listening"));
-        wait_until("the state file", PATIENCE, || site.path("state/default-7443.json").exists());
+        wait_until("the state file", PATIENCE, || dir.path("state/default-7443.json").exists());
 
         let mut link = Link::open(hawser.address());
         link.server.transfer(&mut link.client, 32 << 20);
         drop(link);
-        assert_says(&ask("status"), &[driver.name()]);
-        ask("reload");
-        assert_eq!(get(&hawser, "/livez").0, 200);
+        assert_says(&control("status"), &[driver.name()]);
+        control("reload");
+        assert_eq!(http_get(&hawser, "/livez").0, 200);
 
         let mut session = Session::open(hawser.address());
         server_at(&mut servers, session.backend).freeze();

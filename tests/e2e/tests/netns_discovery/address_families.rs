@@ -1,11 +1,11 @@
-//! Hosts that have only one family of addresses.
+//! Hosts that have only IPv4 or only IPv6.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use hawser_e2e::{HawserExt, Link, Server, after_mounts, covering, on_both_drivers, proxy};
 use hawser_rig::{Driver, Host, hawser_binary, run};
 
-use crate::{apiserver, complaints, on_a_node, publish, wait_for_list, wait_for_traffic_to_reach};
+use crate::{apiserver, on_a_node, publish, wait_for_list, wait_for_traffic_to_reach, warnings};
 
 on_both_drivers!(
     #[ignore = "needs root, ip and nft"]
@@ -38,7 +38,7 @@ fn an_ipv6_only_node_probes_discovers_and_relays(driver: Driver) {
         wait_for_list(&hawser, &[a.address, b.address]);
         hawser.wait_until_ready([&a, &b]);
         Link::open(hawser.address()).assert_works();
-        assert_eq!(complaints(&hawser).len(), 0);
+        assert_eq!(warnings(&hawser).len(), 0);
 
         a.kill();
         wait_for_traffic_to_reach(&hawser, b.address);
@@ -61,7 +61,7 @@ fn localhost_works_with_either_family_missing(driver: Driver) {
                 Link::open(hawser.address()).assert_works();
                 hawser.wait_until_ready([&server]);
                 assert_eq!(hawser.addresses(), [SocketAddr::new(present, 6443)]);
-                assert_eq!(complaints(&hawser).len(), 0);
+                assert_eq!(warnings(&hawser).len(), 0);
             });
         }
     }

@@ -7,11 +7,11 @@ use hawser_e2e::{DnsFault, Ending, HawserExt, NameServer, Server, Session, proxy
 use hawser_rig::Driver::Uring;
 use hawser_rig::{Hawser, PATIENCE, wait_until};
 
-use crate::{Node, SLOWEST_TIMER, address, on_a_node, wait_for_named, wait_for_traffic_to_reach};
+use crate::{LONG_TIMEOUT, Node, address, on_a_node, wait_for_named, wait_for_traffic_to_reach};
 
 const NAME: &str = "api.cluster.test";
 
-fn following_the_name(node: &Node, flags: &str) -> Hawser {
+fn start_with_name(node: &Node, flags: &str) -> Hawser {
     let builder = proxy(Uring, [], flags).args(["--probe", "http"]);
     builder.backends([format!("{NAME}:6443")]).launcher(NameServer::client(&node.host)).start()
 }
@@ -25,9 +25,11 @@ fn servers() -> [Server; 2] {
 fn a_name_is_followed_at_the_pace_of_its_ttl_and_the_old_address_drains() {
     const TTL_SECONDS: u32 = 12;
     on_a_node(|node| {
-        let (dns, [old, new], began) = (NameServer::start(), servers(), Instant::now());
+        let dns = NameServer::start();
+        let [old, new] = servers();
+        let began = Instant::now();
         dns.set(NAME, &[old.address.ip()], TTL_SECONDS);
-        let hawser = following_the_name(node, "");
+        let hawser = start_with_name(node, "");
         hawser.wait_until_ready([&old]);
         let mut session = Session::open(hawser.address());
 
@@ -38,8 +40,9 @@ fn a_name_is_followed_at_the_pace_of_its_ttl_and_the_old_address_drains() {
 
         wait_for_traffic_to_reach(&hawser, new.address);
         session.assert_works();
-        assert_eq!(session.ending_within(SLOWEST_TIMER), Some(Ending::Reset));
-        // A query may be sent again on a busy machine. Probes come every second.
+        assert_eq!(session.ending_within(LONG_TIMEOUT), Some(Ending::Reset));
+        // The bound allows for queries that are resent on a busy machine, but not for one lookup
+        // per probe, which would be one a second.
         assert!(dns.lookups() as u64 <= began.elapsed().as_secs() / 4, "{}", dns.lookups());
     });
 }
@@ -48,9 +51,10 @@ fn a_name_is_followed_at_the_pace_of_its_ttl_and_the_old_address_drains() {
 #[ignore = "needs root, ip and nft"]
 fn a_name_stands_for_all_its_addresses_except_our_own() {
     on_a_node(|node| {
-        let (dns, [mut a, b]) = (NameServer::start(), servers());
+        let dns = NameServer::start();
+        let [mut a, b] = servers();
         dns.set(NAME, &[[127, 0, 0, 1].into(), a.address.ip(), b.address.ip()], 300);
-        let hawser = following_the_name(node, "--listen 127.0.0.1:6443");
+        let hawser = start_with_name(node, "--listen 127.0.0.1:6443");
         hawser.wait_until_ready([&a, &b]);
 
         a.kill();
@@ -66,15 +70,16 @@ fn the_last_answer_is_kept_while_dns_fails() {
     let faults = [DnsFault::Silence, DnsFault::ServerFailure, DnsFault::NoSuchName];
     thread::scope(|scope| {
         for fault in faults {
-            scope.spawn(move || on_a_node(|node| outlast(node, fault)));
+            scope.spawn(move || on_a_node(|node| assert_survives_dns_fault(node, fault)));
         }
     });
 }
 
-fn outlast(node: &Node, fault: DnsFault) {
-    let (dns, [old, new]) = (NameServer::start(), servers());
+fn assert_survives_dns_fault(node: &Node, fault: DnsFault) {
+    let dns = NameServer::start();
+    let [old, new] = servers();
     dns.set(NAME, &[old.address.ip()], 1);
-    let hawser = following_the_name(node, "");
+    let hawser = start_with_name(node, "");
     hawser.wait_until_ready([&old]);
 
     dns.set_fault(Some(fault));

@@ -1,11 +1,11 @@
-//! A long outage costs no more than a short one.
+//! A long outage uses no more memory, descriptors or log lines per period than a short one.
 
 use std::net::TcpStream;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use hawser_e2e::{HawserExt, Pki, on_both_drivers, proxy};
-use hawser_rig::{Driver, Hawser, Host, Network};
+use hawser_rig::{Driver, Hawser, Network};
 
 use crate::{apiserver, publish, wait_for_traffic_to_reach};
 
@@ -15,7 +15,7 @@ on_both_drivers!(
 );
 
 const CLIENTS: usize = 200;
-/// The dial limit of 10 s ends each wave, so two fit.
+/// The dial timeout of 10 s ends each wave of clients, so two waves fit in a period.
 const PERIOD: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Default)]
@@ -27,7 +27,9 @@ struct Peak {
 
 /// Half of the clients give up early, and the others wait to be reset.
 fn retry_for_a_period(hawser: &Hawser) -> Peak {
-    let (began, lines, mut peak) = (Instant::now(), hawser.events().len(), Peak::default());
+    let began = Instant::now();
+    let lines = hawser.events().len();
+    let mut peak = Peak::default();
     while began.elapsed() < PERIOD {
         let connect = |_| TcpStream::connect(hawser.address()).unwrap();
         let mut clients: Vec<_> = (0..CLIENTS).map(connect).collect();
@@ -45,8 +47,10 @@ fn retry_for_a_period(hawser: &Hawser) -> Peak {
 }
 
 fn memory_descriptors_and_log_stay_flat_while_all_are_silent_and_clients_retry(driver: Driver) {
-    let (network, pki) = (Network::new(), Pki::default());
-    let (node, hosts) = (network.host(), [(); 3].map(|()| network.host()));
+    let network = Network::new();
+    let pki = Pki::default();
+    let node = network.host();
+    let hosts = [network.host(), network.host(), network.host()];
     let servers = hosts.each_ref().map(|host| host.enter(|| apiserver(&pki, host.address(6443))));
     publish(&servers, 1, &servers.each_ref().map(|server| server.address));
     let builder = proxy(driver, &servers[..1], "--discover --workers 2").args(pki.flags());
@@ -54,19 +58,28 @@ fn memory_descriptors_and_log_stay_flat_while_all_are_silent_and_clients_retry(d
     hawser.wait_until_ready(&servers);
     let descriptors = hawser.descriptors();
 
-    hosts.iter().for_each(Host::power_off);
-    let [first, _, last] = node.enter(|| [(); 3].map(|()| retry_for_a_period(&hawser)));
+    for host in &hosts {
+        host.power_off();
+    }
+    let (first, last) = node.enter(|| {
+        let first = retry_for_a_period(&hawser);
+        retry_for_a_period(&hawser);
+        let last = retry_for_a_period(&hawser);
+        (first, last)
+    });
 
     eprintln!("{first:?}, later {last:?}");
     let probes_max = 12 * servers.len();
     assert!(last.descriptors <= descriptors + probes_max + CLIENTS * (1 + servers.len()));
     assert!(last.resident_bytes <= first.resident_bytes + (512 << 10));
-    // For each wave, one line about the clients and at most one about each server.
+    // Each wave may log one line about the clients and at most one about each server.
     assert!((1..=3 * (1 + servers.len())).contains(&last.log_lines));
 
     hosts[0].heal();
     node.enter(|| wait_for_traffic_to_reach(&hawser, servers[0].address));
-    hosts.iter().for_each(Host::heal);
+    for host in &hosts {
+        host.heal();
+    }
     hawser.wait_for_descriptors(descriptors + 2 * servers.len());
     hawser.stop_cleanly();
 }

@@ -1,5 +1,5 @@
-//! How hawser finds its backends and gets to them: lists, names, the state file and egress
-//! proxies, against scripted servers in namespaces of their own.
+//! How hawser finds and reaches its backends: discovered lists, DNS names, the state file and
+//! egress proxies. The servers are scripted and run in network namespaces.
 
 mod address_families;
 mod dns;
@@ -16,10 +16,10 @@ use hawser_rig::{Driver, Event, Hawser, HawserBuilder, Host, Network, PATIENCE, 
 use serde_json::{Value, json};
 
 const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
-/// Longer than any of hawser's waits for a drain, a poll or a second opinion.
-const SLOWEST_TIMER: Duration = Duration::from_secs(100);
+/// Longer than any of hawser's waits for a drain, a poll or a cross-check of its list.
+const LONG_TIMEOUT: Duration = Duration::from_secs(100);
 
-/// A host whose loopback addresses stand for the servers'.
+/// A host that runs hawser, and also the servers, each on its own loopback address.
 struct Node {
     host: Host,
     pki: Pki,
@@ -31,13 +31,13 @@ fn on_a_node(test: impl FnOnce(&Node) + Send) {
     node.host.enter(|| test(&node));
 }
 
-/// Where the server with this number listens.
+/// Returns the address of the server with this number.
 fn address(number: u8) -> SocketAddr {
     ([127, 0, 1, number], 6443).into()
 }
 
 impl Node {
-    /// Servers 1 to `N`, which give no list yet.
+    /// Starts servers 1 to `N`, which publish no list yet.
     fn apiservers<const N: usize>(&self) -> [Server; N] {
         std::array::from_fn(|at| apiserver(&self.pki, address(at as u8 + 1)))
     }
@@ -64,24 +64,26 @@ fn slice(version: u64, list: &[SocketAddr]) -> Value {
     })
 }
 
-/// Has each of `servers` give this version of the EndpointSlice to those who watch it.
+/// Makes each of `servers` send this version of the EndpointSlice to its watchers.
 fn publish<'a>(servers: impl IntoIterator<Item = &'a Server>, version: u64, list: &[SocketAddr]) {
     let event = json!({"type": "MODIFIED", "object": slice(version, list)}).to_string();
-    servers.into_iter().for_each(|server| server.stream_path(SLICES, &event));
+    for server in servers {
+        server.stream_path(SLICES, &event);
+    }
 }
 
-/// Waits until the last list that hawser took is this one, which is in order.
+/// Waits until the last list that hawser accepted is `list`, which must be sorted.
 #[track_caller]
 fn wait_for_list(hawser: &Hawser, list: &[SocketAddr]) {
     let list = list.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
-    wait_until(&format!("the list {list}"), SLOWEST_TIMER, || {
+    wait_until(&format!("the list {list}"), LONG_TIMEOUT, || {
         hawser.events_named("discovered").last().is_some_and(|last| last.text("servers") == list)
     });
 }
 
 #[track_caller]
 fn wait_for_named(hawser: &Hawser, name: &str) -> Event {
-    hawser.wait_for_event(name, SLOWEST_TIMER, |event| event.is(name))
+    hawser.wait_for_event(name, LONG_TIMEOUT, |event| event.is(name))
 }
 
 #[track_caller]
@@ -91,8 +93,9 @@ fn wait_for_traffic_to_reach(hawser: &Hawser, backend: SocketAddr) {
     });
 }
 
-/// Warnings and errors, but for those about a backend's health, which load can cause.
-fn complaints(hawser: &Hawser) -> Vec<Event> {
+/// Returns the warnings and errors, except those about a backend's health, which a busy machine can
+/// cause.
+fn warnings(hawser: &Hawser) -> Vec<Event> {
     let mut events = hawser.events();
     events.retain(|e| e.text("level") != "INFO" && !e.is("state") && !e.is("held"));
     events

@@ -1,4 +1,4 @@
-//! Which lists are believed, and what happens when there is none to be had.
+//! Which discovered lists hawser accepts, and what it does when it cannot get one.
 
 use std::net::SocketAddr;
 use std::thread;
@@ -9,7 +9,7 @@ use hawser_rig::{Hawser, PATIENCE, wait_until};
 use serde_json::json;
 
 use crate::{
-    SLICES, SLOWEST_TIMER, address, on_a_node, publish, slice, wait_for_list, wait_for_named,
+    LONG_TIMEOUT, SLICES, address, on_a_node, publish, slice, wait_for_list, wait_for_named,
     wait_for_traffic_to_reach,
 };
 
@@ -79,9 +79,11 @@ fn an_empty_list_and_lists_that_time_out_leave_the_last_good_one_in_use() {
         publish([&a, &b], 2, &[]);
         thread::sleep(Duration::from_secs(2));
         // This also ends the open watch.
-        [&a, &b].iter().for_each(|server| server.hang_path(SLICES));
+        for server in [&a, &b] {
+            server.hang_path(SLICES);
+        }
 
-        // Three attempts time out first, which outlasts a drain.
+        // Three attempts time out before the warning, which takes longer than a drain would.
         assert!(wait_for_named(&hawser, "discovery_failed").text("reason").contains("in time"));
         hawser.assert_cuts_nothing_for(Duration::from_secs(3));
         session.assert_works();
@@ -143,11 +145,12 @@ fn a_ready_server_that_is_no_longer_listed_is_left_and_its_stale_list_is_not_bel
         publish([&b], 3, &[b.address]);
         publish([&deleted], 2, &[deleted.address, b.address]);
         wait_for_list(&hawser, &[b.address]);
-        let (asked, lists) = (times_asked(&deleted), hawser.events_named("discovered").len());
+        let asked = times_asked(&deleted);
+        let lists = hawser.events_named("discovered").len();
 
-        assert_eq!(session.ending_within(SLOWEST_TIMER), Some(Ending::Reset));
-        // Every 30 to 60 s one of the two is asked for a second opinion.
-        wait_until("it to be asked again", 2 * SLOWEST_TIMER, || times_asked(&deleted) > asked);
+        assert_eq!(session.ending_within(LONG_TIMEOUT), Some(Ending::Reset));
+        // Every 30 to 60 s, hawser cross-checks its list with one of the two servers.
+        wait_until("it to be asked again", 2 * LONG_TIMEOUT, || times_asked(&deleted) > asked);
         thread::sleep(Duration::from_secs(2));
         hawser.wait_until_ready([&deleted]);
         assert_took_lists(&hawser, lists);
@@ -179,7 +182,8 @@ fn a_watch_that_expires_is_opened_again() {
     on_a_node(|node| {
         let [a] = node.apiservers();
         publish([&a], 1, &[a.address]);
-        // A poll would get no further than this.
+        // A poll returns only the first list, so the second list can arrive only through a new
+        // watch.
         let first = slice(1, &[a.address]);
         a.set_path(&format!("{SLICES}/kubernetes"), 200, &first.to_string());
         let hawser = node.hawser([&a], "--discover").start();
@@ -222,7 +226,8 @@ fn supervisors_are_found_on_the_hosts_that_apiservers_names() {
     for program in ["rke2", "k3s"] {
         on_a_node(|node| {
             let [mut a, b] = [1, 2].map(|number| {
-                let (ca_bundle, authorization) = (node.pki.ca.pem(), String::new());
+                let ca_bundle = node.pki.ca.pem();
+                let authorization = String::new();
                 let server = Server::start_at((address(number).ip(), 9345).into());
                 let list = json!([address(2), address(1)]).to_string();
                 server.set_path(&format!("/v1-{program}/apiservers"), 200, &list);

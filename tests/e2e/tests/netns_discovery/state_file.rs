@@ -1,4 +1,5 @@
-//! `--state-dir`: the last good list survives a restart, and no trouble with it stops the proxy.
+//! `--state-dir`: the last good list survives a restart, and no fault of the state file stops the
+//! proxy.
 
 use std::fs;
 use std::io::Write;
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
-    Node, address, apiserver, complaints, on_a_node, publish, wait_for_list, wait_for_named,
+    Node, address, apiserver, on_a_node, publish, wait_for_list, wait_for_named, warnings,
 };
 
 struct StateDir(TempDir);
@@ -47,11 +48,11 @@ fn wait_until_saved(file: &Path, servers: &[SocketAddr]) {
     });
 }
 
-fn remembering(configured: SocketAddr, servers: &[SocketAddr]) -> String {
+fn state_json(configured: SocketAddr, servers: &[SocketAddr]) -> String {
     json!({"version": 1, "configured": [configured], "servers": servers}).to_string()
 }
 
-/// Changes the list twice, which gives hawser every chance to complain again.
+/// Changes the list twice, so that hawser would repeat its warning if it did so for every save.
 #[track_caller]
 fn assert_serves_with_one_warning(hawser: &Hawser, server: &Server, words: &str) {
     for version in 2..=3 {
@@ -62,14 +63,15 @@ fn assert_serves_with_one_warning(hawser: &Hawser, server: &Server, words: &str)
     }
     thread::sleep(Duration::from_secs(1));
     assert_eq!(Session::open(hawser.address()).backend, server.address);
-    assert_eq!(complaints(hawser).len(), 1);
+    assert_eq!(warnings(hawser).len(), 1);
 }
 
 #[test]
 #[ignore = "needs root, ip and nft"]
 fn a_node_reboots_into_the_last_good_list_from_which_dead_addresses_have_gone() {
     on_a_node(|node| {
-        let (state, [mut configured, mut dead, survivor]) = (StateDir::new(), node.apiservers());
+        let state = StateDir::new();
+        let [mut configured, mut dead, survivor] = node.apiservers();
         let all = [configured.address, dead.address, survivor.address];
         publish([&configured, &dead, &survivor], 1, &all);
         let hawser = state.hawser(node, &configured).start();
@@ -85,7 +87,7 @@ fn a_node_reboots_into_the_last_good_list_from_which_dead_addresses_have_gone() 
         assert_eq!(Session::open(hawser.address()).backend, survivor.address);
         hawser.wait_until_ready([&survivor]);
         assert_eq!(hawser.state(dead.address), "unknown");
-        assert_eq!(complaints(&hawser).len(), 0);
+        assert_eq!(warnings(&hawser).len(), 0);
     });
 }
 
@@ -93,10 +95,12 @@ fn a_node_reboots_into_the_last_good_list_from_which_dead_addresses_have_gone() 
 #[ignore = "needs root, ip and nft"]
 fn the_first_client_waits_for_a_slow_disk() {
     on_a_node(|node| {
-        let (state, [mut configured, survivor]) = (StateDir::new(), node.apiservers());
+        let state = StateDir::new();
+        let [mut configured, survivor] = node.apiservers();
         configured.kill();
         run(command("mkfifo").arg(state.file()));
-        let (file, contents) = (state.file(), remembering(configured.address, &[survivor.address]));
+        let file = state.file();
+        let contents = state_json(configured.address, &[survivor.address]);
         thread::spawn(move || {
             // This waits for hawser to open the other end.
             let mut pipe = fs::File::create(file).unwrap();
@@ -114,7 +118,8 @@ fn the_first_client_waits_for_a_slow_disk() {
 #[ignore = "needs root, ip and nft"]
 fn a_disk_that_never_answers_stops_neither_serving_nor_discovery() {
     on_a_node(|node| {
-        let (state, [server]) = (StateDir::new(), node.apiservers());
+        let state = StateDir::new();
+        let [server] = node.apiservers();
         publish([&server], 1, &[server.address]);
         run(command("mkfifo").arg(state.file()));
 
@@ -132,7 +137,7 @@ fn a_list_remembered_for_another_configured_server_is_not_used() {
     on_a_node(|node| {
         let [mut configured, foreign] = node.apiservers();
         configured.kill();
-        let state = StateDir::holding(remembering(address(9), &[foreign.address]));
+        let state = StateDir::holding(state_json(address(9), &[foreign.address]));
 
         let hawser = state.hawser(node, &configured).start();
 
@@ -148,10 +153,11 @@ fn a_list_remembered_for_another_configured_server_is_not_used() {
 #[test]
 #[ignore = "needs root, ip and nft"]
 fn a_damaged_file_costs_one_warning_and_is_replaced() {
-    let whole = remembering(address(1), &[address(9)]);
+    let whole = state_json(address(1), &[address(9)]);
     for damage in [&whole.as_bytes()[..30], b"", &[0; 4096], b"\xC3\x28", br#"{"version":1}"#] {
         on_a_node(|node| {
-            let (state, [server]) = (StateDir::holding(damage), node.apiservers());
+            let state = StateDir::holding(damage);
+            let [server] = node.apiservers();
             publish([&server], 1, &[server.address]);
 
             let hawser = state.hawser(node, &server).start();
@@ -167,7 +173,8 @@ fn a_damaged_file_costs_one_warning_and_is_replaced() {
 fn a_newer_file_costs_one_warning_and_is_left_untouched() {
     on_a_node(|node| {
         let newer = r#"{"version": 2, "servers": {"of": "another shape"}}"#;
-        let (state, [server]) = (StateDir::holding(newer), node.apiservers());
+        let state = StateDir::holding(newer);
+        let [server] = node.apiservers();
         publish([&server], 1, &[server.address]);
 
         let hawser = state.hawser(node, &server).start();
@@ -184,7 +191,7 @@ fn a_read_only_disk_costs_one_warning_and_is_still_read() {
     on_a_node(|node| {
         let [server, mut configured] = [address(1), address(9)].map(|at| apiserver(&node.pki, at));
         configured.kill();
-        let state = StateDir::holding(remembering(configured.address, &[server.address]));
+        let state = StateDir::holding(state_json(configured.address, &[server.address]));
         publish([&server], 1, &[server.address]);
 
         let mounts = format!("mount --bind -o ro {0} {0}", state.0.path().display());
@@ -199,7 +206,8 @@ fn a_read_only_disk_costs_one_warning_and_is_still_read() {
 #[ignore = "needs root, ip and nft"]
 fn a_full_disk_costs_one_warning_keeps_the_old_file_and_is_tried_again() {
     on_a_node(|node| {
-        let (state, [server]) = (StateDir::new(), node.apiservers());
+        let state = StateDir::new();
+        let [server] = node.apiservers();
         publish([&server], 1, &[server.address]);
         let mounts = format!("mount -t tmpfs -o size=64k tmpfs {}", state.0.path().display());
         let launcher = after_mounts(&node.host, &mounts, hawser_binary());

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use crate::apiserver;
 
-/// Runs hawser in `node`, with that host's own loopback as its only name server.
+/// Returns a command that runs hawser in `node`, with that host's loopback as its only name server.
 fn with_local_dns(node: &Host, directory: &Path) -> Command {
     let resolv_conf = directory.join("resolv.conf");
     fs::write(&resolv_conf, "nameserver 127.0.0.1\n").unwrap();
@@ -24,10 +24,10 @@ fn with_local_dns(node: &Host, directory: &Path) -> Command {
     launcher
 }
 
-/// Answers the queries waiting on a non-blocking socket: every name has the one address `ip`.
+/// Answers the queries that wait on a non-blocking socket. Every name resolves to `ip`.
 fn answer_queries(socket: &UdpSocket, ip: Ipv4Addr) {
     let mut packet = [0; 1500];
-    while let Ok((length, asker)) = socket.recv_from(&mut packet) {
+    while let Ok((length, client)) = socket.recv_from(&mut packet) {
         let query = Message::from_vec(&packet[..length]).unwrap();
         let question = query.queries[0].clone();
         let mut response = query.into_response();
@@ -38,15 +38,18 @@ fn answer_queries(socket: &UdpSocket, ip: Ipv4Addr) {
                 RData::A(ip.into()),
             ));
         }
-        socket.send_to(&response.to_vec().unwrap(), asker).unwrap();
+        socket.send_to(&response.to_vec().unwrap(), client).unwrap();
     }
 }
 
 #[test]
 #[ignore = "needs root, ip and nft"]
 fn with_no_api_dns_or_certificates_it_listens_and_later_recovers_by_itself() {
-    let (network, pki, directory) = (Network::new(), Pki::default(), TempDir::new().unwrap());
-    let (node, host) = (network.host(), network.host());
+    let network = Network::new();
+    let pki = Pki::default();
+    let directory = TempDir::new().unwrap();
+    let node = network.host();
+    let host = network.host();
     let kubeconfig = directory.path().join("kubeconfig");
     fs::write(&kubeconfig, Pki::kubeconfig_with_files(host.address(6443), "")).unwrap();
     let hawser = proxy(Driver::Uring, [], "--backend api.cluster.test:6443 --kubeconfig")

@@ -1,11 +1,12 @@
-//! Faults that must be left quickly.
+//! Network faults from which hawser must fail over quickly.
 
+use std::array;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use hawser_e2e::{Ending, HawserExt, Pki, Session, on_both_drivers, proxy};
 use hawser_rig::Driver::{self, Uring};
-use hawser_rig::{Host, Network, PATIENCE, wait_until};
+use hawser_rig::{Network, PATIENCE, wait_until};
 
 use crate::{Cluster, apiserver};
 
@@ -15,10 +16,15 @@ on_both_drivers!(
 );
 
 fn three_unroutable_addresses_do_not_hold_up_the_one_that_works(driver: Driver) {
-    let (network, pki) = (Network::new(), Pki::default());
-    let [node, working, dark @ ..] = [(); 4].map(|()| network.host());
-    dark.iter().for_each(Host::power_off);
-    let unroutable = [dark[0].ip(), dark[1].ip(), network.unused_ip(0)];
+    let network = Network::new();
+    let pki = Pki::default();
+    let node = network.host();
+    let working = network.host();
+    let powered_off = [network.host(), network.host()];
+    for host in &powered_off {
+        host.power_off();
+    }
+    let unroutable = [powered_off[0].ip(), powered_off[1].ip(), network.unused_ip(0)];
     let server = apiserver(&pki, &working);
     let hawser = proxy(driver, [], "--probe apiserver --balance least-connections")
         .backends(unroutable.map(|ip| format!("{ip}:6443")))
@@ -36,7 +42,7 @@ fn three_unroutable_addresses_do_not_hold_up_the_one_that_works(driver: Driver) 
     assert!(first < Duration::from_secs(5), "the first took {first:?}");
 
     hawser.wait_until_ready([&server]);
-    let mut later = [(); 21].map(|()| timed_session());
+    let mut later: [_; 21] = array::from_fn(|_| timed_session());
     later.sort_by_key(|(took, _)| *took);
     let (median, _) = later[10];
     assert!(median < Duration::from_millis(240), "{median:?}: a silent address is dialled first");
@@ -58,7 +64,8 @@ fn the_tcp_probe_leaves_a_server_that_is_powered_off() {
 #[ignore = "needs root, ip and nft"]
 fn a_blackholed_servers_good_results_expire_and_its_probe_restarts_after_healing() {
     let cluster = Cluster::start(Uring, "--probe apiserver");
-    let (host, server) = (&cluster.hosts[0], &cluster.servers[0]);
+    let host = &cluster.hosts[0];
+    let server = &cluster.servers[0];
     let descriptors = cluster.hawser.descriptors();
 
     host.power_off();

@@ -1,4 +1,4 @@
-//! Trouble for which no connection may be cut.
+//! Network faults during which hawser must not reset any connection.
 
 use std::time::{Duration, Instant};
 
@@ -12,14 +12,15 @@ use crate::Cluster;
 #[ignore = "needs root, ip and nft"]
 fn an_uplink_that_drops_for_twenty_seconds_cuts_nothing() {
     let cluster = Cluster::start(Uring, "--probe apiserver");
-    let (mut idle, busy) = (cluster.session(), cluster.session().chatter());
+    let mut idle = cluster.session();
+    let busy = cluster.session().chatter();
 
     cluster.node.power_off();
     cluster.hawser.assert_cuts_nothing_for(Duration::from_secs(20));
     cluster.node.heal();
 
     cluster.hawser.wait_until_ready(&cluster.servers);
-    // Long enough for the shared grace period and the lost-flow limit to run out.
+    // This outlasts both the grace period after a shared failure and the lost-flow timeout.
     cluster.hawser.assert_cuts_nothing_for(Duration::from_secs(20));
     idle.assert_works();
     busy.stop().unwrap();
@@ -32,11 +33,12 @@ fn a_slow_and_lossy_link_cuts_nothing_yet_a_power_off_is_left() {
         node.delay(Duration::from_millis(300));
         node.lose_packets(5);
     });
-    let (mut idle, busy) = (cluster.session(), cluster.session().chatter());
+    let mut idle = cluster.session();
+    let busy = cluster.session().chatter();
 
     cluster.hawser.assert_cuts_nothing_for(Duration::from_secs(15));
     busy.stop().unwrap();
-    // Now only probes speak for the server.
+    // With the busy client stopped, only probes show that the server is alive.
     cluster.hawser.assert_cuts_nothing_for(Duration::from_secs(20));
     idle.assert_works();
 

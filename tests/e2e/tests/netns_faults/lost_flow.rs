@@ -1,6 +1,6 @@
-//! One flow is dropped, as when a NAT forgets it, while its server stays well.
+//! One flow is dropped, as when a NAT forgets it, while its server stays healthy.
 
-use hawser_e2e::{Link, on_both_drivers};
+use hawser_e2e::on_both_drivers;
 use hawser_rig::{Driver, PATIENCE, wait_until};
 
 use crate::Cluster;
@@ -12,8 +12,10 @@ on_both_drivers!(
 
 fn a_lost_flow_alone_is_reset_whether_idle_or_writing(driver: Driver) {
     let cluster = Cluster::start(driver, "--probe apiserver");
-    let mut links = [(); 3].map(|()| cluster.link());
-    links.iter_mut().for_each(Link::assert_works);
+    let mut links = [cluster.link(), cluster.link(), cluster.link()];
+    for link in &mut links {
+        link.assert_works();
+    }
     let [idle, mut writing, mut neighbour] = links;
     assert_eq!([idle.backend, writing.backend], [neighbour.backend; 2]);
 

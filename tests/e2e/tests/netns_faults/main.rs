@@ -1,4 +1,5 @@
-//! Network faults between hawser and scripted apiservers, each in a namespace of its own.
+//! Network faults between hawser and scripted apiservers, each in a namespace of its own, and
+//! running out of descriptors, ports and pipes.
 
 mod boot;
 mod failover;
@@ -31,8 +32,10 @@ impl Cluster {
     }
 
     fn start_behind(driver: Driver, flags: &str, shape_uplink: impl FnOnce(&Host)) -> Self {
-        let (network, pki) = (Network::new(), Pki::default());
-        let (node, hosts) = (network.host(), [(); 3].map(|()| network.host()));
+        let network = Network::new();
+        let pki = Pki::default();
+        let node = network.host();
+        let hosts = [network.host(), network.host(), network.host()];
         shape_uplink(&node);
         let servers = hosts.each_ref().map(|host| apiserver(&pki, host));
         let hawser = proxy(driver, &servers, flags).args(pki.flags()).in_host(&node).start();

@@ -1,4 +1,5 @@
-//! When something runs out, new clients are refused, old ones go on, and nothing spins.
+//! When descriptors, ports or pipes run out, open connections keep working and no thread spins.
+//! Clients that cannot be served are reset.
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
@@ -6,8 +7,9 @@ use std::os::fd::OwnedFd;
 use std::thread;
 use std::time::Duration;
 
-use hawser_e2e::{Ending, HawserExt, Link, Server, Session, assert_turned_away};
-use hawser_e2e::{on_both_drivers, proxy, server_at};
+use hawser_e2e::{
+    Ending, HawserExt, Link, Server, Session, assert_turned_away, on_both_drivers, proxy, server_at,
+};
 use hawser_rig::{Driver, Hawser, Network, PATIENCE, command, hawser_binary, wait_until};
 use rustix::pipe::{fcntl_setpipe_size, pipe};
 use rustix::process::{Pid, Resource, Rlimit, Uid, prlimit};
@@ -21,7 +23,7 @@ on_both_drivers!(
     the_pipe_quota_runs_out,
 );
 
-/// Longer than it takes to condemn a backend.
+/// Longer than it takes to evict a backend.
 const HOLD: Duration = Duration::from_secs(3);
 
 fn fill(address: SocketAddr) -> Vec<Session> {
@@ -34,8 +36,12 @@ fn assert_holds_steady(hawser: &Hawser, servers: &[Server], sessions: &mut [Sess
     let cpu = hawser.cpu_time();
     hawser.assert_cuts_nothing_for(HOLD);
     assert!(hawser.cpu_time() - cpu < HOLD / 4, "it spins");
-    (0..20).for_each(|_| assert_turned_away(hawser.address()));
-    sessions.iter_mut().for_each(Session::assert_works);
+    for _ in 0..20 {
+        assert_turned_away(hawser.address());
+    }
+    for session in sessions {
+        session.assert_works();
+    }
     hawser.wait_until_ready(servers);
 }
 
@@ -54,7 +60,8 @@ fn the_limit_on_connections_leaves_probes_their_descriptors(driver: Driver) {
 
     assert!(sessions.len() > 64, "the soft limit was not raised");
     assert_holds_steady(&hawser, &servers, &mut sessions);
-    // A restart can only be seen through a new connection.
+    // hawser can detect the restart only by opening a new probe connection, which needs a
+    // descriptor.
     let restarted = server_at(&mut servers, sessions[0].backend);
     restarted.kill();
     assert_ne!(sessions[0].ending_within(PATIENCE), None);
@@ -71,7 +78,8 @@ fn descriptors_run_out_below_the_limit(driver: Driver) {
     let hawser = proxy(driver, &servers, "--probe http --workers 2").start();
     hawser.wait_until_ready(&servers);
     let mut sessions: Vec<_> = (0..20).map(|_| Session::open(hawser.address())).collect();
-    let (pid, limit) = (Pid::from_raw(hawser.id() as i32), hawser.descriptors() as u64 - 10);
+    let pid = Pid::from_raw(hawser.id() as i32);
+    let limit = hawser.descriptors() as u64 - 10;
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
 
     let before = prlimit(pid, Resource::Nofile, Rlimit { current: Some(limit), maximum }).unwrap();
@@ -86,10 +94,11 @@ fn descriptors_run_out_below_the_limit(driver: Driver) {
 
 fn ephemeral_ports_run_out(driver: Driver) {
     let network = Network::new();
-    let (node, clients) = (network.host(), network.host());
+    let node = network.host();
+    let clients = network.host();
     let servers = node.enter(|| {
         let servers = [Server::start(), Server::start()];
-        // This is the namespace's own setting.
+        // This setting applies only to the node's network namespace.
         fs::write("/proc/sys/net/ipv4/ip_local_port_range", "20000 20015").unwrap();
         servers
     });
@@ -111,13 +120,14 @@ fn ephemeral_ports_run_out(driver: Driver) {
 }
 
 fn the_pipe_quota_runs_out(driver: Driver) {
-    // The quota is each user's, and nobody else has this one.
+    // The pipe quota is per user, so the test takes a user ID that nothing else has.
     let user = 2_000_000_000 + 2 * std::process::id() + driver as u32;
-    let _hogged = thread::spawn(move || hog_pipes(Uid::from_raw(user))).join().unwrap();
+    let _pipes = thread::spawn(move || exhaust_pipe_quota(Uid::from_raw(user))).join().unwrap();
     let server = Server::start();
     let mut launcher = command("setpriv");
     launcher.args([format!("--reuid={user}"), format!("--regid={user}")]);
-    // Through a descriptor, because that user may not be let into the binary's directory.
+    // The binary is run through a descriptor, because that user may have no access to its
+    // directory.
     launcher.args(["--clear-groups", "--pdeathsig=KILL", "/proc/self/fd/0"]);
     launcher.stdin(File::open(hawser_binary()).unwrap());
     let hawser = proxy(driver, [&server], "--probe none").launcher(launcher).start();
@@ -133,15 +143,19 @@ fn the_pipe_quota_runs_out(driver: Driver) {
     assert_eq!(hawser.stop_cleanly().spliced_bytes, 0);
 }
 
-/// Turns the calling thread into `user` for good.
-fn hog_pipes(user: Uid) -> Vec<OwnedFd> {
+/// Permanently switches the calling thread to `user`, and uses up that user's pipe quota.
+fn exhaust_pipe_quota(user: Uid) -> Vec<OwnedFd> {
     rustix::thread::set_thread_res_uid(user, user, user).unwrap();
-    let enlarged = |bytes: usize| {
-        let (output, _) = pipe().unwrap();
-        fcntl_setpipe_size(&output, bytes).ok().map(|_| output)
-    };
-    let all_of = |bytes| std::iter::repeat_n(bytes, 500).map_while(enlarged);
-    let pipes: Vec<_> = all_of(1 << 20).chain(all_of(256 << 10)).collect();
+    let mut pipes = Vec::new();
+    for bytes in [1 << 20, 256 << 10] {
+        for _ in 0..500 {
+            let (output, _) = pipe().unwrap();
+            if fcntl_setpipe_size(&output, bytes).is_err() {
+                break;
+            }
+            pipes.push(output);
+        }
+    }
     assert!(pipes.len() < 500, "fs.pipe-user-pages-soft is far above its default");
     pipes
 }

@@ -12,11 +12,9 @@ fn serving(program: &'static str, role: &str, config: &str, routes: &[Route]) ->
     let node = Node::new(program);
     node.configure(config);
     node.enable(role);
-    node.has_run(if program == "k3s" && routes == K3S_AGENT {
-        routes[0].0
-    } else {
-        "127.0.0.1:6443"
-    });
+    let kubelet_server =
+        if program == "k3s" && routes == K3S_AGENT { routes[0].0 } else { "127.0.0.1:6443" };
+    node.write_files_of_earlier_run(kubelet_server);
     let hawser = node.start("");
     node.wait_for_routes(routes);
     (node, hawser)
@@ -41,7 +39,7 @@ fn a_server_that_gains_an_apiserver_or_etcd_gets_the_port_back() {
     ] {
         let (node, hawser) = serving(program, "server", &format!("JOIN\n{key}: true"), routes);
         let bind = || node.host.enter(|| TcpListener::bind(real_server));
-        // An open connection must not stand in the real server's way either.
+        // An open connection must not keep the real server from binding the port either.
         let _session = node.session(routes[0].0);
         assert!(bind().is_err());
 
@@ -120,9 +118,11 @@ fn torn_files_cost_neither_a_port_nor_a_connection() {
     wait_for_note(&hawser, "kubelet.kubeconfig: it is incomplete");
     node.assert_only_ever(&hawser, RKE2_AGENT);
 
-    node.has_run("127.0.0.1:6443");
+    node.write_files_of_earlier_run("127.0.0.1:6443");
     node.assert_only_ever(&hawser, RKE2_AGENT);
-    sessions.iter_mut().for_each(|session| session.assert_works());
+    for session in &mut sessions {
+        session.assert_works();
+    }
 }
 
 #[test]
@@ -166,16 +166,21 @@ fn the_built_in_balancer_starts_beside_hawser_and_serves_once_the_port_is_releas
     let hawser = node.start("");
     node.wait_for_routes(K3S_AGENT);
 
-    // Each knows one server, so the server that answers shows who relayed.
+    // hawser and the built-in balancer each know a different server, so the server that answers
+    // shows which of them relayed.
     let [ours, theirs] = node.servers.each_ref().map(|server| server.address(6443));
     let listener = "127.0.0.1:6444".parse().unwrap();
     let program = env!("CARGO_BIN_EXE_builtin_balancer");
     let _built_in = BuiltinBalancer::start(program, &node.host, listener, &[theirs]);
     let backend = || node.host.enter(|| Session::try_open(listener)).ok().map(|s| s.backend);
-    (0..20).for_each(|_| assert_eq!(backend(), Some(ours)));
+    for _ in 0..20 {
+        assert_eq!(backend(), Some(ours));
+    }
 
     node.enable("server");
     wait_for_release(&hawser, K3S_AGENT);
     wait_until("hawser's listeners to close", PATIENCE, || node.listening_sockets().len() == 1);
-    (0..20).for_each(|_| assert_eq!(backend(), Some(theirs)));
+    for _ in 0..20 {
+        assert_eq!(backend(), Some(theirs));
+    }
 }

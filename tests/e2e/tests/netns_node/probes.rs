@@ -1,4 +1,4 @@
-//! What the probes of a node use, and how one port's verdicts bear on another's.
+//! Which credentials a node's probes use, and how the verdicts on one port affect another.
 
 use std::time::Duration;
 
@@ -55,25 +55,26 @@ fn a_host_whose_supervisor_is_down_ranks_lower_for_the_api_and_keeps_its_connect
     let mut node = Node::new("rke2");
     node.enable("agent");
     node.configure("JOIN");
-    node.has_run(API);
+    node.write_files_of_earlier_run(API);
     let hawser = node.start("");
     hawser.wait_until_ready(node.servers.iter().flat_map(|s| [&s.apiserver, &s.supervisor]));
     let session = node.session(API);
-    let used = usize::from(session.backend == node.servers[1].apiserver.address);
-    let (favourite, other) = (session.backend, node.servers[1 - used].apiserver.address);
+    let used = if session.backend == node.servers[1].apiserver.address { 1 } else { 0 };
+    let preferred = session.backend;
+    let other = node.servers[1 - used].apiserver.address;
     let chatter = session.chatter();
 
     node.servers[used].supervisor.kill();
-    // A supervisor on standby is asked only every few seconds.
+    // A standby supervisor is probed only every few seconds.
     wait_until("new connections to avoid that host", PATIENCE, || {
         node.session(API).backend == other
     });
-    // Past the 30 s after which a draining backend's connections are reset.
+    // This outlasts the 30 s after which a draining backend's connections are reset.
     hawser.assert_cuts_nothing_for(Duration::from_secs(35));
     assert_eq!(node.session(API).backend, other);
     chatter.stop().expect("the connection survives");
 
-    // Lower is not last: it still beats a server that is gone.
+    // The lower-ranked server is still preferred to a server that is down.
     node.servers[1 - used].apiserver.kill();
-    assert_eq!(node.session(API).backend, favourite);
+    assert_eq!(node.session(API).backend, preferred);
 }

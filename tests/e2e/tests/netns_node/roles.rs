@@ -1,4 +1,4 @@
-//! The ports taken, and thereby those left alone, for each distribution and role.
+//! Which ports hawser takes, and which it leaves alone, for each distribution and role.
 
 use crate::common::node::{ETCD, K3S_AGENT, Node, RKE2_AGENT, Route, is_note, wait_for_note};
 
@@ -6,7 +6,7 @@ struct Row {
     program: &'static str,
     enabled: &'static [&'static str],
     config: &'static str,
-    /// Where the kubelet was pointed at the last start. `None` at first boot.
+    /// The server in the kubelet's kubeconfig from the last start. It is `None` at first boot.
     kubelet_server: Option<&'static str>,
 }
 
@@ -26,9 +26,11 @@ fn later(
 fn check(row: &Row, routes: &[Route], note: &str) {
     let node = Node::new(row.program);
     node.configure(row.config);
-    row.enabled.iter().for_each(|role| node.enable(role));
+    for role in row.enabled {
+        node.enable(role);
+    }
     if let Some(server) = row.kubelet_server {
-        node.has_run(server);
+        node.write_files_of_earlier_run(server);
     }
     let hawser = node.start("");
     if !note.is_empty() {
@@ -40,7 +42,7 @@ fn check(row: &Row, routes: &[Route], note: &str) {
     assert_eq!(hawser.stop().code(), Some(0));
 }
 
-/// A test for each `name: node => routes, words of the note;`.
+/// Defines a test for each `name: node => expected routes, text of the expected note;`.
 macro_rules! table {
     ($($name:ident: $row:expr => $routes:expr, $note:literal;)+) => {$(
         #[test]
@@ -125,7 +127,7 @@ fn a_k3s_agent_with_only_an_environment_file_is_served() {
 #[ignore = "needs root, ip and nft"]
 fn flags_stand_in_for_the_unit_and_the_usual_paths() {
     let node = Node::new("rke2");
-    node.has_run("127.0.0.1:6999");
+    node.write_files_of_earlier_run("127.0.0.1:6999");
     std::fs::rename(node.path("/var/lib/rancher/rke2"), node.path("/var/lib/moved")).unwrap();
     node.write(
         "/etc/moved.yaml",

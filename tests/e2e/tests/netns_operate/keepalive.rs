@@ -1,4 +1,5 @@
-//! A peer that has closed is forgotten by its kernel, which then answers a keepalive with a RST.
+//! After a peer closes a connection, its kernel eventually forgets it and answers a keepalive with
+//! a RST.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -8,11 +9,12 @@ use std::{fs, thread};
 use hawser_e2e::on_both_drivers;
 use hawser_rig::{Driver, Hawser, Host, Network, PATIENCE, run, wait_until};
 
-use crate::common::work_dir::Site;
+use crate::common::work_dir::WorkDir;
 
 /// Longer than hawser takes to notice the close.
 const FORGOTTEN_AFTER_SECONDS: &str = "8";
-/// With the above, longer than hawser takes to turn keepalives on and to send the first.
+/// Added to `FORGOTTEN_AFTER_SECONDS`, this is longer than hawser takes to turn keepalives on and
+/// send the first one.
 const FURTHER_STALL: Duration = Duration::from_secs(14);
 
 on_both_drivers!(
@@ -22,13 +24,13 @@ on_both_drivers!(
     a_closed_client_of_a_silent_backend_is_let_go,
 );
 
-/// hawser, a client's end of a connection through it, and the backend's.
-fn connect(driver: Driver, host: &Host, site: &Site) -> (Hawser, TcpStream, TcpStream) {
+/// Starts hawser and connects through it. Returns hawser, the client's end and the backend's end.
+fn connect(driver: Driver, host: &Host, dir: &WorkDir) -> (Hawser, TcpStream, TcpStream) {
     host.enter(|| {
         fs::write("/proc/sys/net/ipv4/tcp_fin_timeout", FORGOTTEN_AFTER_SECONDS).unwrap();
         let listener = TcpListener::bind("127.0.0.1:7001").unwrap();
         let flags = "--listen 127.0.0.1:7000 --backend 127.0.0.1:7001 --probe none";
-        let hawser = site.launch(Hawser::builder(driver).in_host(host).args(flags.split(' ')));
+        let hawser = dir.launch(Hawser::builder(driver).in_host(host).args(flags.split(' ')));
         let client = TcpStream::connect(hawser.address()).unwrap();
         client.set_read_timeout(Some(PATIENCE)).unwrap();
         (hawser, client, listener.accept().unwrap().0)
@@ -36,8 +38,9 @@ fn connect(driver: Driver, host: &Host, site: &Site) -> (Hawser, TcpStream, TcpS
 }
 
 fn a_stalled_client_gets_all_that_a_forgotten_backend_sent(driver: Driver) {
-    let (host, site) = (Network::new().host(), Site::new());
-    let (_hawser, mut client, mut backend) = connect(driver, &host, &site);
+    let host = Network::new().host();
+    let dir = WorkDir::new();
+    let (_hawser, mut client, mut backend) = connect(driver, &host, &dir);
     let sent: Vec<u8> = (0..1_000_000).map(|_| fastrand::u8(..)).collect();
     backend.set_write_timeout(Some(PATIENCE)).unwrap();
     backend.write_all(&sent).unwrap();
@@ -52,12 +55,13 @@ fn a_stalled_client_gets_all_that_a_forgotten_backend_sent(driver: Driver) {
 }
 
 fn a_closed_client_of_a_silent_backend_is_let_go(driver: Driver) {
-    let (host, site) = (Network::new().host(), Site::new());
-    let (_hawser, client, _silent) = connect(driver, &host, &site);
-    assert_eq!(site.status()["connections"], 1);
+    let host = Network::new().host();
+    let dir = WorkDir::new();
+    let (_hawser, client, _silent) = connect(driver, &host, &dir);
+    assert_eq!(dir.status()["connections"], 1);
     drop(client);
     wait_until("the connection to be let go", 2 * PATIENCE, || {
         thread::sleep(Duration::from_millis(500));
-        site.status()["connections"] == 0
+        dir.status()["connections"] == 0
     });
 }

@@ -1,4 +1,4 @@
-//! Operating hawser where that takes a host of its own, another user or promtool.
+//! Tests of operating hawser that need a network namespace, another user or promtool.
 
 #[path = "../common/mod.rs"]
 mod common;

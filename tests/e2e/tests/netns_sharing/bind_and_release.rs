@@ -22,7 +22,8 @@ fn assert_fails_saying(hawser: &Hawser, words: &[&str]) {
 #[ignore = "needs root, ip and nft"]
 fn a_second_instance_exits_and_disturbs_nothing() {
     on_a_node(IPV4, |node| {
-        let (_builtin, _first) = (node.builtin(), node.sharing(Uring).start());
+        let _builtin = node.builtin();
+        let _first = node.sharing(Uring).start();
 
         let second = node.sharing(Uring).spawn();
 
@@ -58,7 +59,8 @@ fn a_listener_that_does_not_share_is_an_error() {
 #[ignore = "needs root, ip and nft"]
 fn it_joins_only_once_a_backend_is_known() {
     on_a_node(IPV4, |node| {
-        let (_builtin, dns) = (node.builtin(), NameServer::start());
+        let _builtin = node.builtin();
+        let dns = NameServer::start();
         let flags = "--share-port --listen 127.0.0.1:6443 --backend api.cluster.test:7001";
         let hawser = proxy(Uring, [], flags).launcher(NameServer::client(&node.host)).spawn();
 
@@ -73,10 +75,11 @@ fn it_joins_only_once_a_backend_is_known() {
 
 #[test]
 #[ignore = "needs root, ip and nft"]
-fn reaching_no_backend_it_leaves_after_30_s_but_only_for_somebody_and_rejoins() {
+fn with_no_backend_it_releases_the_port_after_30_s_only_to_another_listener_and_rejoins() {
     on_a_node(IPV4, |mut node| {
         node.ours.kill();
-        let (_builtin, began) = (node.builtin(), Instant::now());
+        let _builtin = node.builtin();
+        let began = Instant::now();
         let hawser = node.sharing(Uring).start();
         let flags = "--share-port --probe http --listen 127.0.0.1:6444";
         let alone = proxy(Uring, [&node.ours], flags).in_host(&node.host).start();
@@ -100,7 +103,7 @@ fn a_wildcard_listener_is_never_shared_with() {
     let cases = [
         (IPV4, "0.0.0.0:6443", "127.0.0.1:6443"),
         (IPV4, "0.0.0.0:6443", "0.0.0.0:6443"),
-        // How Go listens on every address.
+        // Go binds this address to listen on every address of both families.
         (IPV4, "[::]:6443", "127.0.0.1:6443"),
         (IPV6, "[::]:6443", "[::1]:6443"),
     ];

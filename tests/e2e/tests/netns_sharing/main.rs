@@ -19,7 +19,7 @@ struct Node {
     port: SocketAddr,
     /// hawser's backend.
     ours: Server,
-    /// The built-in balancer's.
+    /// The built-in balancer's backend.
     theirs: Server,
 }
 
@@ -51,7 +51,8 @@ impl Node {
         self.hawser(driver, "--share-port --probe http")
     }
 
-    /// Enough connections that spreading by hash would not pass for steering.
+    /// Opens enough connections that the kernel's default hashing could not be mistaken for
+    /// steering.
     fn all_reach(&self, server: &Server) -> bool {
         (0..40).all(|_| Session::try_open(self.port).is_ok_and(|s| s.backend == server.address))
     }

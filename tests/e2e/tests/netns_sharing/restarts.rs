@@ -24,11 +24,12 @@ on_both_drivers!(
     sigterm_hands_the_port_back_while_connections_drain,
 );
 
-/// A dying ring holds its listeners for a moment.
+/// After hawser exits, the kernel takes a moment to tear down its rings and close their listeners.
 const GRACE: Duration = Duration::from_millis(100);
 const ROUNDS: usize = 3;
 const REPEATS_MAX: usize = 10;
-/// A thread that oversleeps by this much shows that the kernel's own work was waiting too.
+/// If a thread oversleeps by this much, the machine stalled and the kernel's own work was delayed
+/// too.
 const STALL: Duration = Duration::from_millis(10);
 const CONNECTIONS_PER_STEP: usize = 40;
 
@@ -47,7 +48,7 @@ impl Attempt {
 #[derive(Default)]
 struct Client {
     attempts: Mutex<Vec<Attempt>>,
-    /// When the machine stalled.
+    /// The times at which the machine stalled.
     stalls: Mutex<Vec<Instant>>,
     stopped: AtomicBool,
 }
@@ -57,7 +58,7 @@ impl Client {
         let client = Self::default();
         let outcome = thread::scope(|scope| {
             scope.spawn(|| client.repeat(|| client.connect(port)));
-            scope.spawn(|| client.repeat(|| client.look_out_for_a_stall()));
+            scope.spawn(|| client.repeat(|| client.detect_stall()));
             let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| script(&client)));
             client.stopped.store(true, Relaxed);
             outcome
@@ -78,7 +79,7 @@ impl Client {
         thread::sleep(Duration::from_millis(2));
     }
 
-    fn look_out_for_a_stall(&self) {
+    fn detect_stall(&self) {
         let began = Instant::now();
         thread::sleep(Duration::from_millis(1));
         if began.elapsed() > STALL {
@@ -86,7 +87,7 @@ impl Client {
         }
     }
 
-    /// Waits for some attempts after `since`, and returns all that have not been looked at yet.
+    /// Waits for enough attempts after `since`, and returns all that no earlier call has returned.
     fn take_attempts(&self, since: Instant) -> Vec<Attempt> {
         wait_until("more connections", 2 * PATIENCE, || {
             let attempts = self.attempts.lock().unwrap();
@@ -96,7 +97,8 @@ impl Client {
         std::mem::take(&mut self.attempts.lock().unwrap())
     }
 
-    /// Earlier connections may have gone either way, but must have been served too.
+    /// Asserts that `server` served every connection opened after `since`. Earlier ones may have
+    /// reached either server, but must also have been served.
     #[track_caller]
     fn assert_served_by(&self, since: Instant, server: SocketAddr) {
         for attempt in self.take_attempts(since) {
@@ -105,11 +107,12 @@ impl Client {
         }
     }
 
-    /// Signals hawser and holds it to [`GRACE`] by the wall clock. The limit is never stretched,
-    /// but a miss while the machine was seen to stall shows nothing, and `false` asks for a repeat.
+    /// Signals hawser, and asserts that the built-in balancer serves the port within [`GRACE`] of
+    /// wall time. A miss while the machine stalled proves nothing, so this then returns `false` and
+    /// the caller repeats the round. The limit itself is never extended.
     #[track_caller]
     fn sees_the_port_handed_back(&self, node: &Node, hawser: &Hawser, signal: impl Fn()) -> bool {
-        hurry(hawser);
+        raise_priority(hawser);
         let signalled_at = Instant::now();
         signal();
         let since = signalled_at + GRACE;
@@ -126,18 +129,26 @@ impl Client {
     }
 }
 
-/// Even dying takes CPU time, which other tests must not keep from it.
-fn hurry(hawser: &Hawser) {
+/// Exiting takes CPU time, and the other tests must not starve hawser of it.
+fn raise_priority(hawser: &Hawser) {
     for thread in fs::read_dir(format!("/proc/{}/task", hawser.id())).unwrap() {
         let id = thread.unwrap().file_name().to_str().unwrap().parse().unwrap();
         // The thread may have ended, or a container may not allow it.
-        setpriority_process(Pid::from_raw(id), -20).ok();
+        let _ = setpriority_process(Pid::from_raw(id), -20);
     }
 }
 
 #[track_caller]
 fn pass_rounds(rounds: usize, mut round: impl FnMut() -> bool) {
-    let passed = (0..rounds + REPEATS_MAX).filter(|_| round()).take(rounds).count();
+    let mut passed = 0;
+    for _ in 0..rounds + REPEATS_MAX {
+        if round() {
+            passed += 1;
+        }
+        if passed == rounds {
+            break;
+        }
+    }
     assert_eq!(passed, rounds, "the port was seldom handed back within {GRACE:?}");
 }
 

@@ -1,5 +1,6 @@
 //! The check that connections really reach hawser, and what it does when they do not.
 
+use std::array;
 use std::thread;
 use std::time::Duration;
 
@@ -29,7 +30,7 @@ fn the_self_check_dials_no_backend_and_never_meets_the_other_listener(driver: Dr
         let builtin = node.builtin();
         let hawser = node.hawser(driver, "--share-port --probe none").start();
 
-        // Each leaves a socket in TIME-WAIT.
+        // Each self-check leaves a socket in TIME-WAIT.
         wait_until("three self-checks", PATIENCE, || {
             let filter = ["-Htn", "state", "time-wait", "( sport 6443 or dport 6443 )"];
             run(node.host.command("ss").args(filter)).lines().count() >= 3
@@ -47,7 +48,8 @@ fn pauses_of_hawser_are_not_taken_for_broken_steering() {
         let builtin = node.builtin();
         let hawser = node.hawser(Uring, "--share-port --probe none").start();
 
-        // As under a tight CPU quota. A self-check that falls due in a pause meets the next one.
+        // The pauses imitate a tight CPU quota. A self-check that falls due during one pause starts
+        // at its end and is interrupted by the next.
         for _ in 0..15 {
             hawser.freeze();
             thread::sleep(Duration::from_millis(1100));
@@ -65,12 +67,12 @@ fn pauses_of_hawser_are_not_taken_for_broken_steering() {
 #[ignore = "needs root, ip and nft"]
 fn steering_is_repaired_when_more_listeners_move_the_slots() {
     for_both_families(|node| {
-        let others = [(); 2].map(|()| node.builtin());
+        let others = [node.builtin(), node.builtin()];
         let hawser = node.sharing(Uring).start();
         wait_for_named(&hawser, "sharing_repaired");
         node.assert_hawser_serves();
 
-        // The slot that was found is the first to be another's now.
+        // Replacing the other listeners gives the slot that hawser found to another listener.
         drop(others);
         let _builtin = node.builtin();
         wait_until("a second repair", PATIENCE, || {
@@ -86,7 +88,8 @@ fn steering_is_repaired_when_more_listeners_move_the_slots() {
 fn a_redirect_that_cannot_be_repaired_is_reported_once_and_so_is_its_end() {
     on_a_node(IPV4, |node| {
         let nft = |script: &str| run(node.host.command("nft").arg(script));
-        let (builtin, hawser) = (node.builtin(), node.sharing(Uring).start());
+        let builtin = node.builtin();
+        let hawser = node.sharing(Uring).start();
 
         nft("add table ip detour
              add chain ip detour out { type nat hook output priority -100; }
@@ -108,14 +111,16 @@ fn a_redirect_that_cannot_be_repaired_is_reported_once_and_so_is_its_end() {
 fn connections_made_while_hawser_was_away_are_counted_with_the_remedy() {
     for_both_families(|node| {
         let builtin = node.builtin();
-        let mut earlier = [(); 3].map(|()| Session::open(node.port));
+        let mut earlier: [_; 3] = array::from_fn(|_| Session::open(node.port));
         let hawser = node.sharing(Uring).start();
-        let _through_hawser = [(); 2].map(|()| Session::open(node.port));
+        let _through_hawser: [_; 2] = array::from_fn(|_| Session::open(node.port));
 
         let warning = wait_for_named(&hawser, "bypassing");
         assert_eq!((warning.number("connections"), warning.text("level")), (3, "WARN"));
         assert!(warning.text("message").contains("restart the rke2 or k3s service"));
-        earlier.iter_mut().for_each(Session::assert_works);
+        for session in &mut earlier {
+            session.assert_works();
+        }
 
         builtin.kill();
         let _restarted = node.builtin();

@@ -32,7 +32,7 @@ fn the_port_stays_hawsers_across_upgrades(driver: Driver) {
         });
         session.assert_works();
 
-        // The lock and the steering came along.
+        // The successor has inherited the lock and the steering.
         assert_eq!(node.sharing(driver).spawn().wait_for_exit(PATIENCE).code(), Some(1));
         builtin.kill();
         let _builtin = node.builtin();

@@ -1,4 +1,4 @@
-//! What `check` prints, and the secrets that no command does.
+//! What `check` prints, and that no command prints a secret.
 
 use std::fs;
 
@@ -7,13 +7,17 @@ use base64::engine::general_purpose::STANDARD;
 use hawser_e2e::{Pki, RefusingPort};
 use hawser_rig::{Driver, Hawser};
 
-use crate::common::work_dir::{Site, assert_says, finish, logged};
+use crate::common::command::{assert_says, run_to_exit};
+use crate::common::log::wait_for_named;
+use crate::common::work_dir::WorkDir;
 
 const SECRET: &str = "correcthorsebattery";
 
 #[test]
 fn check_prints_a_file_that_loads_to_the_same_and_holds_no_secret() {
-    let (site, pki, proxy) = (Site::new(), Pki::default(), RefusingPort::on_loopback());
+    let dir = WorkDir::new();
+    let pki = Pki::default();
+    let proxy = RefusingPort::on_loopback();
     let key = STANDARD.encode(&pki.client.key_pem);
     let cluster = [format!("certificate-authority-data: {}", STANDARD.encode(pki.ca.pem()))];
     let user = [
@@ -21,10 +25,10 @@ fn check_prints_a_file_that_loads_to_the_same_and_holds_no_secret() {
         format!("client-key-data: {key}"),
         format!("token: {SECRET}"),
     ];
-    fs::write(site.path("kubeconfig"), Pki::kubeconfig(proxy.address, &cluster, &user)).unwrap();
-    fs::write(site.path("token"), SECRET).unwrap();
-    pki.write_files(&site.path(""));
-    site.configure(
+    fs::write(dir.path("kubeconfig"), Pki::kubeconfig(proxy.address, &cluster, &user)).unwrap();
+    fs::write(dir.path("token"), SECRET).unwrap();
+    pki.write_files(&dir.path(""));
+    dir.configure(
         r#"metrics = "127.0.0.1:7009"
            control = "@name"
            state-dir = "state"
@@ -45,63 +49,69 @@ fn check_prints_a_file_that_loads_to_the_same_and_holds_no_secret() {
            when-none-ready = "refuse""#,
     );
     let check = || {
-        let mut command = site.command("check --config hawser.toml");
+        let mut command = dir.command("check --config hawser.toml");
         command.env("HTTPS_PROXY", format!("http://user:{SECRET}@{}", proxy.address));
-        finish(command).success()
+        run_to_exit(command).success()
     };
     let printed = check();
-    let kubeconfig = site.path("kubeconfig").display().to_string();
+    let kubeconfig = dir.path("kubeconfig").display().to_string();
     assert_says(&printed, &[&kubeconfig, "probe = \"apiserver\"", &proxy.address.to_string()]);
     assert!(!printed.contains(SECRET) && !printed.contains(&key[40..80]), "{printed}");
-    site.configure(&printed);
+    dir.configure(&printed);
     assert_eq!(check(), printed);
 }
 
 #[test]
 fn a_private_key_where_its_path_belongs_is_not_printed() {
-    let (site, pki, port) = (Site::new(), Pki::default(), RefusingPort::on_loopback());
-    pki.write_files(&site.path(""));
-    let (pem, encoded) = (&pki.client.key_pem, STANDARD.encode(&pki.client.key_pem));
+    let dir = WorkDir::new();
+    let pki = Pki::default();
+    let port = RefusingPort::on_loopback();
+    pki.write_files(&dir.path(""));
+    let pem = &pki.client.key_pem;
+    let encoded = STANDARD.encode(&pki.client.key_pem);
     for (value, secret) in
         [(format!("{pem:?}"), pem.lines().nth(1).unwrap()), (encoded.clone(), &encoded[40..80])]
     {
         let user = ["client-certificate: client.crt".to_owned(), format!("client-key: {value}")];
         let cluster = ["certificate-authority: ca.crt".to_owned()];
-        fs::write(site.path("kubeconfig"), Pki::kubeconfig(port.address, &cluster, &user)).unwrap();
+        fs::write(dir.path("kubeconfig"), Pki::kubeconfig(port.address, &cluster, &user)).unwrap();
         let flags = format!(
             "--listen 127.0.0.1:0 --backend {} --kubeconfig {}",
             port.address,
-            site.path("kubeconfig").display()
+            dir.path("kubeconfig").display()
         );
-        let [check, doctor] = ["check", "doctor"].map(|name| site.run(&format!("{name} {flags}")));
-        let mut said = format!("{check:?} {doctor:?}");
-        assert_says(&said, &["not shown"]);
-        // A missing file is waited for, but a name too long to be a file's is an error.
+        let [check, doctor] = ["check", "doctor"].map(|name| dir.run(&format!("{name} {flags}")));
+        let mut output = format!("{check:?} {doctor:?}");
+        assert_says(&output, &["not shown"]);
+        // hawser waits for a missing file to appear, but refuses a name that is too long for a
+        // file.
         if check.code == Some(0) {
-            let hawser = site.launch(Hawser::builder(Driver::Uring).args(flags.split(' ')));
-            logged(&hawser, "credentials");
-            said += &format!(
+            let hawser = dir.launch(Hawser::builder(Driver::Uring).args(flags.split(' ')));
+            wait_for_named(&hawser, "credentials");
+            output += &format!(
                 "{} {} {:?}",
-                site.status(),
-                site.ask("events").success(),
+                dir.status(),
+                dir.control("events").success(),
                 hawser.events()
             );
         }
-        assert!(!said.contains(secret), "{said}");
+        assert!(!output.contains(secret), "{output}");
     }
 }
 
 #[test]
 fn a_token_where_its_path_belongs_is_not_printed() {
-    let (site, port) = (Site::new(), RefusingPort::on_loopback());
+    let dir = WorkDir::new();
+    let port = RefusingPort::on_loopback();
     let join_token = format!("K10{}::server:{SECRET}", "0".repeat(64));
-    // A password is only a missing file, which is a finding of doctor's.
+    // A password looks like the name of a missing file, which `doctor` reports as a problem and not
+    // as a usage error.
     for (token, doctors_code) in [(SECRET, 1), (&join_token, 2)] {
         for (command, code) in [("check", 2), ("run", 2), ("doctor", doctors_code)] {
             let flags =
                 format!("--listen 127.0.0.1:0 --backend {} --probe supervisor", port.address);
-            let said = site.run(&format!("{command} {flags} --token-file {token}")).failure(code);
-            assert!(said.contains("not shown") && !said.contains(SECRET), "{said}");
+            let output = dir.run(&format!("{command} {flags} --token-file {token}")).failure(code);
+            assert!(output.contains("not shown") && !output.contains(SECRET), "{output}");
         }
     }
 }

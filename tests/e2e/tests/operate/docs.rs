@@ -1,10 +1,13 @@
-//! The docs name everything that the binary offers.
+//! The docs mention every command, flag, variable, metric and status field of the binary.
 
 use hawser_e2e::{HawserExt, Pki, proxy};
 use hawser_rig::Driver;
 use serde_json::Value;
 
-use crate::common::work_dir::{Site, assert_says, get, manual, metric_names};
+use crate::common::command::assert_says;
+use crate::common::docs::docs_page;
+use crate::common::metrics::{http_get, metric_names};
+use crate::common::work_dir::WorkDir;
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
@@ -12,7 +15,8 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 
 #[track_caller]
 fn assert_documented<'a>(page: &str, names: impl IntoIterator<Item = &'a str>) {
-    let (text, mut names) = (manual(page), Vec::from_iter(names));
+    let text = docs_page(page);
+    let mut names = Vec::from_iter(names);
     assert!(!names.is_empty());
     names.retain(|name| !words(&text).any(|word| word == *name));
     assert!(names.is_empty(), "{page} lacks {names:?}");
@@ -34,17 +38,17 @@ fn fields(value: &Value) -> Vec<&str> {
 
 #[test]
 fn every_command_flag_and_variable_is_documented() {
-    let site = Site::new();
-    assert_documented("configuration.md", flags_and_variables(&site.run("run --help").success()));
-    let help = site.run("--help").success();
+    let dir = WorkDir::new();
+    assert_documented("configuration.md", flags_and_variables(&dir.run("run --help").success()));
+    let help = dir.run("--help").success();
     let (_, commands) = help.split_once("Commands:\n").unwrap();
     let commands = commands.lines().take_while(|line| !line.is_empty());
     for command in commands.filter_map(|line| line.split(' ').nth(2)) {
         if !["", "help"].contains(&command) {
-            assert_says(&manual("operations.md"), &[&format!("hawser {command}")]);
+            assert_says(&docs_page("operations.md"), &[&format!("hawser {command}")]);
         }
         if !["", "help", "run", "check", "doctor"].contains(&command) {
-            let help = site.run(&format!("{command} --help")).success();
+            let help = dir.run(&format!("{command} --help")).success();
             assert_documented("operations.md", flags_and_variables(&help));
         }
     }
@@ -52,21 +56,23 @@ fn every_command_flag_and_variable_is_documented() {
 
 #[test]
 fn every_metric_and_status_field_is_documented() {
-    let (site, pki) = (Site::new(), Pki::default());
+    let dir = WorkDir::new();
+    let pki = Pki::default();
     let server = pki.apiserver();
     let flags = "--listen 127.0.0.1:0 --metrics 127.0.0.1:0";
-    let hawser = site.launch(proxy(Driver::Uring, [&server], flags).args(pki.flags()));
+    let hawser = dir.launch(proxy(Driver::Uring, [&server], flags).args(pki.flags()));
     hawser.wait_until_ready([&server]);
-    assert_documented("operations.md", metric_names(&get(&hawser, "/metrics").1));
-    assert_documented("operations.md", fields(&site.status()));
+    assert_documented("operations.md", metric_names(&http_get(&hawser, "/metrics").1));
+    assert_documented("operations.md", fields(&dir.status()));
 }
 
 #[test]
 fn the_example_file_is_valid() {
-    let (site, page) = (Site::new(), manual("configuration.md"));
+    let dir = WorkDir::new();
+    let page = docs_page("configuration.md");
     let example = page.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
     let kubeconfig = Pki::kubeconfig_with_files(([127, 0, 0, 1], 6443).into(), "");
-    std::fs::write(site.path("kubeconfig"), kubeconfig).unwrap();
-    site.configure(example);
-    assert_says(&site.run("check --config hawser.toml").success(), &["[services.api]"]);
+    std::fs::write(dir.path("kubeconfig"), kubeconfig).unwrap();
+    dir.configure(example);
+    assert_says(&dir.run("check --config hawser.toml").success(), &["[services.api]"]);
 }

@@ -1,4 +1,5 @@
-//! Operating a running hawser: the file, reload, the control socket, doctor and metrics.
+//! Operating a running hawser: the configuration file, reload, the control socket, doctor and
+//! metrics.
 
 #[path = "../common/mod.rs"]
 mod common;

@@ -5,7 +5,10 @@ use std::net::TcpListener;
 use hawser_e2e::{HawserExt, Probes, Server, Session, assert_turned_away, on_both_drivers};
 use hawser_rig::{Driver, Hawser, PATIENCE, wait_until};
 
-use crate::common::work_dir::{Site, assert_says, get, logged, service, sum};
+use crate::common::command::assert_says;
+use crate::common::log::wait_for_named;
+use crate::common::metrics::{http_get, sum_series};
+use crate::common::work_dir::{WorkDir, service};
 
 const METRICS: &str = "metrics = \"127.0.0.1:0\"\n";
 
@@ -13,13 +16,14 @@ on_both_drivers!(series_follow_the_traffic, clients_beyond_the_limit_are_turned_
 
 #[track_caller]
 fn wait_for_sum(hawser: &Hawser, prefix: &str, value: f64) {
-    let is_so = || sum(&get(hawser, "/metrics").1, prefix) == Some(value);
+    let is_so = || sum_series(&http_get(hawser, "/metrics").1, prefix) == Some(value);
     wait_until(&format!("{prefix} to be {value}"), PATIENCE, is_so);
 }
 
 fn series_follow_the_traffic(driver: Driver) {
-    let (site, server) = (Site::new(), Server::start());
-    let hawser = site.start(driver, &format!("{METRICS}{}", service("api", [&server])));
+    let dir = WorkDir::new();
+    let server = Server::start();
+    let hawser = dir.start(driver, &format!("{METRICS}{}", service("api", [&server])));
     let mut session = Session::open(hawser.address());
     session.assert_works();
     let labels = format!("service=\"api\",backend=\"{}\"", server.address);
@@ -30,7 +34,7 @@ fn series_follow_the_traffic(driver: Driver) {
     let greeting_and_echo = 1 + format!("{}\n", server.address).len() + 2 * 8;
     wait_for_sum(&hawser, "hawser_relayed_bytes_total", greeting_and_echo as f64);
 
-    site.ask(&format!("evict {} --force", server.address)).success();
+    dir.control(&format!("evict {} --force", server.address)).success();
     wait_for_sum(&hawser, "hawser_resets_total{service=\"api\",cause=\"evicted\"}", 1.0);
     wait_for_sum(&hawser, "hawser_backend_withheld", 1.0);
     wait_for_sum(&hawser, "hawser_connections ", 0.0);
@@ -38,59 +42,66 @@ fn series_follow_the_traffic(driver: Driver) {
 
 #[test]
 fn series_of_a_removed_backend_or_service_go_away() {
-    let (site, [a, b, c]) = (Site::new(), [(); 3].map(|()| Server::start()));
+    let dir = WorkDir::new();
+    let [a, b, c] = [Server::start(), Server::start(), Server::start()];
     let file = format!("{METRICS}{}{}", service("api", [&a, &b]), service("old", [&c]));
-    let hawser = site.start(Driver::Uring, &file);
+    let hawser = dir.start(Driver::Uring, &file);
     hawser.wait_until_ready([&a, &b, &c]);
     let removed = format!("\"{}\"", b.address);
     let going = [&*removed, "service=\"old\""];
-    assert_says(&get(&hawser, "/metrics").1, &going);
-    site.configure(&format!("{METRICS}{}", service("api", [&a])));
-    site.ask("reload").success();
+    assert_says(&http_get(&hawser, "/metrics").1, &going);
+    dir.configure(&format!("{METRICS}{}", service("api", [&a])));
+    dir.control("reload").success();
     wait_until("the series to go", 2 * PATIENCE, || {
-        let metrics = get(&hawser, "/metrics").1;
+        let metrics = http_get(&hawser, "/metrics").1;
         metrics.contains(&a.address.to_string()) && !going.iter().any(|it| metrics.contains(it))
     });
 }
 
 #[test]
 fn readyz_follows_the_backends_and_livez_does_not() {
-    let (site, server) = (Site::new(), Server::start());
+    let dir = WorkDir::new();
+    let server = Server::start();
     server.set_probes(Probes::Fail(500));
-    let hawser = site.start(Driver::Uring, &format!("{METRICS}{}", service("api", [&server])));
+    let hawser = dir.start(Driver::Uring, &format!("{METRICS}{}", service("api", [&server])));
     hawser.wait_for_state(server.address, "not-ready", PATIENCE);
-    assert_eq!(get(&hawser, "/readyz"), (503, "api has no ready backend\n".to_owned()));
-    wait_until("/livez to pass", PATIENCE, || get(&hawser, "/livez").0 == 200);
-    assert_eq!(get(&hawser, "/drain").0, 404);
+    assert_eq!(http_get(&hawser, "/readyz"), (503, "api has no ready backend\n".to_owned()));
+    wait_until("/livez to pass", PATIENCE, || http_get(&hawser, "/livez").0 == 200);
+    assert_eq!(http_get(&hawser, "/drain").0, 404);
     server.set_probes(Probes::Answer);
-    wait_until("/readyz to pass", PATIENCE, || get(&hawser, "/readyz").0 == 200);
+    wait_until("/readyz to pass", PATIENCE, || http_get(&hawser, "/readyz").0 == 200);
 }
 
 #[test]
 fn readyz_passes_without_probes() {
-    let (site, server) = (Site::new(), Server::start());
+    let dir = WorkDir::new();
+    let server = Server::start();
     let file = format!("{METRICS}{}", service("api", [&server]).replace("http", "none"));
-    let hawser = site.start(Driver::Uring, &file);
-    wait_until("/readyz to pass", PATIENCE, || get(&hawser, "/readyz").0 == 200);
+    let hawser = dir.start(Driver::Uring, &file);
+    wait_until("/readyz to pass", PATIENCE, || http_get(&hawser, "/readyz").0 == 200);
 }
 
 #[test]
 fn a_busy_metrics_port_names_its_own_flag() {
-    let (site, server) = (Site::new(), Server::start());
+    let dir = WorkDir::new();
+    let server = Server::start();
     let busy = TcpListener::bind("127.0.0.1:0").unwrap();
-    site.configure(&service("api", [&server]));
+    dir.configure(&service("api", [&server]));
     let run = format!("run --config hawser.toml --metrics {}", busy.local_addr().unwrap());
-    assert_says(&site.ask(&run).failure(1), &["already in use; give --metrics a free port"]);
-    assert!(!site.path("control").exists(), "a failed start left its socket behind");
+    assert_says(&dir.control(&run).failure(1), &["already in use; give --metrics a free port"]);
+    assert!(!dir.path("control").exists(), "a failed start left its socket behind");
 }
 
 fn clients_beyond_the_limit_are_turned_away(driver: Driver) {
-    let (site, server) = (Site::new(), Server::start());
-    let hawser = site.start(driver, &format!("max-connections = 3\n{}", service("a", [&server])));
+    let dir = WorkDir::new();
+    let server = Server::start();
+    let hawser = dir.start(driver, &format!("max-connections = 3\n{}", service("a", [&server])));
     let mut sessions: Vec<_> = (0..3).map(|_| Session::open(hawser.address())).collect();
     assert_turned_away(hawser.address());
-    assert_says(logged(&hawser, "refusing").text("message"), &["--max-connections"]);
-    sessions.iter_mut().for_each(Session::assert_works);
+    assert_says(wait_for_named(&hawser, "refusing").text("message"), &["--max-connections"]);
+    for session in &mut sessions {
+        session.assert_works();
+    }
     sessions.pop();
     wait_until("room for a client", PATIENCE, || Session::try_open(hawser.address()).is_ok());
 }

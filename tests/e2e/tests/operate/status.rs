@@ -10,18 +10,21 @@ use hawser_e2e::{HawserExt, Pki, RefusingPort, Server, Session, proxy, server_at
 use hawser_rig::{Driver, PATIENCE, Process, wait_until};
 use serde_json::{Value, json};
 
-use crate::common::work_dir::{Site, assert_says, finish, logged, service};
+use crate::common::command::{assert_says, run_to_exit};
+use crate::common::log::wait_for_named;
+use crate::common::work_dir::{WorkDir, service};
 
 #[test]
 fn status_shows_each_backend_and_why() {
-    let (site, [good, mut bad]) = (Site::new(), [(); 2].map(|()| Server::start()));
+    let dir = WorkDir::new();
+    let [good, mut bad] = [Server::start(), Server::start()];
     bad.kill();
-    let hawser = site.start(Driver::Epoll, &service("api", [&bad, &good]));
+    let hawser = dir.start(Driver::Epoll, &service("api", [&bad, &good]));
     hawser.wait_until_ready([&good]);
     let _session = Session::open(hawser.address());
-    wait_until("the refusal", PATIENCE, || site.backend(bad.address)["state"] == "down");
+    wait_until("the refusal", PATIENCE, || dir.backend(bad.address)["state"] == "down");
 
-    let status = site.status();
+    let status = dir.status();
     assert_eq!((&status["pid"], &status["driver"]), (&json!(hawser.id()), &json!("epoll")));
     let api = &status["services"][0];
     let port =
@@ -32,7 +35,7 @@ fn status_shows_each_backend_and_why() {
     assert_eq!((&best["connections"], &best["source"]), (&json!(1), &json!("configured")));
     assert!(best["latency_seconds"].as_f64().unwrap() > 0.0);
 
-    let table = site.ask("status").success();
+    let table = dir.control("status").success();
     assert_says(&table, &["on epoll, 1 connection\n", &format!("api on {}", hawser.address())]);
     assert_says(&table, &[&format!("{}  down", bad.address), "refused"]);
     assert!(!table.contains('\x1b'), "colour in a pipe");
@@ -40,9 +43,10 @@ fn status_shows_each_backend_and_why() {
 
 #[test]
 fn watch_goes_on_reporting() {
-    let (site, server) = (Site::new(), Server::start());
-    let hawser = site.start(Driver::Uring, &service("api", [&server]));
-    let mut command = site.command("status --watch --json --control control");
+    let dir = WorkDir::new();
+    let server = Server::start();
+    let hawser = dir.start(Driver::Uring, &service("api", [&server]));
+    let mut command = dir.command("status --watch --json --control control");
     command.stdout(Stdio::piped());
     let watch = Process::spawn(command);
     let lines = BufReader::new(watch.child().stdout.take().unwrap()).lines().take(30);
@@ -54,8 +58,9 @@ fn watch_goes_on_reporting() {
 
 #[test]
 fn events_give_the_evidence_for_an_eviction_and_for_a_hold() {
-    let (site, mut servers) = (Site::new(), [(); 2].map(|()| Server::start()));
-    let hawser = site.start(Driver::Uring, &service("api", &servers));
+    let dir = WorkDir::new();
+    let mut servers = [Server::start(), Server::start()];
+    let hawser = dir.start(Driver::Uring, &service("api", &servers));
     hawser.wait_until_ready(&servers);
     let first = Session::open(hawser.address());
     server_at(&mut servers, first.backend).freeze();
@@ -64,12 +69,12 @@ fn events_give_the_evidence_for_an_eviction_and_for_a_hold() {
     server_at(&mut servers, second.backend).freeze();
     hawser.wait_for_event("a hold", PATIENCE, |event| event.is_about("held", second.backend));
 
-    let events = site.ask("events").success();
+    let events = dir.control("events").success();
     let evicted = format!("{} evicted: ", first.backend);
     let eviction = events.lines().find(|line| line.contains(&evicted)).expect(&events);
     assert_says(eviction, &["silent for", &second.backend.to_string(), "1 connection reset"]);
     assert_says(&events, &[&format!("{} keeps its connections: ", second.backend)]);
-    let events = site.ask("events --json").success();
+    let events = dir.control("events --json").success();
     let mut events = events.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let eviction = events.find(|event| event["event"] == "evicted").unwrap();
     assert_eq!(
@@ -80,38 +85,40 @@ fn events_give_the_evidence_for_an_eviction_and_for_a_hold() {
 
 #[test]
 fn an_observer_opens_no_listener_and_logs_what_it_would_do() {
-    let (site, port) = (Site::new(), RefusingPort::on_loopback());
-    let [mut used, mut other] = [(); 2].map(|()| Server::start());
+    let dir = WorkDir::new();
+    let port = RefusingPort::on_loopback();
+    let [mut used, mut other] = [Server::start(), Server::start()];
     other.kill();
     let flags = format!("--observe --probe http --listen {}", port.address);
-    let hawser = site.launch(proxy(Driver::Uring, [&used, &other], &flags));
+    let hawser = dir.launch(proxy(Driver::Uring, [&used, &other], &flags));
     hawser.wait_until_ready([&used]);
     other.listen();
     hawser.wait_until_ready([&other]);
     used.freeze();
-    assert_eq!(logged(&hawser, "would_evict").text("backend"), used.address.to_string());
+    assert_eq!(wait_for_named(&hawser, "would_evict").text("backend"), used.address.to_string());
     assert!(TcpStream::connect(port.address).is_err());
     assert!(!hawser.events().iter().any(|event| event.is("listening") || event.is("evicted")));
-    assert_says(&site.ask("status").success(), &["observing only"]);
+    assert_says(&dir.control("status").success(), &["observing only"]);
 }
 
 #[test]
 fn a_servers_control_characters_reach_neither_log_nor_terminal() {
-    let (site, pki) = (Site::new(), Pki::default());
+    let dir = WorkDir::new();
+    let pki = Pki::default();
     let server = pki.apiserver();
     let check = format!("[-]odd\x1b[2J\x07\r\u{9b}\u{202e}{} failed\n", "x".repeat(5000));
     server.set_path("/readyz", 500, &check);
     let flags = proxy(Driver::Uring, [&server], "--listen 127.0.0.1:0").args(pki.flags());
-    let hawser = site.launch(flags);
+    let hawser = dir.launch(flags);
     hawser.wait_for_event("the server's words", PATIENCE, |e| e.text("message").contains("odd"));
-    let mut doctor = site.command("doctor --listen 127.0.0.1:0 --backend");
+    let mut doctor = dir.command("doctor --listen 127.0.0.1:0 --backend");
     doctor.arg(server.address.to_string()).args(pki.flags());
 
     for text in [
         hawser.events().iter().map(|event| format!("{}\n", event.text("message"))).collect(),
-        site.ask("status").success(),
-        site.ask("events").success(),
-        finish(doctor).failure(1),
+        dir.control("status").success(),
+        dir.control("events").success(),
+        run_to_exit(doctor).failure(1),
     ] {
         assert_says(&text, &["odd"]);
         assert!(text.chars().all(|c| c == '\n' || c == ' ' || c.is_ascii_graphic()), "{text:?}");
@@ -121,13 +128,14 @@ fn a_servers_control_characters_reach_neither_log_nor_terminal() {
 
 #[test]
 fn the_socket_file_is_private_outlasts_a_crash_and_goes_with_a_stop() {
-    let (site, server) = (Site::new(), Server::start());
-    site.start(Driver::Epoll, &service("api", [&server])).kill();
-    assert_says(&site.ask("status").failure(1), &["check that it is running"]);
-    let hawser = site.start(Driver::Epoll, &service("api", [&server]));
-    assert_eq!(fs::metadata(site.path("control")).unwrap().permissions().mode() & 0o777, 0o600);
-    assert_says(&site.ask("run --config hawser.toml").failure(1), &["its own --control"]);
-    assert_eq!(site.status()["pid"], hawser.id());
+    let dir = WorkDir::new();
+    let server = Server::start();
+    dir.start(Driver::Epoll, &service("api", [&server])).kill();
+    assert_says(&dir.control("status").failure(1), &["check that it is running"]);
+    let hawser = dir.start(Driver::Epoll, &service("api", [&server]));
+    assert_eq!(fs::metadata(dir.path("control")).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_says(&dir.control("run --config hawser.toml").failure(1), &["its own --control"]);
+    assert_eq!(dir.status()["pid"], hawser.id());
     hawser.stop_cleanly();
-    assert!(!site.path("control").exists());
+    assert!(!dir.path("control").exists());
 }

@@ -1,4 +1,4 @@
-//! Clients, log readers and backends that stop doing their part.
+//! Control clients, log readers and backends that stall or send garbage.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -11,13 +11,15 @@ use std::time::Duration;
 use hawser_e2e::{Ending, HawserExt, Server, Session, server_at};
 use hawser_rig::{Driver, PATIENCE, Process, wait_until};
 
-use crate::common::work_dir::{Site, get, metrics_address, service};
+use crate::common::metrics::{http_get, metrics_address};
+use crate::common::work_dir::{WorkDir, service};
 
 #[test]
 fn idle_slow_and_garbled_clients_hold_up_nothing() {
-    let (site, mut servers) = (Site::new(), [(); 2].map(|()| Server::start()));
+    let dir = WorkDir::new();
+    let mut servers = [Server::start(), Server::start()];
     let file = format!("metrics = \"127.0.0.1:0\"\n{}", service("api", &servers));
-    let hawser = site.start(Driver::Uring, &file);
+    let hawser = dir.start(Driver::Uring, &file);
     hawser.wait_until_ready(&servers);
     let chatter = Session::open(hawser.address()).chatter();
 
@@ -25,14 +27,15 @@ fn idle_slow_and_garbled_clients_hold_up_nothing() {
     let openings: [&[u8]; 5] = [b"", b"{\"command\":", b"GET /metr", &garbage, &[b'['; 30_000]];
     let mut clients = Vec::new();
     for opening in openings.iter().cycle().take(100) {
-        let mut control = UnixStream::connect(site.path("control")).unwrap();
+        let mut control = UnixStream::connect(dir.path("control")).unwrap();
         let mut web = TcpStream::connect(metrics_address(&hawser)).unwrap();
-        // hawser may already have hung up.
-        let _ = (control.write_all(opening), web.write_all(opening));
+        // hawser may already have closed the connection.
+        let _ = control.write_all(opening);
+        let _ = web.write_all(opening);
         clients.push((control, web));
     }
-    assert_eq!(site.status()["connections"], 1);
-    assert_eq!(get(&hawser, "/metrics").0, 200);
+    assert_eq!(dir.status()["connections"], 1);
+    assert_eq!(http_get(&hawser, "/metrics").0, 200);
     let mut session = chatter.stop().expect("the relay goes on");
     server_at(&mut servers, session.backend).freeze();
     assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset), "so does the judge");
@@ -51,26 +54,27 @@ fn idle_slow_and_garbled_clients_hold_up_nothing() {
 
 #[test]
 fn a_blocked_log_stops_neither_relay_nor_failover_nor_exit() {
-    let (site, mut servers) = (Site::new(), [(); 2].map(|()| Server::start()));
+    let dir = WorkDir::new();
+    let mut servers = [Server::start(), Server::start()];
     let (_unread, mut log) = UnixStream::pair().unwrap();
     log.set_nonblocking(true).unwrap();
     while log.write(&[b'\n'; 1024]).is_ok() {}
     log.set_nonblocking(false).unwrap();
-    site.configure(&service("api", &servers));
-    let mut command = site.command("run --config hawser.toml --control control");
+    dir.configure(&service("api", &servers));
+    let mut command = dir.command("run --config hawser.toml --control control");
     command.stderr(OwnedFd::from(log));
     let hawser = Process::spawn(command);
-    wait_until("hawser to answer", PATIENCE, || site.ask("status").code == Some(0));
+    wait_until("hawser to answer", PATIENCE, || dir.control("status").code == Some(0));
 
-    // Each logs a line, and these are more than can wait.
+    // Each reload logs a line, and together they overflow the log's queue.
     for _ in 0..1100 {
-        let mut control = UnixStream::connect(site.path("control")).unwrap();
+        let mut control = UnixStream::connect(dir.path("control")).unwrap();
         control.set_read_timeout(Some(PATIENCE)).unwrap();
         control.write_all(b"{\"command\":\"reload\"}\n").unwrap();
         assert!(io::read_to_string(control).unwrap().contains("unchanged"));
     }
     let port =
-        site.status()["services"][0]["ports"][0]["address"].as_str().unwrap().parse().unwrap();
+        dir.status()["services"][0]["ports"][0]["address"].as_str().unwrap().parse().unwrap();
     let mut session = Session::open(port);
     server_at(&mut servers, session.backend).freeze();
     assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
@@ -79,8 +83,9 @@ fn a_blocked_log_stops_neither_relay_nor_failover_nor_exit() {
     assert_eq!(hawser.wait_for_exit(PATIENCE).code(), Some(0));
 }
 
-/// Relays to `server` until the sender is dropped. What it has accepted by then is still served.
-fn front(listener: &TcpListener, server: SocketAddr) -> mpsc::Sender<()> {
+/// Accepts connections and relays them to `server` until the returned sender is dropped.
+/// Connections accepted by then keep working.
+fn relay_until_dropped(listener: &TcpListener, server: SocketAddr) -> mpsc::Sender<()> {
     let listener = listener.try_clone().unwrap();
     listener.set_nonblocking(true).unwrap();
     let (accepting, stopped) = mpsc::channel();
@@ -99,11 +104,13 @@ fn front(listener: &TcpListener, server: SocketAddr) -> mpsc::Sender<()> {
 
 #[test]
 fn a_backend_that_serves_old_connections_but_accepts_none_stops_being_ready() {
-    let (site, server) = (Site::new(), Server::start());
+    let dir = WorkDir::new();
+    let server = Server::start();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (backend, accepting) = (listener.local_addr().unwrap(), front(&listener, server.address));
+    let backend = listener.local_addr().unwrap();
+    let accepting = relay_until_dropped(&listener, server.address);
     let file = format!("listen = \"127.0.0.1:0\"\nbackend = \"{backend}\"\nprobe = \"http\"\n");
-    let hawser = site.start(Driver::Uring, &file);
+    let hawser = dir.start(Driver::Uring, &file);
     let mut old = Session::open(hawser.address());
     hawser.wait_for_state(backend, "ready", PATIENCE);
     drop(accepting);

@@ -1,4 +1,4 @@
-//! Upgrades in which more changes than the process.
+//! Upgrades that coincide with a renamed service, a changed symlink, a stop or `--observe`.
 
 use std::os::unix::fs::symlink;
 use std::{env, fs};
@@ -27,8 +27,9 @@ fn a_renamed_services_connections_can_still_be_evicted() {
 }
 
 #[test]
-fn a_link_on_the_path_is_followed_afresh() {
-    let (server, directory) = (Server::start(), TempDir::new().unwrap());
+fn a_symlink_on_the_path_is_resolved_again() {
+    let server = Server::start();
+    let directory = TempDir::new().unwrap();
     let link = directory.path().join("hawser");
     symlink(hawser_binary(), &link).unwrap();
     let mut launcher = command("hawser");
@@ -62,8 +63,8 @@ fn an_observer_does_not_take_over_traffic() {
     let mut session = Session::open(hawser.address());
     hawser.configure("observe = true");
 
-    let complaint = hawser.fail_to_upgrade_to(hawser_binary());
+    let message = hawser.fail_to_upgrade_to(hawser_binary());
 
-    assert!(complaint.contains("an observer cannot take over"), "{complaint}");
+    assert!(message.contains("an observer cannot take over"), "{message}");
     session.assert_works();
 }

@@ -1,5 +1,6 @@
-//! The new process knows what the old one knew, and looks after its connections.
+//! The successor inherits health verdicts and admin states, and can evict inherited connections.
 
+use std::array;
 use std::thread;
 use std::time::Duration;
 
@@ -11,12 +12,12 @@ use crate::version_and_settings::release_with_version;
 
 on_both_drivers!(
     a_carried_connection_is_evicted_when_its_backend_fails,
-    a_carried_connection_is_evicted_on_an_operators_word,
+    a_carried_connection_is_evicted_by_the_evict_command,
 );
 
 const FLAGS: &str = "--listen 127.0.0.1:0 --probe http --probe-path /up";
 
-fn listing(servers: &[Server]) -> String {
+fn backend_setting(servers: &[Server]) -> String {
     let addresses: Vec<_> = servers.iter().map(|server| server.address.to_string()).collect();
     format!("backend = {addresses:?}")
 }
@@ -24,12 +25,12 @@ fn listing(servers: &[Server]) -> String {
 fn start_with_two_backends(driver: Driver, flags: &str) -> ([Server; 2], Upgradable) {
     let servers = [Server::start(), Server::start()];
     let builder = proxy(driver, [], &format!("{FLAGS} {flags}"));
-    let hawser = Upgradable::start(builder, &listing(&servers));
+    let hawser = Upgradable::start(builder, &backend_setting(&servers));
     hawser.wait_until_ready(&servers);
     (servers, hawser)
 }
 
-/// Those on `server`, and the others.
+/// Opens links, and returns those on `server` and those on other backends.
 fn open_links(hawser: &Upgradable, server: &Server) -> (Vec<Link>, Vec<Link>) {
     let links = (0..20).map(|_| Link::open(hawser.address()));
     let (on_it, others): (Vec<_>, Vec<_>) = links.partition(|link| link.backend == server.address);
@@ -45,49 +46,61 @@ fn status_of(hawser: &Upgradable, server: &Server) -> Value {
     backend.unwrap_or_else(|| panic!("no {} in {status}", server.address)).clone()
 }
 
-fn order(hawser: &Upgradable, word: &str, server: &Server) {
-    run(&mut hawser.control([word, &server.address.to_string()]));
+fn admin_command(hawser: &Upgradable, subcommand: &str, server: &Server) {
+    run(&mut hawser.control([subcommand, &server.address.to_string()]));
 }
 
 fn a_carried_connection_is_evicted_when_its_backend_fails(driver: Driver) {
     let (servers, hawser) = start_with_two_backends(driver, "");
-    let (mut doomed, mut spared) = open_links(&hawser, &servers[0]);
+    let (mut evicted, mut kept) = open_links(&hawser, &servers[0]);
     hawser.upgrade();
 
     servers[0].set_path("/up", 503, "");
 
     let eviction = hawser.wait_for_eviction(servers[0].address);
-    assert_eq!(eviction.number("connections"), doomed.len() as u64);
-    doomed.iter_mut().for_each(Link::assert_reset_at_both_ends);
-    spared.iter_mut().for_each(Link::assert_works);
+    assert_eq!(eviction.number("connections"), evicted.len() as u64);
+    for link in &mut evicted {
+        link.assert_reset_at_both_ends();
+    }
+    for link in &mut kept {
+        link.assert_works();
+    }
 }
 
-fn a_carried_connection_is_evicted_on_an_operators_word(driver: Driver) {
+fn a_carried_connection_is_evicted_by_the_evict_command(driver: Driver) {
     let (servers, hawser) = start_with_two_backends(driver, "");
-    let (mut doomed, mut spared) = open_links(&hawser, &servers[0]);
+    let (mut evicted, mut kept) = open_links(&hawser, &servers[0]);
     hawser.upgrade();
 
-    order(&hawser, "evict", &servers[0]);
+    admin_command(&hawser, "evict", &servers[0]);
 
-    doomed.iter_mut().for_each(Link::assert_reset_at_both_ends);
-    spared.iter_mut().for_each(Link::assert_works);
+    for link in &mut evicted {
+        link.assert_reset_at_both_ends();
+    }
+    for link in &mut kept {
+        link.assert_works();
+    }
 }
 
 #[test]
 fn verdicts_survive() {
     let (servers, hawser) = start_with_two_backends(Driver::Uring, "--failover-after 20s");
-    // Without connections it may be on standby, and asked for readiness only once a minute.
+    // Without connections the server may be a standby, whose readiness is probed only once a
+    // minute.
     let _links = open_links(&hawser, &servers[0]);
     servers[0].set_path("/up", 503, "");
     hawser.wait_for_state(servers[0].address, "not-ready", PATIENCE);
-    // So the new process can learn nothing for itself.
-    servers.iter().for_each(|server| server.set_probes(Probes::Hang));
+    // The probes hang, so the successor can know the states only from the hand-over.
+    for server in &servers {
+        server.set_probes(Probes::Hang);
+    }
 
     hawser.upgrade();
 
     assert_eq!(status_of(&hawser, &servers[0])["state"], "not-ready");
     assert_eq!(status_of(&hawser, &servers[1])["state"], "ready");
-    for link in [(); 10].map(|()| Link::open(hawser.address())) {
+    let links: [_; 10] = array::from_fn(|_| Link::open(hawser.address()));
+    for link in links {
         assert_eq!(link.backend, servers[1].address);
     }
 }
@@ -96,13 +109,16 @@ fn verdicts_survive() {
 fn a_drain_survives_reloads_and_both_kinds_of_upgrade() {
     let (servers, hawser) = start_with_two_backends(Driver::Uring, "");
     let (mut kept, _others) = open_links(&hawser, &servers[0]);
-    order(&hawser, "drain", &servers[0]);
+    admin_command(&hawser, "drain", &servers[0]);
     let mut assert_drained = || {
         assert_eq!(status_of(&hawser, &servers[0])["operator"], "drained");
-        for link in [(); 10].map(|()| Link::open(hawser.address())) {
+        let links: [_; 10] = array::from_fn(|_| Link::open(hawser.address()));
+        for link in links {
             assert_eq!(link.backend, servers[1].address);
         }
-        kept.iter_mut().for_each(Link::assert_works);
+        for link in &mut kept {
+            link.assert_works();
+        }
     };
 
     hawser.upgrade();
@@ -112,23 +128,29 @@ fn a_drain_survives_reloads_and_both_kinds_of_upgrade() {
     hawser.upgrade_to(&release_with_version(&hawser, 99));
     assert_drained();
 
-    order(&hawser, "enable", &servers[0]);
+    admin_command(&hawser, "enable", &servers[0]);
     assert_eq!(status_of(&hawser, &servers[0])["operator"], Value::Null);
 }
 
 #[test]
 fn connections_to_a_backend_that_the_new_process_does_not_list_are_still_looked_after() {
     let (servers, hawser) = start_with_two_backends(Driver::Uring, "");
-    let (mut doomed, mut spared) = open_links(&hawser, &servers[0]);
-    // Its verdict must be older than a drain lasts.
+    let (mut evicted, mut kept) = open_links(&hawser, &servers[0]);
+    // The backend's verdict must be older than the 30 s that a drain lasts.
     thread::sleep(Duration::from_secs(31));
-    hawser.configure(&listing(&servers[1..]));
+    hawser.configure(&backend_setting(&servers[1..]));
 
     hawser.upgrade();
 
-    doomed.iter_mut().for_each(Link::assert_works);
-    assert_eq!(status_of(&hawser, &servers[0])["connections"], doomed.len());
-    order(&hawser, "evict", &servers[0]);
-    doomed.iter_mut().for_each(Link::assert_reset_at_both_ends);
-    spared.iter_mut().for_each(Link::assert_works);
+    for link in &mut evicted {
+        link.assert_works();
+    }
+    assert_eq!(status_of(&hawser, &servers[0])["connections"], evicted.len());
+    admin_command(&hawser, "evict", &servers[0]);
+    for link in &mut evicted {
+        link.assert_reset_at_both_ends();
+    }
+    for link in &mut kept {
+        link.assert_works();
+    }
 }

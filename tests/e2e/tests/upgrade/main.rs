@@ -1,4 +1,4 @@
-//! `hawser upgrade`: what is carried over, and what happens when the new binary is no good.
+//! `hawser upgrade`: what the successor inherits, and what happens when the new binary fails.
 
 mod connections;
 mod edge_cases;
@@ -7,6 +7,7 @@ mod rollback;
 mod systemd;
 mod version_and_settings;
 
+use std::array;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -21,29 +22,31 @@ fn start(driver: Driver, server: &Server, flags: &str) -> Upgradable {
     Upgradable::start(proxy(driver, [server], &flags), "workers = 2")
 }
 
-/// Runs `work` while new clients keep coming, each of which must be served.
+/// Runs `work` while new clients keep connecting, and asserts that each of them is served.
 fn while_clients_connect(hawser: &Upgradable, work: impl FnOnce()) {
     let address = hawser.address();
     thread::scope(|scope| {
-        let _stops = [(); CONNECTING_THREADS].map(|()| {
+        // The clients stop when these senders are dropped, even if `work` panics.
+        let mut stops = Vec::new();
+        for _ in 0..CONNECTING_THREADS {
             let (stop, stopped) = mpsc::channel::<()>();
+            stops.push(stop);
             scope.spawn(move || {
                 loop {
                     Session::open(address).assert_works();
-                    let rest = stopped.recv_timeout(Duration::from_millis(2));
-                    if rest != Err(RecvTimeoutError::Timeout) {
+                    let pause = stopped.recv_timeout(Duration::from_millis(2));
+                    if pause != Err(RecvTimeoutError::Timeout) {
                         break;
                     }
                 }
             });
-            stop
-        });
+        }
         work();
     });
 }
 
-/// Connections in each of the states that are hard to carry.
-struct Awkward {
+/// One connection in each of the states that are hard to hand over.
+struct EdgeCaseLinks {
     idle: Link,
     stalled: Link,
     client_ended: Link,
@@ -52,12 +55,12 @@ struct Awkward {
     stalled_and_ended: Link,
 }
 
-impl Awkward {
+impl EdgeCaseLinks {
     const COUNT: u64 = 5;
 
     fn open(hawser: &Upgradable) -> Self {
         let [idle, mut stalled, mut client_ended, mut server_ended, mut stalled_and_ended] =
-            [(); 5].map(|()| Link::open(hawser.address()));
+            array::from_fn(|_| Link::open(hawser.address()));
         stalled.client.send_until_stalled();
         stalled.server.send_until_stalled();
         client_ended.client.half_close();
@@ -69,7 +72,7 @@ impl Awkward {
         Self { idle, stalled, client_ended, server_ended, stalled_and_ended }
     }
 
-    /// Finishes every conversation.
+    /// Finishes the traffic on every connection, and asserts that no byte was lost.
     fn assert_intact(mut self) {
         self.idle.assert_works();
         self.stalled.catch_up();

@@ -1,9 +1,9 @@
-//! Whenever the new binary fails, the old process goes on and loses nothing.
+//! Whenever the new binary fails, the old process keeps serving and loses no connection.
 
 use hawser_e2e::{Crowd, Server, on_both_drivers};
 use hawser_rig::{Driver, PATIENCE, Upgradable, hawser_binary, wait_for};
 
-use crate::{Awkward, start, while_clients_connect};
+use crate::{EdgeCaseLinks, start, while_clients_connect};
 
 on_both_drivers!(
     a_binary_that_cannot_start_costs_nothing,
@@ -23,12 +23,12 @@ const CROWD: u64 = 150;
 fn assert_costs_nothing(driver: Driver, failures: impl FnOnce(&Upgradable)) {
     let server = Server::start();
     let hawser = start(driver, &server, "");
-    let awkward = Awkward::open(&hawser);
+    let edge_cases = EdgeCaseLinks::open(&hawser);
     let crowd = Crowd::open(hawser.address(), CROWD as usize);
 
     while_clients_connect(&hawser, || failures(&hawser));
 
-    awkward.assert_intact();
+    edge_cases.assert_intact();
     assert!(hawser.events_named("took_over").is_empty());
     assert!(hawser.upgrade().number("connections") >= CROWD);
     crowd.finish();
@@ -36,8 +36,8 @@ fn assert_costs_nothing(driver: Driver, failures: impl FnOnce(&Upgradable)) {
 
 #[track_caller]
 fn assert_fails_saying(hawser: &Upgradable, script: &str, words: &str) {
-    let complaint = hawser.fail_to_upgrade_to(&hawser.script(script));
-    assert!(complaint.contains(words) && complaint.contains("still serving"), "{complaint}");
+    let message = hawser.fail_to_upgrade_to(&hawser.script(script));
+    assert!(message.contains(words) && message.contains("still serving"), "{message}");
 }
 
 #[track_caller]
@@ -52,8 +52,8 @@ fn assert_fault_fails_saying(hawser: &Upgradable, fault: &str, stage: &str, word
 
 fn a_binary_that_cannot_start_costs_nothing(driver: Driver) {
     assert_costs_nothing(driver, |hawser| {
-        let complaint = hawser.fail_to_upgrade_to("/nonexistent/hawser".as_ref());
-        assert!(complaint.contains("cannot run /nonexistent/hawser"), "{complaint}");
+        let message = hawser.fail_to_upgrade_to("/nonexistent/hawser".as_ref());
+        assert!(message.contains("cannot run /nonexistent/hawser"), "{message}");
         assert_fails_saying(hawser, "exit 7", "exit status: 7");
         assert_fails_saying(hawser, "exit 0", "it ended");
     });
@@ -68,15 +68,15 @@ fn a_binary_that_hangs_at_its_start_costs_nothing(driver: Driver) {
 fn a_bad_configuration_costs_nothing_and_is_explained(driver: Driver) {
     assert_costs_nothing(driver, |hawser| {
         hawser.configure("\nwrokers = 2");
-        let complaint = hawser.fail_to_upgrade_to(hawser_binary());
-        assert!(complaint.contains("config.toml:2"), "{complaint}");
-        assert!(complaint.contains("did you mean workers"), "{complaint}");
+        let message = hawser.fail_to_upgrade_to(hawser_binary());
+        assert!(message.contains("config.toml:2"), "{message}");
+        assert!(message.contains("did you mean workers"), "{message}");
 
-        // This shows only after it has been given the listeners.
+        // The successor finds this error only after it has received the listeners.
         let taken = Server::start();
         hawser.configure(&format!("metrics = '{}'", taken.address));
-        let complaint = hawser.fail_to_upgrade_to(hawser_binary());
-        assert!(complaint.contains(&taken.address.to_string()), "{complaint}");
+        let message = hawser.fail_to_upgrade_to(hawser_binary());
+        assert!(message.contains(&taken.address.to_string()), "{message}");
         hawser.configure("");
     });
 }

@@ -1,4 +1,4 @@
-//! What systemd is told, heard on a notification socket of the test's own.
+//! hawser's notifications to systemd, received on a socket that the test owns.
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
@@ -20,19 +20,20 @@ const FEED: &str = "WATCHDOG=1";
 
 struct Unit {
     hawser: Upgradable,
-    heard: Arc<Mutex<Vec<String>>>,
+    received: Arc<Mutex<Vec<String>>>,
     _server: Server,
     _directory: TempDir,
 }
 
 impl Unit {
     fn start(driver: Driver) -> Self {
-        let (server, directory) = (Server::start(), TempDir::new().unwrap());
+        let server = Server::start();
+        let directory = TempDir::new().unwrap();
         let path = directory.path().join("notify");
         let socket = UnixDatagram::bind(&path).unwrap();
         socket.set_read_timeout(Some(2 * PATIENCE)).unwrap();
-        let heard = Arc::new(Mutex::new(Vec::new()));
-        let lines = Arc::clone(&heard);
+        let received = Arc::new(Mutex::new(Vec::new()));
+        let lines = Arc::clone(&received);
         thread::spawn(move || {
             let mut buffer = [0; 1024];
             while let Ok(length) = socket.recv(&mut buffer) {
@@ -45,16 +46,18 @@ impl Unit {
         launcher.env("NOTIFY_SOCKET", path).env("WATCHDOG_USEC", WATCHDOG.as_micros().to_string());
         let builder = proxy(driver, [&server], "--listen 127.0.0.1:0 --probe none");
         let hawser = Upgradable::start(builder.launcher(launcher), "workers = 2");
-        Self { hawser, heard, _server: server, _directory: directory }
+        Self { hawser, received, _server: server, _directory: directory }
     }
 
     fn count(&self, prefix: &str) -> usize {
-        self.heard.lock().unwrap().iter().filter(|line| line.starts_with(prefix)).count()
+        self.received.lock().unwrap().iter().filter(|line| line.starts_with(prefix)).count()
     }
 
     #[track_caller]
-    fn wait_to_hear(&self, line: &str) {
-        wait_until(line, PATIENCE, || self.heard.lock().unwrap().iter().any(|heard| heard == line));
+    fn wait_for_notification(&self, line: &str) {
+        wait_until(line, PATIENCE, || {
+            self.received.lock().unwrap().iter().any(|received| received == line)
+        });
     }
 
     #[track_caller]
@@ -67,13 +70,13 @@ impl Unit {
 #[test]
 fn it_says_when_it_is_ready_and_when_it_stops() {
     let unit = Unit::start(Driver::Uring);
-    unit.wait_to_hear("READY=1");
+    unit.wait_for_notification("READY=1");
     unit.wait_for_feeds();
     assert_eq!(unit.count("STOPPING"), 0);
 
     assert!(unit.hawser.stop().success());
 
-    unit.wait_to_hear("STOPPING=1");
+    unit.wait_for_notification("STOPPING=1");
 }
 
 #[test]
@@ -86,7 +89,7 @@ fn each_successor_becomes_the_main_process_and_feeds_the_watchdog() {
         assert_eq!(unit.count("MAINPID"), upgrades);
 
         unit.hawser.upgrade();
-        unit.wait_to_hear(&format!("MAINPID={}", unit.hawser.pid()));
+        unit.wait_for_notification(&format!("MAINPID={}", unit.hawser.pid()));
         unit.wait_for_feeds();
     }
 
@@ -98,19 +101,23 @@ fn the_watchdog_starves_while_a_worker_is_stopped(driver: Driver) {
     unit.wait_for_feeds();
     let worker = thread_named(unit.hawser.id(), "worker-1");
 
-    // A signal would stop every thread. The worker goes on when its tracer, this thread, ends.
+    // SIGSTOP would stop every thread, so ptrace is used. The worker resumes when the thread that
+    // traces it ends.
     let stop_the_worker = || {
         ptrace::seize(worker, ptrace::Options::empty()).expect("trace our own child");
         ptrace::interrupt(worker).unwrap();
         waitpid(worker, Some(WaitPidFlag::__WALL)).unwrap();
-        // The rest of the process is well, and a check that was under way may still pass.
+        // The rest of the process still answers. A watchdog check that was under way may still
+        // pass, so the count is taken after a pause.
         unit.hawser.status();
         thread::sleep(Duration::from_secs(1));
         let before = unit.count(FEED);
         thread::sleep(Duration::from_secs(5));
         assert_eq!(unit.count(FEED), before);
     };
-    thread::scope(|scope| drop(scope.spawn(stop_the_worker)));
+    thread::scope(|scope| {
+        scope.spawn(stop_the_worker);
+    });
 
     unit.wait_for_feeds();
 }
@@ -125,14 +132,15 @@ fn thread_named(process: u32, name: &str) -> Pid {
 
 #[test]
 fn an_abstract_socket_is_told_too() {
-    let (server, name) = (Server::start(), format!("hawser-test/{}", fastrand::u64(..)));
+    let server = Server::start();
+    let name = format!("hawser-test/{}", fastrand::u64(..));
     let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     let mut launcher = command(hawser_binary());
     launcher.env("NOTIFY_SOCKET", format!("@{name}"));
     let _hawser = proxy(Driver::Uring, [&server], "").launcher(launcher).start();
 
-    let mut heard = [0; 64];
-    let length = socket.recv(&mut heard).unwrap();
-    assert_eq!(&heard[..length], b"READY=1\n");
+    let mut received = [0; 64];
+    let length = socket.recv(&mut received).unwrap();
+    assert_eq!(&received[..length], b"READY=1\n");
 }

@@ -1,11 +1,12 @@
-//! The new process differs from the old.
+//! The successor has another hand-over version, driver or number of workers.
 
+use std::array;
 use std::path::PathBuf;
 
 use hawser_e2e::{Crowd, Link, Server, on_both_drivers};
 use hawser_rig::{Driver, PATIENCE, Process, Upgradable, wait_until};
 
-use crate::{Awkward, start, while_clients_connect};
+use crate::{EdgeCaseLinks, start, while_clients_connect};
 
 on_both_drivers!(
     unequal_versions_pass_only_the_listeners_and_the_old_process_drains,
@@ -21,20 +22,23 @@ pub(crate) fn release_with_version(hawser: &Upgradable, version: u32) -> PathBuf
 fn unequal_versions_pass_only_the_listeners_and_the_old_process_drains(driver: Driver) {
     let server = Server::start();
     let hawser = start(driver, &server, "");
-    let awkward = Awkward::open(&hawser);
+    let edge_cases = EdgeCaseLinks::open(&hawser);
 
     let upgraded = hawser.upgrade_to(&release_with_version(&hawser, 99));
 
     assert_eq!(upgraded.number("connections"), 0);
     assert_eq!(hawser.pid(), upgraded.number("pid"));
-    // Longer than a stopping process would wait.
+    // This is longer than the grace period after SIGTERM, which must not apply to the draining
+    // process.
     std::thread::sleep(std::time::Duration::from_secs(6));
-    let mut new = [(); 20].map(|()| Link::open(hawser.address()));
+    let mut new: [_; 20] = array::from_fn(|_| Link::open(hawser.address()));
     wait_until("the new process to have them", PATIENCE, || hawser.status()["connections"] == 20);
     assert_eq!(hawser.exit_status(), None);
-    awkward.assert_intact();
+    edge_cases.assert_intact();
     assert!(Process::wait_for_exit(&hawser, PATIENCE).success());
-    new.iter_mut().for_each(Link::assert_works);
+    for link in &mut new {
+        link.assert_works();
+    }
     assert_eq!(hawser.pid(), upgraded.number("pid"));
 }
 
@@ -54,7 +58,8 @@ fn unequal_versions_turn_no_client_away(driver: Driver) {
 fn the_driver_can_change(driver: Driver) {
     let server = Server::start();
     let hawser = start(driver, &server, "");
-    let (awkward, crowd) = (Awkward::open(&hawser), Crowd::open(hawser.address(), 50));
+    let edge_cases = EdgeCaseLinks::open(&hawser);
+    let crowd = Crowd::open(hawser.address(), 50);
     let other = if driver == Driver::Uring { Driver::Epoll } else { Driver::Uring };
     let swapping = hawser.script(
         r#"for word; do
@@ -65,25 +70,26 @@ fn the_driver_can_change(driver: Driver) {
     );
 
     for expected in [other, driver, other] {
-        assert_eq!(hawser.upgrade_to(&swapping).number("connections"), Awkward::COUNT + 50);
+        assert_eq!(hawser.upgrade_to(&swapping).number("connections"), EdgeCaseLinks::COUNT + 50);
         assert_eq!(hawser.status()["driver"], expected.name());
     }
 
-    awkward.assert_intact();
+    edge_cases.assert_intact();
     crowd.finish();
 }
 
 fn the_number_of_workers_can_change(driver: Driver) {
     let server = Server::start();
     let hawser = start(driver, &server, "");
-    let (awkward, crowd) = (Awkward::open(&hawser), Crowd::open(hawser.address(), 50));
+    let edge_cases = EdgeCaseLinks::open(&hawser);
+    let crowd = Crowd::open(hawser.address(), 50);
 
     for workers in [4, 1, 3] {
         hawser.configure(&format!("workers = {workers}"));
-        assert_eq!(hawser.upgrade().number("connections"), Awkward::COUNT + 50);
+        assert_eq!(hawser.upgrade().number("connections"), EdgeCaseLinks::COUNT + 50);
         assert_eq!(hawser.status()["workers"], workers);
     }
 
-    awkward.assert_intact();
+    edge_cases.assert_intact();
     crowd.finish();
 }

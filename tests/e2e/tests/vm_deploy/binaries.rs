@@ -1,4 +1,4 @@
-//! The binaries by themselves.
+//! The binaries without a package: from `cargo install`, and static in a container.
 
 use std::fs;
 
@@ -20,7 +20,7 @@ fn cargo_installs_one_that_relays_and_fails_over() {
     assert_relays_and_fails_over(hawser.address(), &mut servers);
 }
 
-/// Stopped by runc, because killing runc would leave it running.
+/// The container is stopped through runc, because killing runc would leave it running.
 struct Container(Daemon);
 
 impl Drop for Container {

@@ -1,5 +1,5 @@
-//! What `deploy/build` makes, installed on a machine with a real systemd. `deploy/test` boots one
-//! for these tests, one at a time, and throws it away.
+//! The output of `deploy/build`, installed on a machine with a real systemd. `deploy/test` boots a
+//! virtual machine, runs these tests in it one at a time, and discards it.
 
 mod binaries;
 mod node;
@@ -12,13 +12,13 @@ use std::path::Path;
 use hawser_e2e::{Ending, Server, Session, server_at};
 use hawser_rig::{PATIENCE, command, run};
 
-/// Comes first in every test: they install packages and overwrite files in `/etc`.
+/// Every test calls this first, because the tests install packages and overwrite files in `/etc`.
 fn assert_disposable() {
     let kernel = fs::read_to_string("/proc/cmdline").unwrap();
     assert!(kernel.contains("hawser.disposable"), "only deploy/test may run this");
 }
 
-/// Standard output, trimmed.
+/// Runs a shell script, and returns its trimmed standard output.
 #[track_caller]
 fn sh(script: &str) -> String {
     run(command("sh").args(["-ec", script])).trim().to_owned()

@@ -17,10 +17,11 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// k3s is enabled, and not yet started.
+    /// Sets the machine up with k3s enabled but not yet started.
     pub(crate) fn new() -> Self {
         assert_disposable();
-        let (pki, listener) = (Pki::default(), "127.0.0.1:6444".parse().unwrap());
+        let pki = Pki::default();
+        let listener = "127.0.0.1:6444".parse().unwrap();
         let servers = SERVERS.map(|address| {
             let address: SocketAddr = address.parse().unwrap();
             sh(&format!("ip address replace {}/32 dev lo", address.ip()));
@@ -59,7 +60,7 @@ impl Drop for Node {
     }
 }
 
-/// The status of the only hawser, once it listens and finds two servers ready.
+/// Waits until the only running hawser listens and has two ready servers, and returns its status.
 #[track_caller]
 pub(crate) fn wait_until_serving(binary: &str) -> Value {
     wait_for("hawser to serve", 3 * PATIENCE, || {

@@ -11,7 +11,7 @@ use crate::{assert_relays_and_fails_over, sh, write};
 
 const CONFIG: &str = "/etc/hawser/hawser.toml";
 
-/// Shell commands, run among the files of the first or the second revision.
+/// A package's shell commands. They run in the directory of the first or the second revision.
 struct Package {
     prefix: &'static str,
     install: &'static str,
@@ -26,7 +26,7 @@ const DEB: Package = Package {
     remove: "dpkg --remove hawser",
 };
 
-/// On Debian, rpm does not know that there is a `/bin/sh`.
+/// `--nodeps` is needed because rpm's database on Debian does not list `/bin/sh`.
 const RPM: Package = Package {
     prefix: "/usr",
     install: "rpm --upgrade --nodeps hawser-*.rpm",
@@ -67,7 +67,7 @@ fn install_and_start(package: &Package) -> String {
         assert!(Path::new(package.prefix).join("share").join(file).exists(), "no {file}");
     }
     assert_eq!(property("hawser", "ActiveState"), "inactive");
-    // As at boot, in one transaction.
+    // Both units start in one transaction, as they do at boot.
     sh("systemctl enable hawser; systemctl start multi-user.target");
     let started = time("hawser", "ActiveEnter");
     assert!(0 < started && started <= time("k3s-agent", "ExecMainStart"), "k3s started first");
@@ -75,21 +75,21 @@ fn install_and_start(package: &Package) -> String {
     property("hawser", "MainPID")
 }
 
-fn live_through(package: &Package) {
+fn install_upgrade_and_remove(package: &Package) {
     let mut node = Node::new();
     let first = install_and_start(package);
     let process = fs::read_to_string(format!("/proc/{first}/status")).unwrap();
     assert!(process.contains("CapEff:\t0000000000000000") && process.contains("Seccomp:\t2"));
     wait_until("the state file", PATIENCE, || sh("ls /var/lib/hawser").ends_with(".json"));
 
-    let (mut session, invocation) =
-        (Session::open(node.listener), property("hawser", "InvocationID"));
+    let mut session = Session::open(node.listener);
+    let invocation = property("hawser", "InvocationID");
     sh(&format!(
         "echo '# edited' >>{CONFIG}; systemctl reload hawser; systemctl restart k3s-agent"
     ));
     session.assert_works();
 
-    // The package must find the service among other instances.
+    // The package's upgrade script must find the service's instance while another is running.
     let mut trial = command("hawser");
     trial.args(["run", "--node", "--observe"]);
     let trial = Daemon::spawn("a trial", trial);
@@ -123,19 +123,19 @@ fn live_through(package: &Package) {
 #[test]
 #[ignore = "needs deploy/test"]
 fn the_deb() {
-    live_through(&DEB);
+    install_upgrade_and_remove(&DEB);
 }
 
 #[test]
 #[ignore = "needs deploy/test"]
 fn the_rpm() {
-    live_through(&RPM);
+    install_upgrade_and_remove(&RPM);
 }
 
 #[test]
 #[ignore = "needs deploy/test"]
 fn the_tarball() {
-    live_through(&TARBALL);
+    install_upgrade_and_remove(&TARBALL);
 }
 
 #[test]
@@ -143,10 +143,11 @@ fn the_tarball() {
 fn an_upgrade_that_cannot_start_fails_and_leaves_the_old_process_serving() {
     let node = Node::new();
     let pid = install_and_start(&DEB);
-    let (mut session, good) = (Session::open(node.listener), fs::read_to_string(CONFIG).unwrap());
+    let mut session = Session::open(node.listener);
+    let good = fs::read_to_string(CONFIG).unwrap();
     write(CONFIG, "nod = true");
-    let complaint = sh(&format!("cd /payload/2; ! {} 2>&1", DEB.upgrade));
-    assert!(complaint.contains("did you mean node?"), "{complaint}");
+    let message = sh(&format!("cd /payload/2; ! {} 2>&1", DEB.upgrade));
+    assert!(message.contains("did you mean node?"), "{message}");
     assert_eq!(property("hawser", "MainPID"), pid);
     session.assert_works();
 

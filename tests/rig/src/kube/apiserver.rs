@@ -12,13 +12,14 @@ use crate::{Ca, Daemon, Host, Https, Identity, Validity};
 /// The ways in which one server stops serving.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// SIGKILL.
+    /// The process is killed with SIGKILL.
     Crash,
-    /// SIGSTOP: its kernel still acknowledges everything.
+    /// The process is stopped with SIGSTOP. Its kernel still acknowledges every packet.
     Freeze,
     /// Every packet is dropped.
     PowerOff,
-    /// It keeps its sockets and answers pings, but serves nothing: a zombie.
+    /// The server cannot reach etcd. It keeps its sockets and answers pings but serves no request,
+    /// which the tests call a zombie.
     LostEtcd,
 }
 
@@ -47,12 +48,14 @@ impl Apiserver {
             &format!("--advertise-address={ip}"),
             &format!("--etcd-servers=https://{etcd_address}"),
             "--anonymous-auth=false",
-            // Counting objects comes in bursts, which would drown the cost of probes.
+            // The apiserver counts objects in bursts of etcd reads, which would hide the cost of
+            // probes.
             "--etcd-count-metric-poll-period=0",
             "--authorization-mode=Node,RBAC",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-cluster-ip-range=10.43.0.0/16",
-            // After SIGTERM it announces shutdown and serves on, for longer than any test looks.
+            // After SIGTERM it announces its shutdown and keeps serving for longer than any test
+            // runs.
             "--shutdown-delay-duration=120s",
         ];
         let files = [
@@ -75,7 +78,7 @@ impl Apiserver {
         self.host.address(Self::PORT)
     }
 
-    /// [`ControlPlane::repair`](super::ControlPlane::repair) undoes it.
+    /// Injects `fault`. [`ControlPlane::repair`](super::ControlPlane::repair) undoes it.
     pub fn suffer(&self, fault: Fault) {
         match fault {
             Fault::Crash => self.daemon.kill(),
@@ -85,7 +88,7 @@ impl Apiserver {
         }
     }
 
-    /// Lines of its log that report an error, or a client that broke off a handshake.
+    /// Returns the log lines that report an error or a TLS handshake that a client abandoned.
     pub fn logged_errors(&self) -> Vec<String> {
         let is_error =
             |line: &&str| line.starts_with('E') || line.contains("http: TLS handshake error");
@@ -102,7 +105,8 @@ impl Apiserver {
     }
 
     pub(super) fn wait_until_ready(&self, admin: &Arc<ClientConfig>) {
-        // `/readyz` passes before these exist, and for a while after etcd is lost.
+        // `/readyz` is not enough: it passes before these objects exist, and for a while after etcd
+        // is lost.
         let paths = [
             "/readyz",
             "/api/v1/namespaces/default/services/kubernetes",
@@ -117,7 +121,8 @@ impl Apiserver {
 }
 
 fn launch(host: &Host, arguments: &[OsString]) -> Daemon {
-    // Under one host name they would fight over one identity Lease.
+    // Each apiserver gets its own host name. With the same name, they would compete for one
+    // identity Lease.
     let mut apiserver = host.command("unshare");
     apiserver.args(["--uts", "sh", "-c", r#"hostname "$0" && exec kube-apiserver "$@""#]);
     apiserver.arg(format!("server-{}", host.ip().octets()[3]));

@@ -1,4 +1,4 @@
-//! What people put in front of apiservers today.
+//! nginx and HAProxy, configured as they commonly are in front of apiservers.
 
 use std::fmt::Write;
 use std::net::{SocketAddr, TcpListener};
@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::User;
 use crate::{Daemon, Host, run};
 
-/// A running nginx or HAProxy on a host's loopback. It deals connections round robin,
+/// A running nginx or HAProxy on a host's loopback. It distributes connections round robin,
 /// starting with the first backend.
 pub struct Balancer {
     pub address: SocketAddr,
@@ -20,7 +20,7 @@ pub struct Balancer {
 }
 
 impl Balancer {
-    /// The `stream` module with its defaults: it notices nothing but a failed dial.
+    /// Starts nginx's `stream` module with its defaults, which detect only a failed dial.
     pub fn plain_nginx(host: &Host, backends: &[SocketAddr]) -> Self {
         let load = stream_module().map(|path| format!("load_module {};", path.display()));
         let load = load.unwrap_or_default();
@@ -41,13 +41,15 @@ impl Balancer {
         })
     }
 
-    /// Asks `/readyz` as `user` every second, and resets the connections of a server that fails twice.
+    /// Starts an HAProxy that checks `/readyz` as `user` every second, and resets the connections
+    /// of a server that fails twice.
     pub fn tuned_haproxy(host: &Host, backends: &[SocketAddr], user: &User) -> Self {
         Self::start("haproxy", host, |haproxy, directory, address| {
             let bundle = directory.join("client.pem");
             let pem = format!("{}{}", user.identity.cert_pem, user.identity.key_pem);
             fs::write(&bundle, pem).expect("write the client's certificate and key");
-            let (ca, bundle) = (user.ca_path.display(), bundle.display());
+            let ca = user.ca_path.display();
+            let bundle = bundle.display();
             let mut config = format!(
                 "global
                      maxconn 256
@@ -84,14 +86,16 @@ impl Balancer {
         let mut command = host.command(program);
         configure(&mut command, directory.path(), address);
         let daemon = Daemon::spawn(program, command);
-        // Connecting to find out would use up the first backend's turn.
+        // A test connection would advance the round robin past the first backend, so `ss` checks
+        // for the listener.
         let listeners = || run(host.command("ss").args(["-Hltn", "src", &address.to_string()]));
         daemon.wait_until_ready(|| !listeners().is_empty());
         Self { address, daemon, _directory: directory }
     }
 }
 
-/// Debian's packages keep it beside the program, wherever they were unpacked. Other builds link it in.
+/// Finds nginx's stream module. Debian's packages keep it at a fixed path relative to the program,
+/// wherever they were unpacked. Returns `None` for other builds, which link it in.
 fn stream_module() -> Option<PathBuf> {
     let nginx = env::split_paths(&env::var_os("PATH")?)
         .find_map(|directory| directory.join("nginx").canonicalize().ok())?;

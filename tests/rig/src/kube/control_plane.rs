@@ -10,14 +10,14 @@ use crate::{
     Ca, Daemon, Driver, Hawser, HawserBuilder, Host, Https, Identity, Network, PATIENCE, Validity,
 };
 
-/// A watch that a node may open and on which nothing happens. Without the resource version,
-/// it fails on etcd 3.4.
+/// A watch that a node may open and that reports no changes. Without `resourceVersion`, it fails on
+/// etcd 3.4.
 pub const IDLE_WATCH: &str = "/api/v1/namespaces/default/services?watch=true&resourceVersion=0";
 
 pub struct ControlPlane {
     pub servers: Vec<Apiserver>,
     pub etcd: Etcd,
-    /// Where proxies and their clients run.
+    /// The host on which proxies and their clients run.
     pub node: Host,
     pub network: Network,
     pub ca: Ca,
@@ -26,23 +26,24 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// One etcd on a host of its own serves all apiservers.
+    /// Starts three apiservers that share one etcd member on a separate host.
     pub fn start() -> Self {
         let network = Network::new();
-        let hosts = [(); 3].map(|()| network.host());
+        let hosts = [network.host(), network.host(), network.host()];
         let etcd = Etcd::start(&[network.host()], Etcd::DEFAULT_ELECTION_TIMEOUT);
         Self::on(network, hosts, etcd)
     }
 
-    /// Each apiserver uses only the etcd member on its own host, which has the same index.
+    /// Starts three hosts with an apiserver and an etcd member each. An apiserver uses only the
+    /// member on its own host, which has the same index.
     pub fn stacked(election_timeout: Duration) -> Self {
         let network = Network::new();
-        let hosts = [(); 3].map(|()| network.host());
+        let hosts = [network.host(), network.host(), network.host()];
         let etcd = Etcd::start(&hosts, election_timeout);
         Self::on(network, hosts, etcd)
     }
 
-    /// For layouts that are built with [`ControlPlane::add_server`].
+    /// Makes a control plane with no apiserver. [`ControlPlane::add_server`] adds them.
     pub fn without_servers(network: Network, etcd: Etcd) -> Self {
         Self::on(network, [], etcd)
     }
@@ -51,18 +52,18 @@ impl ControlPlane {
         let ca = Ca::new("kubernetes-ca");
         let admin = User::new(&ca, ca.client("admin", Some("system:masters"), Validity::current()));
         let token_signer = ca.client("service-accounts", None, Validity::current());
-        let servers: Vec<Apiserver> = (hosts.into_iter().zip(etcd.members.iter().cycle()))
-            .map(|(host, member)| {
-                Apiserver::spawn(host, &ca, &token_signer, &etcd, member.address(), &[])
-            })
-            .collect();
+        let mut servers = Vec::new();
+        for (host, member) in hosts.into_iter().zip(etcd.members.iter().cycle()) {
+            servers.push(Apiserver::spawn(host, &ca, &token_signer, &etcd, member.address(), &[]));
+        }
         for server in &servers {
             server.wait_until_ready(&admin.tls);
         }
         Self { servers, etcd, node: network.host(), network, ca, admin, token_signer }
     }
 
-    /// Starts one more apiserver, which finds etcd at this address. Returns its index, without waiting.
+    /// Starts one more apiserver, which finds etcd at this address. Returns its index without
+    /// waiting for it.
     pub fn add_server(&mut self, host: Host, etcd: SocketAddr, flags: &[&str]) -> usize {
         let server = Apiserver::spawn(host, &self.ca, &self.token_signer, &self.etcd, etcd, flags);
         self.servers.push(server);
@@ -77,13 +78,13 @@ impl ControlPlane {
         self.servers.iter().map(Apiserver::address).collect()
     }
 
-    /// The index of the server that has this certificate.
+    /// Returns the index of the server that has this certificate.
     pub fn server_with(&self, certificate: &CertificateDer<'_>) -> usize {
         let server = self.servers.iter().position(|server| server.identity.der() == certificate);
         server.expect("the certificate of an apiserver")
     }
 
-    /// The index of the server that a new connection from the node to `proxy` reaches.
+    /// Returns the index of the server that a new connection from the node to `proxy` reaches.
     pub fn server_behind(&self, proxy: SocketAddr) -> usize {
         self.server_with(self.connect(&self.admin, proxy).server_certificate())
     }
@@ -104,12 +105,13 @@ impl ControlPlane {
         User::new(&self.ca, self.ca.client(name, group, Validity::current()))
     }
 
-    /// The identity of the kubelet of the Node `name`.
+    /// Returns the identity of the kubelet of the Node `name`.
     pub fn node_user(&self, name: &str) -> User {
         self.user(&format!("system:node:{name}"), Some("system:nodes"))
     }
 
-    /// hawser on the node, in front of all servers, probing as `user`.
+    /// Returns a builder for a hawser on the node that has every server as a backend and probes as
+    /// `user`.
     pub fn hawser(&self, driver: Driver, user: &User) -> HawserBuilder {
         let hawser = Hawser::builder(driver).in_host(&self.node).backends(self.addresses());
         hawser.arg("--kubeconfig").arg(&user.kubeconfig)
@@ -118,12 +120,13 @@ impl ControlPlane {
     #[track_caller]
     pub fn wait_until_all_ready(&self, hawser: &Hawser) {
         for address in self.addresses() {
-            // A standby's readiness is asked about once a minute.
+            // A standby backend's readiness is probed only about once a minute.
             hawser.wait_for_state(address, "ready", 3 * PATIENCE);
         }
     }
 
-    /// Starts a kube-controller-manager that only watches over Nodes, through one server.
+    /// Starts a kube-controller-manager that runs only the node lifecycle controller, and connects
+    /// to `server`.
     pub fn node_controller(&self, server: usize, grace_period: Duration) -> Daemon {
         let server = &self.servers[server];
         let mut manager = server.host.command("kube-controller-manager");

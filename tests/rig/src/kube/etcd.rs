@@ -69,7 +69,7 @@ impl Etcd {
         self.members.len() - 1
     }
 
-    /// Takes a member out of the cluster, and waits until it has stopped for that reason.
+    /// Removes a member from the cluster, and waits until it has exited as a result.
     pub fn remove_member(&self, member: usize) {
         let other = &self.members[(member + 1) % self.members.len()];
         let member = &self.members[member];
@@ -89,7 +89,7 @@ impl Etcd {
         self.call(&self.members[0], "/v3/kv/deleterange", &delete).expect("delete a key");
     }
 
-    /// The index of the leader. Every member must be running.
+    /// Returns the index of the leader. Every member must be running.
     pub fn leader(&self) -> usize {
         let leads = |status: Value| status["leader"] == status["header"]["member_id"];
         wait_for("an etcd leader", PATIENCE, || {
@@ -97,19 +97,19 @@ impl Etcd {
         })
     }
 
-    /// The index of the member that has this certificate.
+    /// Returns the index of the member that has this certificate.
     pub fn member_with(&self, certificate: &CertificateDer<'_>) -> usize {
         let member = self.members.iter().position(|member| member.identity.der() == certificate);
         member.expect("the certificate of a member")
     }
 
-    /// Whether a linearizable read succeeds on this connection.
+    /// Returns whether a linearizable read succeeds on this connection.
     pub fn reads(connection: &mut Https) -> bool {
         let reply = connection.request("POST", "/v3/kv/range", Some(&json!({"key": "AA=="})));
         reply.is_ok_and(|reply| reply.is_success())
     }
 
-    /// Range requests served so far, by all members.
+    /// Returns how many range requests all members together have served.
     pub fn reads_served(&self) -> u64 {
         let served = |member| {
             let metrics = self.connect(member).and_then(|mut c| c.get("/metrics"));
@@ -152,7 +152,8 @@ impl Etcd {
         etcd.args(["--initial-advertise-peer-urls", &url(host, Self::PEER_PORT)]);
         etcd.arg(format!("--election-timeout={election_ms}"));
         etcd.arg(format!("--heartbeat-interval={}", election_ms / 10));
-        // A disk shared with compilers stalls for seconds, which would be a fault of its own.
+        // An fsync on a disk shared with compilers can stall for seconds, which would be an
+        // unplanned fault.
         etcd.args(["--unsafe-no-fsync", "--strict-reconfig-check=false"]);
         for side in ["--", "--peer-"] {
             etcd.arg(format!("{side}client-cert-auth"));

@@ -1,4 +1,4 @@
-//! A stand-in for the kubelet, which itself would change host-wide settings.
+//! A stand-in for the kubelet. The real one would change host-wide settings.
 
 use std::io;
 use std::net::{Shutdown, SocketAddr, TcpStream};
@@ -24,7 +24,7 @@ impl Timeline {
         self.0.len() - self.0.partition_point(|&at| at < start)
     }
 
-    /// The longest time without service that ended after `start`, or has not ended yet.
+    /// Returns the longest gap in service that ended after `start` or is still open.
     pub fn longest_gap_since(&self, start: Instant) -> Duration {
         let last_before = self.0.partition_point(|&at| at < start).saturating_sub(1);
         let moments = [&self.0[last_before..], &[Instant::now()]].concat();
@@ -35,16 +35,17 @@ impl Timeline {
 #[derive(Default)]
 struct Record {
     renewals: Timeline,
-    /// The server of the current connection, and whether it has renewed the Lease on it.
+    /// The server of the current connection.
     server: Option<usize>,
+    /// Whether the Lease has been renewed on the current connection.
     served: bool,
     resets: usize,
     socket: Option<TcpStream>,
     stopped: bool,
 }
 
-/// Renews a Node's Lease over one connection. It never times out and takes no error response
-/// as a reason to leave: only the end of the connection makes it dial again.
+/// Renews a Node's Lease over one connection. It has no timeout and ignores error responses, so it
+/// reconnects only when the connection ends.
 pub struct Kubelet(Arc<Mutex<Record>>);
 
 impl Kubelet {
@@ -67,7 +68,8 @@ impl Kubelet {
         server: usize,
         interval: Duration,
     ) -> Self {
-        // Misses stay connected meanwhile, so that least-connections moves on.
+        // Clients that reached another server stay connected for now, so that least-connections
+        // picks a different one next.
         let mut misses = Vec::new();
         while misses.len() < 12 {
             let kubelet = Self::spawn(plane, name, proxy, interval);
@@ -79,7 +81,8 @@ impl Kubelet {
         panic!("{proxy} never led to server {server}");
     }
 
-    /// One client on each server, in their order. They renew five times a second, to spare the CPU.
+    /// Starts one client on each server, in the order of the servers. They renew only five times a
+    /// second, to save CPU time.
     #[track_caller]
     pub fn on_each_server(plane: &ControlPlane, name: &str, proxy: SocketAddr) -> Vec<Self> {
         let start = |server| {
@@ -88,7 +91,7 @@ impl Kubelet {
         (0..plane.servers.len()).map(start).collect()
     }
 
-    /// Renews every `interval`, and waits for nothing.
+    /// Starts a client that renews every `interval`, and returns at once.
     pub fn spawn(
         plane: &ControlPlane,
         name: &str,
@@ -108,15 +111,16 @@ impl Kubelet {
         Self(record)
     }
 
-    /// The index of the server that it is connected to, whether or not that serves it.
+    /// Returns the index of the server that it is connected to, even if that server renews nothing.
     pub fn connected_to(&self) -> Option<usize> {
         self.record().server
     }
 
-    /// The index of its server, once the current connection has carried a renewal.
+    /// Returns the index of its server, or `None` until a renewal succeeds on the current
+    /// connection.
     pub fn served_by(&self) -> Option<usize> {
         let record = self.record();
-        record.server.filter(|_| record.served)
+        if record.served { record.server } else { None }
     }
 
     /// Waits until the current connection has carried a renewal, and one has been made since
@@ -125,7 +129,8 @@ impl Kubelet {
     pub fn wait_until_served_since(&self, start: Instant) -> usize {
         wait_for("the Lease to be renewed", 2 * PATIENCE, || {
             let record = self.record();
-            record.server.filter(|_| record.served && record.renewals.count_since(start) > 0)
+            let has_renewed = record.served && record.renewals.count_since(start) > 0;
+            if has_renewed { record.server } else { None }
         })
     }
 
@@ -144,7 +149,7 @@ impl Kubelet {
         assert_eq!(self.resets(), 0, "a connection was cut for nothing");
     }
 
-    /// How many connections that had reached a server have ended.
+    /// Returns how many of its connections have ended after reaching a server.
     pub fn resets(&self) -> usize {
         self.record().resets
     }
@@ -182,8 +187,12 @@ impl Renewer {
         while !self.record().stopped {
             let _ = self.use_one_connection();
             let mut record = self.record();
-            record.resets += usize::from(record.server.take().is_some());
-            (record.served, record.socket) = (false, None);
+            if record.server.is_some() {
+                record.resets += 1;
+            }
+            record.server = None;
+            record.served = false;
+            record.socket = None;
             drop(record);
             thread::sleep(self.interval);
         }

@@ -1,4 +1,4 @@
-//! A Kubernetes identity, in every form that a client may want it.
+//! A Kubernetes identity, as certificate files, TLS settings and kubeconfigs.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -15,16 +15,17 @@ use crate::{Ca, Host, Identity};
 pub struct User {
     pub identity: Identity,
     pub tls: Arc<ClientConfig>,
-    /// Names `https://127.0.0.1:6443` and points to the certificate files, as a node's does.
+    /// A kubeconfig for `https://127.0.0.1:6443` that points to the certificate files, as a node's
+    /// does.
     pub kubeconfig: PathBuf,
-    /// The same with the credentials inline, as an administrator's has them.
+    /// The same kubeconfig with the credentials inline, as an administrator's has them.
     pub inline_kubeconfig: PathBuf,
     pub(super) ca_path: PathBuf,
     directory: TempDir,
 }
 
 impl User {
-    /// Presents `identity`, whoever signed it, and trusts `ca`.
+    /// Makes a user who trusts `ca` and presents `identity`, which another CA may have signed.
     pub fn new(ca: &Ca, identity: Identity) -> Self {
         let directory = TempDir::with_prefix("hawser-user-").expect("make a directory");
         let write = |name: &str, suffix: &str, values: [String; 3]| {
@@ -48,11 +49,12 @@ impl User {
         }
     }
 
-    /// `kubectl` in `host`, as this user, talking to `server`.
+    /// Returns a `kubectl` command that runs in `host` as this user and connects to `server`.
     pub fn kubectl(&self, host: &Host, server: SocketAddr) -> Command {
         let mut kubectl = host.command("kubectl");
         kubectl.arg("--kubeconfig").arg(&self.kubeconfig).arg(format!("--server=https://{server}"));
-        // Keeps it from reading the developer's preferences and writing to their cache.
+        // A private home keeps kubectl from reading the developer's preferences and writing to
+        // their cache.
         kubectl.env("HOME", self.directory.path());
         kubectl
     }

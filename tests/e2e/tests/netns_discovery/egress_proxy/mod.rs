@@ -2,6 +2,7 @@
 
 mod topology;
 
+use std::array;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
@@ -14,7 +15,7 @@ use hawser_rig::{PATIENCE, Validity, wait_for, wait_until};
 use self::topology::{
     INNER_NAME, LOGIN, PROXY_PORT, assert_no_login_in_the_log, with_each_proxy, with_proxy,
 };
-use crate::{complaints, publish, wait_for_list, wait_for_named};
+use crate::{publish, wait_for_list, wait_for_named, warnings};
 
 on_both_drivers!(
     #[ignore = "needs root, ip, nft, tinyproxy and microsocks"]
@@ -26,12 +27,13 @@ on_both_drivers!(
 );
 
 fn data_probes_and_discovery_all_go_through_the_proxy(driver: Driver) {
-    with_each_proxy(|site| {
-        let (_proxy, mut servers) = (site.start_proxy(), site.apiservers());
+    with_each_proxy(|topology| {
+        let _proxy = topology.start_proxy();
+        let mut servers = topology.apiservers();
         let list = servers.each_ref().map(|server| server.address);
         publish(&servers, 1, &list);
-        let hawser =
-            site.start_proxied(proxy(driver, &servers[..1], "--discover").args(site.pki.flags()));
+        let hawser = topology
+            .start_proxied(proxy(driver, &servers[..1], "--discover").args(topology.pki.flags()));
 
         wait_for_list(&hawser, &list);
         hawser.wait_until_ready(&servers);
@@ -45,28 +47,30 @@ fn data_probes_and_discovery_all_go_through_the_proxy(driver: Driver) {
         assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
         assert_ne!(Session::open(hawser.address()).backend, session.backend);
 
-        assert!(!site.has_tried_direct_egress());
+        assert!(!topology.has_tried_direct_egress());
         hawser.stop_cleanly();
         assert_no_login_in_the_log(&hawser);
     });
 }
 
 fn a_backend_that_speaks_first_is_heard_whole(driver: Driver) {
-    with_each_proxy(|site| {
-        let (_proxy, backend) = (site.start_proxy(), site.hosts[0].address(25));
-        let listener = site.hosts[0].enter(|| TcpListener::bind(backend)).unwrap();
+    with_each_proxy(|topology| {
+        let _proxy = topology.start_proxy();
+        let backend = topology.hosts[0].address(25);
+        let listener = topology.hosts[0].enter(|| TcpListener::bind(backend)).unwrap();
         listener.set_nonblocking(true).unwrap();
-        let hawser = site.start_proxied(proxy(driver, [], "--probe none").backends([backend]));
+        let hawser = topology.start_proxied(proxy(driver, [], "--probe none").backends([backend]));
         let greeting: Vec<u8> = (0..3_000).map(|_| fastrand::u8(..)).collect();
 
-        // Held back by a lost packet, the proxy's reply reaches hawser together with the greeting.
-        let reply = match site.scheme {
+        // When the proxy's reply is dropped and retransmitted, it reaches hawser together with the
+        // greeting.
+        let reply = match topology.scheme {
             "http" => "@ih,0,32 0x48545450",
             _ => "@ih,0,32 0x05000001",
         };
         for is_held_back in [false, true] {
             if is_held_back {
-                site.nft(&format!(
+                topology.nft(&format!(
                     "add table ip loss
                      add chain ip loss in {{ type filter hook input priority 0; }}
                      add rule ip loss in tcp sport {PROXY_PORT} {reply} counter drop"
@@ -77,9 +81,9 @@ fn a_backend_that_speaks_first_is_heard_whole(driver: Driver) {
             server.write_all(&greeting).unwrap();
             if is_held_back {
                 wait_until("a loss", PATIENCE, || {
-                    !site.nft("list table ip loss").contains("packets 0 ")
+                    !topology.nft("list table ip loss").contains("packets 0 ")
                 });
-                site.nft("delete table ip loss");
+                topology.nft("delete table ip loss");
             }
             let mut heard = vec![0; greeting.len()];
             client.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -90,15 +94,17 @@ fn a_backend_that_speaks_first_is_heard_whole(driver: Driver) {
 }
 
 fn a_wrong_login_is_reported_as_the_proxys(driver: Driver) {
-    with_each_proxy(|site| {
-        let (_proxy, servers) = (site.start_proxy(), site.apiservers());
-        let builder = proxy(driver, &servers, "--egress-proxy").args(site.pki.flags());
+    with_each_proxy(|topology| {
+        let _proxy = topology.start_proxy();
+        let servers = topology.apiservers();
+        let builder = proxy(driver, &servers, "--egress-proxy").args(topology.pki.flags());
 
-        let hawser = site.start(builder, &[("HTTPS_PROXY", &site.url("gatekeeper:hunter3"))]);
+        let hawser =
+            topology.start(builder, &[("HTTPS_PROXY", &topology.url("gatekeeper:hunter3"))]);
 
-        site.assert_blames_the_proxy(&hawser, "does not accept our login");
+        topology.assert_blames_the_proxy(&hawser, "does not accept our login");
         assert!(servers.iter().all(|server| hawser.state(server.address) != "down"));
-        assert!(!site.has_tried_direct_egress());
+        assert!(!topology.has_tried_direct_egress());
         assert_no_login_in_the_log(&hawser);
     });
 }
@@ -106,19 +112,20 @@ fn a_wrong_login_is_reported_as_the_proxys(driver: Driver) {
 #[test]
 #[ignore = "needs root, ip, nft, tinyproxy and microsocks"]
 fn a_dead_proxy_is_reported_as_such_and_its_return_needs_no_restart() {
-    with_each_proxy(|site| {
-        let (gateway, servers) = (site.start_proxy(), site.apiservers());
-        let hawser = site.start_proxied(proxy(Uring, &servers, "").args(site.pki.flags()));
+    with_each_proxy(|topology| {
+        let gateway = topology.start_proxy();
+        let servers = topology.apiservers();
+        let hawser = topology.start_proxied(proxy(Uring, &servers, "").args(topology.pki.flags()));
         hawser.wait_until_ready(&servers);
 
         gateway.kill();
-        site.assert_blames_the_proxy(&hawser, "is unreachable: connection refused");
+        topology.assert_blames_the_proxy(&hawser, "is unreachable: connection refused");
         assert!(servers.iter().all(|server| hawser.state(server.address) != "down"));
 
-        let _gateway = site.start_proxy();
+        let _gateway = topology.start_proxy();
         Session::open(hawser.address()).assert_works();
         hawser.wait_until_ready(&servers);
-        assert!(!site.has_tried_direct_egress());
+        assert!(!topology.has_tried_direct_egress());
         assert_no_login_in_the_log(&hawser);
     });
 }
@@ -126,22 +133,24 @@ fn a_dead_proxy_is_reported_as_such_and_its_return_needs_no_restart() {
 #[test]
 #[ignore = "needs root, ip, nft, tinyproxy and microsocks"]
 fn a_proxy_that_goes_silent_or_hangs_for_a_while_evicts_nothing() {
-    with_each_proxy(|site| {
-        let (gateway, servers) = (site.start_proxy(), site.apiservers());
-        let hawser = site.start_proxied(proxy(Uring, &servers, "").args(site.pki.flags()));
+    with_each_proxy(|topology| {
+        let gateway = topology.start_proxy();
+        let servers = topology.apiservers();
+        let hawser = topology.start_proxied(proxy(Uring, &servers, "").args(topology.pki.flags()));
         hawser.wait_until_ready(&servers);
         let session = Session::open(hawser.address()).chatter();
 
-        site.gateway.power_off();
+        topology.gateway.power_off();
         assert!(wait_for_named(&hawser, "proxy_silent").text("reason").contains("10.77.0.2:3128"));
-        site.gateway.heal();
+        topology.gateway.heal();
         hawser.wait_until_ready(&servers);
 
         gateway.freeze();
         thread::sleep(Duration::from_secs(8));
         gateway.thaw();
 
-        // The first backend to return is a witness after 10 s.
+        // The first backend to recover can act as a witness after 10 s, so the wait is longer than
+        // that.
         hawser.assert_cuts_nothing_for(Duration::from_secs(15));
         session.stop().expect("the connection is kept");
     });
@@ -150,74 +159,80 @@ fn a_proxy_that_goes_silent_or_hangs_for_a_while_evicts_nothing() {
 #[test]
 #[ignore = "needs root, ip, nft, tinyproxy and microsocks"]
 fn a_server_that_the_proxy_cannot_reach_is_passed_over() {
-    with_each_proxy(|site| {
-        let (_proxy, [mut dead, live]) = (site.start_proxy(), site.apiservers());
+    with_each_proxy(|topology| {
+        let _proxy = topology.start_proxy();
+        let [mut dead, live] = topology.apiservers();
         dead.kill();
 
-        let hawser = site.start_proxied(proxy(Uring, [&dead, &live], "--probe tcp"));
+        let hawser = topology.start_proxied(proxy(Uring, [&dead, &live], "--probe tcp"));
 
         hawser.wait_for_state(dead.address, "down", PATIENCE);
         assert_eq!(Session::open(hawser.address()).backend, live.address);
-        assert_eq!(complaints(&hawser).len(), 0);
+        assert_eq!(warnings(&hawser).len(), 0);
     });
 }
 
 #[test]
 #[ignore = "needs root, ip, nft, tinyproxy and microsocks"]
 fn a_backends_name_is_left_to_the_proxy_and_only_the_proxys_is_resolved() {
-    with_each_proxy(|site| {
-        let (_proxy, dns, [a, b]) = (site.start_proxy(), NameServer::start(), site.apiservers());
-        dns.set("proxy.corp.test", &[site.gateway.ip().into()], 300);
-        site.pki.certify(&a, INNER_NAME, Validity::current());
+    with_each_proxy(|topology| {
+        let _proxy = topology.start_proxy();
+        let dns = NameServer::start();
+        let [a, b] = topology.apiservers();
+        dns.set("proxy.corp.test", &[topology.gateway.ip().into()], 300);
+        topology.pki.certify(&a, INNER_NAME, Validity::current());
         publish([&a, &b], 1, &[b.address]);
-        let url = format!("{}://{LOGIN}@proxy.corp.test:{PROXY_PORT}", site.scheme);
+        let url = format!("{}://{LOGIN}@proxy.corp.test:{PROXY_PORT}", topology.scheme);
         let flags = format!("--egress-proxy --discover --backend {INNER_NAME}:6443");
 
-        let builder = proxy(Uring, [], &flags).args(site.pki.flags());
-        let hawser = site.start(builder, &[("https_proxy", &url)]);
+        let builder = proxy(Uring, [], &flags).args(topology.pki.flags());
+        let hawser = topology.start(builder, &[("https_proxy", &url)]);
 
         Session::open(hawser.address()).assert_works();
         hawser.wait_until_ready([&b]);
-        assert_eq!(complaints(&hawser).len(), 0);
-        assert!(!site.has_tried_direct_egress());
+        assert_eq!(warnings(&hawser).len(), 0);
+        assert!(!topology.has_tried_direct_egress());
     });
 }
 
 #[test]
 #[ignore = "needs root, ip, nft, tinyproxy and microsocks"]
 fn no_proxy_exempts_the_backends_in_its_cidrs() {
-    with_proxy("http", |site| {
-        let (_proxy, [proxied, exempt]) = (site.start_proxy(), site.apiservers());
-        site.nft(&format!("insert rule ip wall out ip daddr {} accept", exempt.address.ip()));
+    with_proxy("http", |topology| {
+        let _proxy = topology.start_proxy();
+        let [proxied, exempt] = topology.apiservers();
+        topology.nft(&format!("insert rule ip wall out ip daddr {} accept", exempt.address.ip()));
         let no_proxy = format!(".svc, 192.168.0.0/16,{}/30", exempt.address.ip());
-        let variables = [("HTTPS_PROXY", &*site.url(LOGIN)), ("NO_PROXY", &no_proxy)];
-        let hawser = site.start(proxy(Uring, [&proxied, &exempt], "--egress-proxy"), &variables);
+        let variables = [("HTTPS_PROXY", &*topology.url(LOGIN)), ("NO_PROXY", &no_proxy)];
+        let hawser =
+            topology.start(proxy(Uring, [&proxied, &exempt], "--egress-proxy"), &variables);
         hawser.wait_until_ready([&proxied, &exempt]);
 
-        let links = [(); 6].map(|()| Link::open(hawser.address()));
+        let links: [_; 6] = array::from_fn(|_| Link::open(hawser.address()));
 
-        for (server, comes_from) in [(&proxied, &site.gateway), (&exempt, &site.node)] {
+        for (server, comes_from) in [(&proxied, &topology.gateway), (&exempt, &topology.node)] {
             let link = links.iter().find(|link| link.backend == server.address).unwrap();
             assert_eq!(link.server.stream.peer_addr().unwrap().ip(), comes_from.ip());
         }
-        assert!(!site.has_tried_direct_egress());
+        assert!(!topology.has_tried_direct_egress());
     });
 }
 
 #[test]
 #[ignore = "needs root, ip, nft, tinyproxy and microsocks"]
 fn https_proxy_counts_only_when_switched_on() {
-    with_proxy("http", |site| {
-        let (_proxy, [server, _]) = (site.start_proxy(), site.apiservers());
-        site.nft("flush chain ip wall out");
+    with_proxy("http", |topology| {
+        let _proxy = topology.start_proxy();
+        let [server, _] = topology.apiservers();
+        topology.nft("flush chain ip wall out");
         for (switch, value, comes_from) in [
-            ("UNRELATED", "true", &site.node),
-            ("RKE2_AGENT_HTTP_PROXY_ALLOWED", "false", &site.node),
-            ("RKE2_AGENT_HTTP_PROXY_ALLOWED", "true", &site.gateway),
-            ("K3S_AGENT_HTTP_PROXY_ALLOWED", "1", &site.gateway),
+            ("UNRELATED", "true", &topology.node),
+            ("RKE2_AGENT_HTTP_PROXY_ALLOWED", "false", &topology.node),
+            ("RKE2_AGENT_HTTP_PROXY_ALLOWED", "true", &topology.gateway),
+            ("K3S_AGENT_HTTP_PROXY_ALLOWED", "1", &topology.gateway),
         ] {
-            let variables = [("HTTPS_PROXY", &*site.url(LOGIN)), (switch, value)];
-            let hawser = site.start(proxy(Uring, [&server], ""), &variables);
+            let variables = [("HTTPS_PROXY", &*topology.url(LOGIN)), (switch, value)];
+            let hawser = topology.start(proxy(Uring, [&server], ""), &variables);
 
             let peer = Link::open(hawser.address()).server.stream.peer_addr().unwrap();
             assert_eq!(peer.ip(), comes_from.ip(), "{switch}={value}");

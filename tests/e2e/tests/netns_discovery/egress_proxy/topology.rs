@@ -12,13 +12,13 @@ use crate::{apiserver, wait_for_named};
 
 const USER: &str = "gatekeeper";
 const PASSWORD: &str = "hunter2";
-/// The same, as a URL may spell it.
+/// `USER` and `PASSWORD` as they appear in a URL, with one character percent-encoded.
 pub(super) const LOGIN: &str = "gatekeeper:hunter%32";
 pub(super) const PROXY_PORT: u16 = 3128;
-/// Only the proxy's host knows it.
+/// A name that only the proxy's host can resolve.
 pub(super) const INNER_NAME: &str = "api.inner.test";
 
-pub(super) struct Site {
+pub(super) struct Topology {
     pub(super) node: Host,
     pub(super) gateway: Host,
     pub(super) hosts: [Host; 2],
@@ -27,31 +27,40 @@ pub(super) struct Site {
     files: TempDir,
 }
 
-/// Runs `test` inside the node, once with each kind of proxy, side by side.
-pub(super) fn with_each_proxy(test: impl Fn(&Site) + Sync) {
+/// Runs `test` inside the node, once with each kind of proxy, in parallel.
+pub(super) fn with_each_proxy(test: impl Fn(&Topology) + Sync) {
     thread::scope(|scope| {
         scope.spawn(|| with_proxy("socks5", &test));
         with_proxy("http", &test);
     });
 }
 
-pub(super) fn with_proxy(scheme: &'static str, test: impl FnOnce(&Site) + Send) {
+pub(super) fn with_proxy(scheme: &'static str, test: impl FnOnce(&Topology) + Send) {
     let network = Network::new();
-    let [node, gateway, hosts @ ..] = [(); 4].map(|()| network.host());
-    let site =
-        Site { node, gateway, hosts, pki: Pki::default(), scheme, files: TempDir::new().unwrap() };
-    site.nft(&format!(
+    let node = network.host();
+    let gateway = network.host();
+    let hosts = [network.host(), network.host()];
+    let topology = Topology {
+        node,
+        gateway,
+        hosts,
+        pki: Pki::default(),
+        scheme,
+        files: TempDir::new().unwrap(),
+    };
+    topology.nft(&format!(
         "add table ip wall
          add chain ip wall out {{ type filter hook output priority 0; }}
          add rule ip wall out oifname eth0 ip daddr != {} counter reject",
-        site.gateway.ip()
+        topology.gateway.ip()
     ));
-    site.node.enter(|| test(&site));
+    topology.node.enter(|| test(&topology));
 }
 
-impl Site {
+impl Topology {
     pub(super) fn start_proxy(&self) -> Daemon {
-        let (ip, is_http) = (self.gateway.ip(), self.scheme == "http");
+        let ip = self.gateway.ip();
+        let is_http = self.scheme == "http";
         let program = if is_http { "tinyproxy" } else { "microsocks" };
         let hosts = covering("/etc/hosts", &format!("{} {INNER_NAME}", self.hosts[0].ip()));
         let mut command = after_mounts(&self.gateway, &hosts, program);
@@ -80,7 +89,7 @@ impl Site {
         self.hosts.each_ref().map(|host| host.enter(|| apiserver(&self.pki, host.address(6443))))
     }
 
-    /// With these variables and no others of their kind.
+    /// Starts hawser with `variables` as its only `*_PROXY` environment variables.
     pub(super) fn start(&self, builder: HawserBuilder, variables: &[(&str, &str)]) -> Hawser {
         let mut launcher = NameServer::client(&self.node);
         for (name, _) in std::env::vars_os() {

@@ -1,8 +1,11 @@
+//! Reproducible test data that a receiver can check byte for byte.
+
 use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
 
-/// A prime, so that no run of whole buffers lost or repeated brings a stream back in step.
+/// The period is prime, so losing or repeating whole buffers cannot realign a stream with its
+/// pattern.
 const PERIOD: usize = 4_194_301;
 
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -13,7 +16,8 @@ static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
 
 /// An endless stream of bytes that differs for every seed, and a position in it.
 ///
-/// Streams are windows on one block of noise, which keeps checking fast in unoptimised builds.
+/// Each stream reads one shared block of random bytes from its own offset, which keeps checking
+/// fast in unoptimised builds.
 #[derive(Clone, Copy, Debug)]
 pub struct Pattern {
     start: usize,
@@ -25,7 +29,7 @@ impl Pattern {
         Self { start: fastrand::Rng::with_seed(seed).usize(..PERIOD), position: 0 }
     }
 
-    /// How many bytes have passed.
+    /// Returns how many bytes have been sent or checked.
     pub fn position(&self) -> usize {
         self.position
     }
@@ -34,7 +38,7 @@ impl Pattern {
         Self { position: 0, ..self }
     }
 
-    /// The next bytes: at most `limit`, and maybe fewer.
+    /// Returns up to `limit` of the next bytes, without advancing.
     pub(crate) fn peek(&self, limit: usize) -> &'static [u8] {
         let rest = &NOISE[(self.start + self.position) % PERIOD..];
         &rest[..limit.min(rest.len())]
@@ -44,7 +48,7 @@ impl Pattern {
         self.position += bytes;
     }
 
-    /// Advances over `arrived`, which must be what comes next.
+    /// Checks that `arrived` is the next part of the stream, and advances past it.
     pub(crate) fn check(&mut self, mut arrived: &[u8]) -> Result<()> {
         while !arrived.is_empty() {
             let expected = self.peek(arrived.len());
