@@ -1,0 +1,18 @@
+//! `hawser-layout [WORKSPACE]` prints the import circles of every crate in a workspace.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+fn main() -> anyhow::Result<ExitCode> {
+    let workspace = PathBuf::from(std::env::args_os().nth(1).unwrap_or(".".into()));
+    let mut status = ExitCode::SUCCESS;
+    for package in hawser_layout::packages(&workspace)? {
+        let circles = package.circles()?;
+        println!("{}: {} circles", package.name, circles.len());
+        for circle in circles {
+            print!("{circle}");
+            status = ExitCode::FAILURE;
+        }
+    }
+    Ok(status)
+}
