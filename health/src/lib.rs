@@ -4,6 +4,8 @@
 //! crate is an internal part of the `hawser` program and is versioned with it.
 #![forbid(unsafe_code)]
 
+mod backoff;
+pub mod builtin_lb;
 mod credentials;
 mod discovery;
 pub mod egress;
@@ -15,7 +17,7 @@ mod probe;
 pub mod text;
 mod transport;
 
-pub use credentials::{CredentialError, CredentialFiles};
+pub use credentials::{CredentialError, CredentialFiles, kubeconfig_server};
 pub use discovery::{Discovery, affinity};
 pub use hawser_net::{Address, Eligibility, Target};
 pub use monitor::{

@@ -8,12 +8,23 @@ use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use super::TokenUse;
+use super::error::Defect;
 use crate::text::secret::is_bootstrap_token;
 
 const TOKEN_BYTES_MAX: usize = 64 * 1024;
+const SHA256_HEX_DIGITS: usize = 64;
+
+/// How a token is presented to a server.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TokenUse {
+    /// The token is sent as it is.
+    Bearer,
+    /// The token is one for joining an RKE2 or k3s cluster, and is sent as an agent sends it.
+    Join,
+}
 
 pub(super) struct Token {
+    /// The value of the `Authorization` header.
     pub(super) header: HeaderValue,
     pub(super) ca_hash: Option<CaHash>,
 }
@@ -23,64 +34,72 @@ pub(super) struct Token {
 pub(crate) struct CaHash(String);
 
 impl CaHash {
-    /// What may be trusted of a server's `/cacerts`: all of it if the hash is the bundle's, else
-    /// the one root whose hash it is.
+    /// Returns the certificates in a server's `/cacerts` that may be trusted: all of them if the
+    /// hash is that of the whole bundle, and otherwise the one that has this hash.
     pub(crate) fn trusted_in(&self, bundle: &[u8]) -> Option<RootCertStore> {
-        let whole = self.matches(bundle);
-        let certificates = CertificateDer::pem_slice_iter(bundle).flatten();
+        let is_bundle_trusted = self.matches(bundle);
+        let trusted = CertificateDer::pem_slice_iter(bundle)
+            .flatten()
+            .filter(|der| is_bundle_trusted || self.matches(der));
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates.filter(|der| whole || self.matches(der)));
-        (!roots.is_empty()).then_some(roots)
+        roots.add_parsable_certificates(trusted);
+        if roots.is_empty() { None } else { Some(roots) }
     }
 
     fn matches(&self, bytes: &[u8]) -> bool {
-        digest(&SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>()
-            == self.0
+        let hash = digest(&SHA256, bytes);
+        let hex: String = hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        hex == self.0
     }
 }
 
-pub(super) fn parse(text: &str, token_use: TokenUse) -> Result<Token, &'static str> {
+pub(super) fn parse(text: &str, token_use: TokenUse) -> Result<Token, Defect> {
     let text = text.trim();
     if text.is_empty() || text.contains(char::is_control) {
-        return Err("does not hold one token; put the token alone on one line");
+        return Err(Defect::NotOneToken);
     }
     if text.len() > TOKEN_BYTES_MAX {
-        return Err(
-            "is longer than the limit of 64 KiB for a token; check that it is the right one",
-        );
+        return Err(Defect::TokenTooLong);
     }
     let (value, ca_hash) = match token_use {
-        TokenUse::Bearer => (format!("Bearer {text}"), None),
-        TokenUse::Join => join_token(text).ok_or(
-            "holds a malformed K10 token; copy it again from the server's node-token file",
-        )?,
+        TokenUse::Bearer => (bearer(text), None),
+        TokenUse::Join => parse_join_token(text)?,
     };
-    let mut header = HeaderValue::try_from(value)
-        .map_err(|_| "holds characters that no token has; copy it again")?;
+    let mut header = HeaderValue::try_from(value).map_err(|_| Defect::InvalidTokenCharacters)?;
     header.set_sensitive(true);
     Ok(Token { header, ca_hash })
 }
 
-fn join_token(text: &str) -> Option<(String, Option<CaHash>)> {
+/// Returns the `Authorization` header's value and the CA's hash. The full form is
+/// `K10<hash>::<user>:<password>` or `K10<hash>::<bootstrap token>`, and the short form is the
+/// password or the bootstrap token alone.
+fn parse_join_token(text: &str) -> Result<(String, Option<CaHash>), Defect> {
     let Some(full) = text.strip_prefix("K10") else {
-        return Some((
-            if is_bootstrap_token(text) { format!("Bearer {text}") } else { basic(text) },
-            None,
-        ));
+        let value = if is_bootstrap_token(text) { bearer(text) } else { basic(text) };
+        return Ok((value, None));
     };
     let (hash, secret) = full.split_once("::").unwrap_or(("", full));
-    if !(hash.is_empty() || hash.len() == 64 && hash.bytes().all(|byte| byte.is_ascii_hexdigit())) {
-        return None;
-    }
+    let ca_hash = if hash.is_empty() {
+        None
+    } else if hash.len() == SHA256_HEX_DIGITS && hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        Some(CaHash(hash.to_ascii_lowercase()))
+    } else {
+        return Err(Defect::MalformedJoinToken);
+    };
     let value = match secret.split_once(':') {
         Some((_user, password)) if !password.is_empty() => basic(password),
-        None if is_bootstrap_token(secret) => format!("Bearer {secret}"),
-        _ => return None,
+        None if is_bootstrap_token(secret) => bearer(secret),
+        _ => return Err(Defect::MalformedJoinToken),
     };
-    Some((value, (!hash.is_empty()).then(|| CaHash(hash.to_ascii_lowercase()))))
+    Ok((value, ca_hash))
 }
 
-/// Whatever user a token names, only `node` may ask the agent routes.
+fn bearer(token: &str) -> String {
+    format!("Bearer {token}")
+}
+
+/// The user is always `node`, whichever one the token names, because only that user may call the
+/// routes for agents.
 fn basic(password: &str) -> String {
     format!("Basic {}", STANDARD.encode(format!("node:{password}")))
 }

@@ -11,7 +11,8 @@ use tracing::warn;
 
 use super::sources::{Failure, Source};
 use super::{Discovery, Listing};
-use crate::credentials::TokenUse;
+use crate::backoff::Backoff;
+use crate::credentials::{Credentials, Security, TokenUse};
 use crate::judge::State;
 use crate::text::printable;
 use crate::transport::{Endpoint, Transport};
@@ -211,8 +212,9 @@ impl<F: AsyncFn(Address, Listing)> Lister<F> {
     async fn watcher(&self) -> Option<Rc<Transport>> {
         let files = self.discovery.watch_credentials.clone()?;
         let contents = spawn_blocking(move || files.read()).await.ok()?.ok()?;
-        let credentials =
-            contents.parse(TokenUse::Bearer, true).ok().filter(|_| contents.awaited.is_none())?;
+        let credentials = Credentials::parse(&contents, TokenUse::Bearer, Security::Tls)
+            .ok()
+            .filter(|_| contents.awaited.is_none())?;
         let Transport { router, tls, shared_name, .. } = &*self.transport;
         let credentials = RefCell::new(Rc::new(credentials));
         Some(Rc::new(Transport {
@@ -233,8 +235,6 @@ impl<F: AsyncFn(Address, Listing)> Lister<F> {
             let (service, backend, reason) = (&self.service, informant.address, printable(&reason));
             warn!(event = "discovery_failed", service, %backend, reason, "cannot get the list of servers from {backend}: {reason}; the last good list stays in use");
         }
-        RETRY_AFTER
-            .saturating_mul(2_u32.saturating_pow(self.failures.get() - 1))
-            .min(RETRY_AFTER_MAX)
+        Backoff { initial: RETRY_AFTER, max: RETRY_AFTER_MAX }.delay(self.failures.get() - 1)
     }
 }

@@ -5,23 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hyper::Uri;
-use serde::Deserialize;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use super::formats::is_dialable;
 use super::{LISTED_MAX, Target};
+use crate::builtin_lb::StateFile;
 use crate::text;
 
 const READ_INTERVAL: Duration = Duration::from_secs(2);
-
-#[derive(Deserialize)]
-struct File {
-    #[serde(rename = "ServerURL")]
-    server_url: Option<String>,
-    #[serde(rename = "ServerAddresses")]
-    server_addresses: Option<Vec<String>>,
-}
 
 /// Reports each new list. The file is not written atomically, so one that cannot be read is normal.
 pub(crate) async fn follow(
@@ -43,8 +35,8 @@ pub(crate) async fn follow(
 
 /// Nothing if the file is about another configured server, and so perhaps another cluster.
 pub(super) fn servers(json: &str, configured: &[Target]) -> Option<Vec<SocketAddr>> {
-    let file: File = serde_json::from_str(json).ok()?;
-    let url = file.server_url.and_then(|url| url.parse::<Uri>().ok());
+    let file = StateFile::parse(json)?;
+    let url = file.server_url().and_then(|url| url.parse::<Uri>().ok());
     let host =
         url.as_ref().and_then(Uri::host).map(|host| host.trim_matches(['[', ']']).to_lowercase());
     // Loopback is a server's own stand-in until it has found the others.
@@ -59,9 +51,12 @@ pub(super) fn servers(json: &str, configured: &[Target]) -> Option<Vec<SocketAdd
         return None;
     }
     let mut servers: Vec<_> = file
-        .server_addresses?
-        .iter()
-        .filter_map(|server| server.parse().ok())
+        .servers()?
+        .into_iter()
+        .filter_map(|server| match server {
+            Target::Address(address) => Some(address),
+            Target::Name(..) => None,
+        })
         .filter(is_dialable)
         .collect();
     // Older versions list the configured address too, which may be a VIP and so is no member.

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::{Input, Settings};
-use crate::credentials::{Contents, Credentials, TokenUse};
+use crate::credentials::{Contents, Credentials, Security, TokenUse};
 use crate::transport::Transport;
 use crate::{CredentialError, CredentialFiles, ProbeKind};
 
@@ -23,7 +23,7 @@ pub(super) struct Reloader {
     service: String,
     files: CredentialFiles,
     token_use: TokenUse,
-    tls: bool,
+    tls: Security,
     in_force: RefCell<Contents>,
 }
 
@@ -32,15 +32,14 @@ impl Reloader {
         settings: &Settings,
         tls: bool,
     ) -> Result<(Self, Credentials), CredentialError> {
+        let tls = if tls { Security::Tls } else { Security::Plaintext };
         let token_use =
             if settings.probe == ProbeKind::Supervisor { TokenUse::Join } else { TokenUse::Bearer };
         let load = |contents: Contents| {
-            Ok::<_, CredentialError>((contents.parse(token_use, tls)?, contents))
+            Ok::<_, CredentialError>((Credentials::parse(&contents, token_use, tls)?, contents))
         };
         let (credentials, contents) = match settings.credentials.read().and_then(load) {
-            Err(error) if settings.credentials.generated => {
-                load(Contents::awaiting(error.to_string()))?
-            }
+            Err(error) if settings.credentials.generated => load(Contents::awaiting(&error))?,
             loaded => loaded?,
         };
         let (service, files) = (settings.service.clone(), settings.credentials.clone());
@@ -107,8 +106,8 @@ impl Reloader {
         if let Some(missing) = contents.awaited.as_ref().filter(|_| !self.is_waiting()) {
             return Err(missing.clone());
         }
-        let credentials =
-            contents.parse(self.token_use, self.tls).map_err(|error| error.to_string())?;
+        let credentials = Credentials::parse(&contents, self.token_use, self.tls)
+            .map_err(|error| error.to_string())?;
         self.in_force.replace(contents);
         Ok(Some(credentials))
     }

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use tokio::io::AsyncReadExt;
 use tokio::time::sleep;
 
+use crate::backoff::Backoff;
 use crate::judge::Outcome;
 use crate::transport::Endpoint;
 
-const REOPEN_AFTER: Duration = Duration::from_secs(1);
-const REOPEN_AFTER_MAX: Duration = Duration::from_secs(30);
+const REOPEN: Backoff = Backoff { initial: Duration::from_secs(1), max: Duration::from_secs(30) };
 /// A greeting is read and dropped. A server that says more than this is hung up on.
 const GREETING_BYTES_MAX: u64 = 64 * 1024;
 
@@ -23,7 +23,7 @@ pub(super) async fn connect(endpoint: &Endpoint) -> (Outcome, Option<Duration>) 
 
 /// Servers close a connection that says nothing, so only a timeout or a reset is a hint.
 pub(super) async fn hold(endpoint: &Endpoint, on_loss: &dyn Fn()) {
-    let mut wait = REOPEN_AFTER;
+    let mut wait = REOPEN.initial;
     loop {
         let began = Instant::now();
         if let Ok(stream) = endpoint.tcp(true).await {
@@ -34,7 +34,7 @@ pub(super) async fn hold(endpoint: &Endpoint, on_loss: &dyn Fn()) {
             }
         }
         // A server that lets us stay for a while is soon held again.
-        wait = if began.elapsed() > wait { REOPEN_AFTER } else { (wait * 2).min(REOPEN_AFTER_MAX) };
+        wait = if began.elapsed() > wait { REOPEN.initial } else { REOPEN.after(wait) };
         sleep(wait).await;
     }
 }
