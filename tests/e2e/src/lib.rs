@@ -4,6 +4,7 @@ mod builtin;
 mod crowd;
 mod dns;
 mod ending;
+pub mod handover;
 mod link;
 mod mounts;
 mod pattern;

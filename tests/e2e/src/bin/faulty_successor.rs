@@ -1,45 +1,40 @@
-//! A new release that goes wrong in the middle of an upgrade.
+//! A new release that goes wrong in the middle of an upgrade, or that listens in on one.
 //!
 //! `faulty_successor die|hang|babble MESSAGE` follows the hand-over until it is sent `MESSAGE`.
-//! `faulty_successor mute PROGRAM ARGS...` runs a real successor and loses its `received`.
+//! `faulty_successor mute PROGRAM ARGS...` runs a real successor and drops its `received`.
+//! `faulty_successor trace PROGRAM ARGS...` runs a real successor and logs each `frame`.
 
-use std::io::{IoSlice, IoSliceMut, Read, Write, stdin};
-use std::mem::MaybeUninit;
+use std::io::{Write, stderr, stdin};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{self, Command};
 use std::{env, thread};
 
 use anyhow::{Result, bail};
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, Shutdown, recvmsg, sendmsg, shutdown,
-};
-use serde_json::{Value, json};
+use hawser_e2e::handover::Frame;
+use rustix::net::{Shutdown, shutdown};
+use serde_json::json;
+use socket2::{SockAddr, SockRef};
 
-const RIGHTS_BYTES: usize = rustix::cmsg_space!(ScmRights(253));
-
-struct Frame {
-    message: Value,
-    fds: Vec<OwnedFd>,
-    bytes: Vec<u8>,
-}
+/// Is given the sender (`old` or `new`) and a frame, and returns whether to forward the frame.
+type Filter = fn(&str, &Frame) -> bool;
 
 fn main() -> Result<()> {
     let old = UnixStream::from(stdin().as_fd().try_clone_to_owned()?);
     match &env::args().skip(1).collect::<Vec<_>>()[..] {
-        [fault, program, args @ ..] if fault == "mute" => mute(&old, program, args),
+        [mode, program, args @ ..] if mode == "mute" => intercept(&old, program, args, mute),
+        [mode, program, args @ ..] if mode == "trace" => intercept(&old, program, args, trace),
         [fault, stage] => fail_at(&old, fault, stage),
         _ => bail!("name a fault and a message"),
     }
 }
 
 fn fail_at(old: &UnixStream, fault: &str, stage: &str) -> Result<()> {
-    let say = |message| send(old, &Frame { message, fds: Vec::new(), bytes: Vec::new() });
+    let say = |message| Frame::new(message).send(old);
     say(json!({"message": "hello", "handover": 1, "version": "faulty", "pid": process::id()}))?;
     let mut held = Vec::new();
     loop {
-        let Frame { message, fds, .. } = receive(old)?;
+        let Frame { message, fds, .. } = Frame::receive(old)?;
         held.extend(fds);
         if message["message"] == stage {
             break;
@@ -58,52 +53,61 @@ fn fail_at(old: &UnixStream, fault: &str, stage: &str) -> Result<()> {
     }
 }
 
-fn mute(old: &UnixStream, program: &str, args: &[String]) -> Result<()> {
+/// Runs a successor and forwards the frames between it and the old process.
+fn intercept(old: &UnixStream, program: &str, args: &[String], filter: Filter) -> Result<()> {
     let (new, theirs) = UnixStream::pair()?;
     let mut successor = Command::new(program).args(args).stdin(OwnedFd::from(theirs)).spawn()?;
     thread::scope(|scope| {
-        scope.spawn(|| pass_on(&new, old));
-        pass_on(old, &new);
+        scope.spawn(|| forward("new", &new, old, filter));
+        forward("old", old, &new, filter);
         shutdown(&new, Shutdown::Both)
     })?;
     successor.wait()?;
     Ok(())
 }
 
-fn pass_on(from: &UnixStream, to: &UnixStream) {
-    while let Ok(frame) = receive(from) {
-        if frame.message["message"] != "received" && send(to, &frame).is_err() {
+fn forward(sender: &str, from: &UnixStream, to: &UnixStream, filter: Filter) {
+    while let Ok(frame) = Frame::receive(from) {
+        if filter(sender, &frame) && frame.send(to).is_err() {
             return;
         }
     }
 }
 
-fn send(mut wire: &UnixStream, frame: &Frame) -> Result<()> {
-    let json = frame.message.to_string().into_bytes();
-    let head = [json.len(), frame.bytes.len()].map(|length| (length as u32).to_be_bytes()).concat();
-    let fds: Vec<_> = frame.fds.iter().map(AsFd::as_fd).collect();
-    let mut space = [MaybeUninit::uninit(); RIGHTS_BYTES];
-    let mut rights = SendAncillaryBuffer::new(&mut space);
-    rights.push(SendAncillaryMessage::ScmRights(&fds));
-    let sent = sendmsg(wire, &[IoSlice::new(&head)], &mut rights, SendFlags::NOSIGNAL)?;
-    Ok(wire.write_all(&[&head[sent..], &json, &frame.bytes].concat())?)
+fn mute(_sender: &str, frame: &Frame) -> bool {
+    frame.message["message"] != "received"
 }
 
-fn receive(mut wire: &UnixStream) -> Result<Frame> {
-    let mut head = [[0; 4]; 2];
-    let mut space = [MaybeUninit::uninit(); RIGHTS_BYTES];
-    let mut rights = RecvAncillaryBuffer::new(&mut space);
-    let buffers = &mut [IoSliceMut::new(head.as_flattened_mut())];
-    let read = recvmsg(wire, buffers, &mut rights, RecvFlags::CMSG_CLOEXEC)?.bytes;
-    wire.read_exact(&mut head.as_flattened_mut()[read..])?;
-    let mut fds = Vec::new();
-    for message in rights.drain() {
-        if let RecvAncillaryMessage::ScmRights(received) = message {
-            fds.extend(received);
-        }
+fn trace(sender: &str, frame: &Frame) -> bool {
+    let descriptors: Vec<_> = frame.fds.iter().map(describe_socket).collect();
+    let event = json!({
+        "event": "frame",
+        "from": sender,
+        "json": frame.message,
+        "descriptors": descriptors,
+        "bytes": frame.bytes.len(),
+    });
+    // One write keeps the line whole in a log that other processes write too.
+    let _ = stderr().write_all(format!("{event}\n").as_bytes());
+    true
+}
+
+/// Returns `listener ADDRESS` or `connection LOCAL PEER`.
+fn describe_socket(fd: &OwnedFd) -> String {
+    let socket = SockRef::from(fd);
+    let local = socket.local_addr().map(describe_address).unwrap_or_default();
+    match socket.peer_addr() {
+        Ok(peer) => format!("connection {local} {}", describe_address(peer)),
+        Err(_) => format!("listener {local}"),
     }
-    let [mut json, mut bytes] = head.map(|length| vec![0; u32::from_be_bytes(length) as usize]);
-    wire.read_exact(&mut json)?;
-    wire.read_exact(&mut bytes)?;
-    Ok(Frame { message: serde_json::from_slice(&json)?, fds, bytes })
+}
+
+fn describe_address(address: SockAddr) -> String {
+    if let Some(address) = address.as_socket() {
+        address.to_string()
+    } else if let Some(path) = address.as_pathname() {
+        path.display().to_string()
+    } else {
+        format!("@{}", String::from_utf8_lossy(address.as_abstract_namespace().unwrap_or_default()))
+    }
 }
