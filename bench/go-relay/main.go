@@ -1,4 +1,4 @@
-// A plain relay, which is what the balancer inside RKE2 and k3s amounts to.
+// A plain io.Copy relay. It stands in for the load balancer that is built into RKE2 and k3s.
 //
 //	go-relay LISTEN BACKEND
 package main
@@ -44,7 +44,7 @@ func relay(client net.Conn, address string) {
 	<-done
 }
 
-// Between two TCP connections, io.Copy splices.
+// Between two TCP connections, io.Copy uses splice(2).
 func forward(to, from net.Conn) {
 	if _, err := io.Copy(to, from); err != nil {
 		to.Close()

@@ -1,4 +1,4 @@
-//! What a process and its descendants use.
+//! Measures the CPU, memory and descriptors that a process and its descendants use.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,7 +8,8 @@ use anyhow::Context;
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
-/// The kernel brings a thread's clock up to date when it goes to sleep.
+/// The kernel updates a thread's CPU clock when the thread goes to sleep, so a reading first waits
+/// this long for the measured threads to do so.
 const SETTLING: Duration = Duration::from_micros(500);
 
 pub(crate) struct Meter {
@@ -16,6 +17,7 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
+    /// Covers `root` and the descendants that it has now. With `None`, every reading is zero.
     pub(crate) fn of(root: Option<u32>) -> Self {
         let mut processes = Vec::from_iter(root);
         let mut searched = 0;
@@ -29,14 +31,16 @@ impl Meter {
         Self { processes }
     }
 
-    /// To the nanosecond, with the kernel's io_uring workers and threads that have ended.
+    /// Returns the CPU time used so far, to the nanosecond. It includes the kernel's io_uring
+    /// workers and threads that have ended.
     pub(crate) fn cpu(&self) -> anyhow::Result<Duration> {
         thread::sleep(SETTLING);
-        let read = |&process: &u32| {
+        let mut total = Duration::ZERO;
+        for process in &self.processes {
             let clock = clock_getcpuclockid(Pid::from_raw(process.cast_signed()))?;
-            Ok(Duration::from(clock.now()?))
-        };
-        self.processes.iter().map(read).sum()
+            total += Duration::from(clock.now()?);
+        }
+        Ok(total)
     }
 
     pub(crate) fn cpu_of_thread(&self, name: &str) -> anyhow::Result<Duration> {
@@ -46,22 +50,28 @@ impl Meter {
         };
         let thread = self.processes.iter().flat_map(|&process| threads(process)).find(is_named);
         let thread = thread.with_context(|| format!("no thread is named {name}"))?;
-        Ok(Duration::from_nanos(first_number(&fs::read_to_string(thread.join("schedstat"))?)?))
+        let schedstat = fs::read_to_string(thread.join("schedstat"))?;
+        Ok(Duration::from_nanos(first_number(&schedstat)?))
     }
 
-    /// Counted page by page, since `statm` lags. The kernel's memory for sockets is not in it.
+    /// Reads `smaps_rollup`, which counts pages, because the counters in `statm` lag. The result
+    /// does not include the kernel's memory for sockets.
     pub(crate) fn resident_bytes(&self) -> anyhow::Result<f64> {
-        let read = |process| {
+        let mut total = 0.0;
+        for process in &self.processes {
             let summary = fs::read_to_string(format!("/proc/{process}/smaps_rollup"))?;
             let (_, kibibytes) = summary.split_once("Rss:").context("no Rss in smaps_rollup")?;
-            Ok(first_number(kibibytes)? as f64 * 1024.0)
-        };
-        self.processes.iter().map(read).sum()
+            total += first_number(kibibytes)? as f64 * 1024.0;
+        }
+        Ok(total)
     }
 
     pub(crate) fn descriptors(&self) -> anyhow::Result<usize> {
-        let count = |process| Ok(fs::read_dir(format!("/proc/{process}/fd"))?.count());
-        self.processes.iter().map(count).sum()
+        let mut total = 0;
+        for process in &self.processes {
+            total += fs::read_dir(format!("/proc/{process}/fd"))?.count();
+        }
+        Ok(total)
     }
 }
 

@@ -2,17 +2,32 @@
 
 /// The first row is the heading.
 pub(crate) fn markdown(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    let line = |cells: &Vec<String>| {
-        let padded = cells.iter().zip(&widths).map(|(cell, &width)| format!("| {cell:width$} "));
-        padded.collect::<String>() + "|\n"
-    };
-    let rule = widths.iter().map(|&width| "-".repeat(width)).collect();
-    rows.iter().take(1).chain([&rule]).chain(rows.iter().skip(1)).map(line).collect()
+    let Some((heading, body)) = rows.split_first() else { return String::new() };
+    let mut widths = vec![0; heading.len()];
+    for row in rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.len().max(*width);
+        }
+    }
+    let rule: Vec<String> = widths.iter().map(|&width| "-".repeat(width)).collect();
+
+    let mut table = line(heading, &widths);
+    table += &line(&rule, &widths);
+    for row in body {
+        table += &line(row, &widths);
+    }
+    table
 }
 
-/// About three significant digits, and no exponent.
+fn line(cells: &[String], widths: &[usize]) -> String {
+    let mut line = String::new();
+    for (cell, &width) in cells.iter().zip(widths) {
+        line += &format!("| {cell:width$} ");
+    }
+    line + "|\n"
+}
+
+/// Formats `value` with about three significant digits, and no exponent.
 pub(crate) fn number(value: f64) -> String {
     let decimals = match value.abs() {
         whole if whole.fract() == 0.0 => 0,

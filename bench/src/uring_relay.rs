@@ -1,4 +1,4 @@
-//! The relay that one would write first on `tokio-uring`: a task and a buffer per direction.
+//! A straightforward relay on `tokio-uring`, with one task and one buffer for each direction.
 
 use std::net::{Shutdown, SocketAddr};
 use std::rc::Rc;
@@ -26,7 +26,8 @@ pub(crate) fn run(&Options { listen, backend }: &Options) -> anyhow::Result<()> 
 }
 
 async fn relay(client: TcpStream, backend: SocketAddr) -> std::io::Result<()> {
-    let (client, backend) = (Rc::new(client), Rc::new(TcpStream::connect(backend).await?));
+    let client = Rc::new(client);
+    let backend = Rc::new(TcpStream::connect(backend).await?);
     client.set_nodelay(true)?;
     backend.set_nodelay(true)?;
     tokio_uring::spawn(forward(Rc::clone(&client), Rc::clone(&backend)));

@@ -1,4 +1,4 @@
-//! A short soak, so that the long one keeps working.
+//! Runs a short soak test, so that a change which breaks the `soak` command is noticed.
 
 use hawser_rig::{command, hawser_binary, run};
 

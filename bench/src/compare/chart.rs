@@ -1,6 +1,7 @@
-//! A panel of bars for each row in which hawser is compared with peers.
+//! Draws an SVG chart, with a panel of bars for each row that compares hawser with peers.
 
-use super::report::{Report, Role, Row, Target};
+use super::contender::Role;
+use super::report::{Report, Row, Target};
 use super::stats::Spread;
 
 const COLUMNS: usize = 2;
@@ -22,15 +23,20 @@ pub(super) fn svg(report: &Report) -> String {
     let is_relative = |target: &Target| !matches!(target, Target::AtMost(_));
     let rows = report.rows.iter().filter(|row| row.targets.iter().any(is_relative));
     let panels: Vec<(&Row, Vec<Bar>)> = rows.map(|row| (row, bars(row))).collect();
-    let (mut body, mut height) = (String::new(), HEADING_HEIGHT);
-    for shelf in panels.chunks(COLUMNS) {
-        for (column, (row, bars)) in shelf.iter().enumerate() {
-            let (left, content) = (column * PANEL_WIDTH, panel(&row.title, bars));
+    let mut body = String::new();
+    let mut height = HEADING_HEIGHT;
+    for side_by_side in panels.chunks(COLUMNS) {
+        let mut most_bars = 0;
+        for (column, (row, bars)) in side_by_side.iter().enumerate() {
+            let left = column * PANEL_WIDTH;
+            let content = panel(&row.title, bars);
             body += &format!("<g transform='translate({left} {height})'>\n{content}</g>\n");
+            most_bars = most_bars.max(bars.len());
         }
-        height += (shelf.iter().map(|(_, bars)| bars.len()).max().unwrap_or(0) + 2) * LINE_HEIGHT;
+        height += (most_bars + 2) * LINE_HEIGHT;
     }
-    let (width, machine) = (COLUMNS * PANEL_WIDTH, escape(&report.machine));
+    let width = COLUMNS * PANEL_WIDTH;
+    let machine = escape(&report.machine);
     format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}' \
          viewBox='0 0 {width} {height}' font-family='sans-serif' font-size='12' fill='#1f2328'>
@@ -55,13 +61,18 @@ fn panel(title: &str, bars: &[Bar]) -> String {
     for (index, Bar { name, role, ratio }) in bars.iter().enumerate() {
         let colour = match role {
             Role::Subject => "#0969da",
-            Role::Rival => "#8c959f",
+            Role::Competitor => "#8c959f",
             Role::Reference => "#d0d7de",
         };
-        let (top, median) = ((index + 1) * LINE_HEIGHT + 2, ratio.median);
-        let (middle, baseline) = (top + 7, top + 11);
-        let (width, low, high) = (x(median) - BARS_LEFT, x(ratio.low), x(ratio.high));
-        let (name_end, value_start) = (BARS_LEFT - 6.0, high.max(x(1.0)) + 5.0);
+        let top = (index + 1) * LINE_HEIGHT + 2;
+        let middle = top + 7;
+        let baseline = top + 11;
+        let median = ratio.median;
+        let width = x(median) - BARS_LEFT;
+        let low = x(ratio.low);
+        let high = x(ratio.high);
+        let name_end = BARS_LEFT - 6.0;
+        let value_start = high.max(x(1.0)) + 5.0;
         panel += &format!(
             "<text x='{name_end}' y='{baseline}' text-anchor='end'>{name}</text>\
              <rect x='{BARS_LEFT}' y='{top}' width='{width:.1}' height='14' fill='{colour}'/>\
@@ -69,11 +80,12 @@ fn panel(title: &str, bars: &[Bar]) -> String {
              <text x='{value_start:.1}' y='{baseline}'>{median:.2}</text>\n"
         );
     }
-    let (parity, length) = (x(1.0), bars.len() * LINE_HEIGHT);
+    let parity = x(1.0);
+    let length = bars.len() * LINE_HEIGHT;
+    panel += &format!(
+        "<path d='M{parity:.1} {LINE_HEIGHT}v{length}' stroke='#0969da' stroke-dasharray='2'/>\n"
+    );
     panel
-        + &format!(
-            "<path d='M{parity:.1} {LINE_HEIGHT}v{length}' stroke='#0969da' stroke-dasharray='2'/>\n"
-        )
 }
 
 fn escape(text: &str) -> String {

@@ -1,4 +1,4 @@
-//! From the decision to evict a backend until its last client knows.
+//! Measures the time from the decision to evict a backend until its last client is disconnected.
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
@@ -8,46 +8,47 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, ensure};
 use hawser_rig::{Hawser, PATIENCE};
 
-use super::contender::{Kind, Peer};
-use super::options::Workload;
-use super::proxy::{Proxy, Site};
+use super::choices::{Peer, Workload};
+use super::contender::{Contender, Kind};
+use super::placement::Placement;
+use super::proxy::Proxy;
 use super::report::{Report, Row, Target};
-use super::{Bench, Contender, interleave};
-use crate::load::{Ending, Generator, Habit, Reactor, Settings};
+use super::testbed::{Testbed, interleave};
+use crate::load::{Disconnect, Generator, Reactor, Settings, TrafficPattern};
 
 const MANY: usize = 5000;
 const FEW: usize = 10;
-/// The backend's ports, in the order in which they are opened.
-const DOOMED: usize = 0;
-const SURVIVOR: usize = 1;
+/// The index of the backend port that is evicted.
+const EVICTED_PORT: usize = 0;
+/// The index of the backend port that stays healthy.
+const HEALTHY_PORT: usize = 1;
+const STATE_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(super) fn of_many(bench: &Bench, report: &mut Report) -> anyhow::Result<()> {
-    let contenders = bench.field.on(Workload::Evict);
+pub(super) fn measure_many(testbed: &Testbed, report: &mut Report) -> anyhow::Result<()> {
+    let contenders = testbed.contenders.for_workload(Workload::Evict);
     let title = "Evicting 5,000 connections";
-    let mut row = Row::new(title, "ms", &contenders, &[Target::Of(Peer::Haproxy, 0.6)]);
-    for index in interleave(bench.options.eviction_rounds(), contenders.len()) {
+    let mut row = Row::new(title, "ms", &contenders, &[Target::RatioTo(Peer::Haproxy, 0.6)]);
+    for index in interleave(testbed.options.eviction_rounds(), contenders.len()) {
         let eviction = match contenders[index].kind {
-            Kind::Hawser(_) => by_hawser(bench, contenders[index], MANY, 0),
-            Kind::Peer(_) => by_haproxy(bench, contenders[index], MANY),
+            Kind::Hawser(_) => by_hawser(testbed, contenders[index], MANY, 0),
+            Kind::Peer(_) => by_haproxy(testbed, contenders[index], MANY),
         };
         let eviction = eviction.with_context(|| format!("through {}", contenders[index].name))?;
         row.add(index, eviction.milliseconds(report));
-        let resets = eviction.endings.iter().filter(|ending| ending.was_reset).count();
+        let resets = eviction.disconnects.iter().filter(|disconnect| disconnect.was_reset).count();
         row.add_detail(index, "% seeing RST, not FIN", 100.0 * resets as f64 / MANY as f64);
     }
     report.rows.push(row);
     Ok(())
 }
 
-pub(super) fn of_few(bench: &Bench, report: &mut Report) -> anyhow::Result<()> {
-    let contenders = bench.field.on(Workload::EvictFew);
+pub(super) fn measure_few(testbed: &Testbed, report: &mut Report) -> anyhow::Result<()> {
+    let contenders = testbed.contenders.for_workload(Workload::EvictFew);
     let title = "Evicting 10 among 9,000, over 10 among 100";
     let mut row = Row::new(title, "ratio", &contenders, &[Target::AtMost(2.0)]);
-    for index in interleave(bench.options.eviction_rounds(), contenders.len()) {
-        let mut among = |total: usize| {
-            by_hawser(bench, contenders[index], FEW, total - FEW).map(|it| it.milliseconds(report))
-        };
-        let (sparse, crowded) = (among(100)?, among(9000)?);
+    for index in interleave(testbed.options.eviction_rounds(), contenders.len()) {
+        let sparse = by_hawser(testbed, contenders[index], FEW, 100 - FEW)?.milliseconds(report);
+        let crowded = by_hawser(testbed, contenders[index], FEW, 9000 - FEW)?.milliseconds(report);
         row.add(index, crowded / sparse);
         row.add_detail(index, "ms among 100", sparse);
         row.add_detail(index, "ms among 9,000", crowded);
@@ -58,12 +59,13 @@ pub(super) fn of_few(bench: &Bench, report: &mut Report) -> anyhow::Result<()> {
 
 struct Eviction {
     decided_at: SystemTime,
-    endings: Vec<Ending>,
+    disconnects: Vec<Disconnect>,
 }
 
 impl Eviction {
     fn milliseconds(&self, report: &mut Report) -> f64 {
-        let (first, last) = (self.endings[0].at, self.endings[self.endings.len() - 1].at);
+        let first = self.disconnects[0].at;
+        let last = self.disconnects[self.disconnects.len() - 1].at;
         if first < self.decided_at {
             report.note(
                 "A client was reset before the `evicted` event's timestamp. That eviction is \
@@ -75,37 +77,43 @@ impl Eviction {
 }
 
 fn generator(proxy: &Proxy) -> Generator {
-    // hawser waits up to 15 s longer for a backend whose latency has risen.
-    Generator::new(proxy.address, Settings { patience: PATIENCE, ..Settings::default() })
+    // The timeout is long, because hawser waits up to 15 s more to evict a backend whose latency
+    // has risen.
+    Generator::new(proxy.address, Settings { timeout: PATIENCE, ..Settings::default() })
 }
 
-fn by_haproxy(bench: &Bench, haproxy: &Contender, victims: usize) -> anyhow::Result<Eviction> {
+fn by_haproxy(testbed: &Testbed, haproxy: &Contender, victims: usize) -> anyhow::Result<Eviction> {
     let mut reactor = Reactor::new()?;
-    let proxy = Proxy::with_backend(bench, haproxy, &mut reactor)?;
+    let proxy = Proxy::with_backend(testbed, haproxy, &mut reactor)?;
     let mut clients = generator(&proxy);
-    clients.open(&mut reactor, Habit::Idle, victims)?;
+    clients.open(&mut reactor, TrafficPattern::Idle, victims)?;
     let mut admin = UnixStream::connect(proxy.haproxy_admin_socket())?;
     let mut decided_at = SystemTime::now();
-    let endings = clients.await_endings(&mut reactor, victims, |_| {
+    let disconnects = clients.await_disconnects(&mut reactor, victims, |_| {
         decided_at = SystemTime::now();
         Ok(admin.write_all(b"shutdown sessions server relay/server0\n")?)
     })?;
-    Ok(Eviction { decided_at, endings })
+    Ok(Eviction { decided_at, disconnects })
 }
 
-/// Connections are steered by making one backend ready after the other.
+/// Has hawser evict a backend with `victims` connections, while another backend has `bystanders`.
+///
+/// Connections are placed by making one backend ready later than the other. The bystanders connect
+/// while only their backend is ready, and least-connections balancing then sends the victims to the
+/// other. Without bystanders, the victims connect while only their backend is ready.
 fn by_hawser(
-    bench: &Bench,
+    testbed: &Testbed,
     contender: &Contender,
     victims: usize,
     bystanders: usize,
 ) -> anyhow::Result<Eviction> {
     let mut reactor = Reactor::new()?;
-    let addresses = [bench.new_backend(&mut reactor)?, bench.new_backend(&mut reactor)?];
-    let (early, late) = if bystanders > 0 { (SURVIVOR, DOOMED) } else { (DOOMED, SURVIVOR) };
+    let addresses = [testbed.new_backend(&mut reactor)?, testbed.new_backend(&mut reactor)?];
+    let (early, late) =
+        if bystanders > 0 { (HEALTHY_PORT, EVICTED_PORT) } else { (EVICTED_PORT, HEALTHY_PORT) };
     reactor.backend.ports[late].healthy = false;
-    let site = Site::on_loopback(bench, &[addresses[early], addresses[late]]);
-    let proxy = reactor.serve_while(|| Proxy::start(bench, contender, &site))??;
+    let placement = Placement::on_loopback(&testbed.host, &[addresses[early], addresses[late]]);
+    let proxy = reactor.serve_while(|| Proxy::start(testbed, contender, &placement))??;
     let hawser = proxy.hawser().context("not a hawser")?;
     await_state(&mut reactor, hawser, addresses[late], "not-ready")?;
     let admit_late = |reactor: &mut Reactor| {
@@ -115,29 +123,29 @@ fn by_hawser(
 
     let mut clients = generator(&proxy);
     if bystanders > 0 {
-        clients.open(&mut reactor, Habit::Idle, bystanders)?;
+        clients.open(&mut reactor, TrafficPattern::Idle, bystanders)?;
         admit_late(&mut reactor)?;
     }
-    let mut telltale = TcpStream::connect(proxy.address)?;
-    clients.open(&mut reactor, Habit::Idle, victims)?;
+    let mut probe_trigger = TcpStream::connect(proxy.address)?;
+    clients.open(&mut reactor, TrafficPattern::Idle, victims)?;
     if bystanders == 0 {
         admit_late(&mut reactor)?;
     }
-    let placed = reactor.backend.ports[DOOMED].clients;
+    let placed = reactor.backend.ports[EVICTED_PORT].clients;
     ensure!(placed == victims, "{placed} connections went to the backend meant for {victims}");
 
-    let endings = clients.await_endings(&mut reactor, victims, |reactor| {
-        reactor.backend.ports[DOOMED].healthy = false;
-        // The backend resets a connection that talks nonsense, and hawser then probes at once
-        // instead of within 5 s.
-        Ok(telltale.write_all(&[0])?)
+    let disconnects = clients.await_disconnects(&mut reactor, victims, |reactor| {
+        reactor.backend.ports[EVICTED_PORT].healthy = false;
+        // The backend resets a connection that sends an invalid byte. That reset makes hawser
+        // probe at once, instead of within 5 s.
+        Ok(probe_trigger.write_all(&[0])?)
     })?;
     let find = || hawser.wait_for_event("the eviction", PATIENCE, |event| event.is("evicted"));
     let event = reactor.serve_while(find)?;
-    ensure!(endings.iter().all(|ending| ending.was_reset), "a client saw FIN, not RST");
-    let spared = reactor.backend.ports[SURVIVOR].clients;
+    ensure!(disconnects.iter().all(|disconnect| disconnect.was_reset), "a client saw FIN, not RST");
+    let spared = reactor.backend.ports[HEALTHY_PORT].clients;
     ensure!(spared == bystanders, "only {spared} of {bystanders} other connections are left");
-    Ok(Eviction { decided_at: humantime::parse_rfc3339(event.text("timestamp"))?, endings })
+    Ok(Eviction { decided_at: humantime::parse_rfc3339(event.text("timestamp"))?, disconnects })
 }
 
 fn await_state(
@@ -146,7 +154,6 @@ fn await_state(
     backend: SocketAddr,
     state: &str,
 ) -> anyhow::Result<()> {
-    const LIMIT: Duration = Duration::from_secs(60);
-    reactor
-        .serve_until(&format!("{backend} to be {state}"), LIMIT, |_| hawser.state(backend) == state)
+    let description = format!("{backend} to be {state}");
+    reactor.serve_until(&description, STATE_TIMEOUT, |_| hawser.state(backend) == state)
 }

@@ -1,19 +1,21 @@
-//! What one more idle connection costs.
+//! Measures the descriptors and memory that each further idle connection costs.
 
 use std::time::Duration;
 
 use anyhow::Context;
 
-use super::contender::{Kind, Peer};
-use super::options::Workload;
+use super::choices::{Peer, Workload};
+use super::contender::{Contender, Kind};
 use super::proxy::Proxy;
 use super::report::{Report, Row, Target};
-use super::{Bench, Contender};
-use crate::load::{Generator, Habit, Reactor, Settings};
+use super::testbed::Testbed;
+use crate::load::{Generator, Reactor, Settings, TrafficPattern};
 
-/// These carry traffic first, so that pools of fixed size are resident before the counting.
+/// This many connections carry traffic first, so that fixed-size buffer pools are resident before
+/// the measurement starts.
 const BASELINE: usize = 100;
 const WARM_UP: Duration = Duration::from_millis(200);
+/// The numbers of connections at which the cost is measured, and how the report spells them.
 const LEVELS: [(usize, &str); 2] = [(900, "900"), (9000, "9,000")];
 /// How much more each connection may cost at the higher level and still count as the same.
 const GROWTH_MAX: f64 = 1.25;
@@ -23,8 +25,8 @@ struct Cost {
     bytes: f64,
 }
 
-pub(super) fn measure(bench: &Bench, report: &mut Report) -> anyhow::Result<()> {
-    let contenders = bench.field.on(Workload::Idle);
+pub(super) fn measure(testbed: &Testbed, report: &mut Report) -> anyhow::Result<()> {
+    let contenders = testbed.contenders.for_workload(Workload::Idle);
     let row =
         |title: String, unit, limit| Row::new(title, unit, &contenders, &[Target::AtMost(limit)]);
     let mut levels = LEVELS.map(|(_, name)| {
@@ -35,10 +37,10 @@ pub(super) fn measure(bench: &Bench, report: &mut Report) -> anyhow::Result<()> 
         row("Memory per idle connection, 9,000 over 900".to_owned(), "ratio", GROWTH_MAX);
     for (index, contender) in contenders.iter().enumerate() {
         eprint!(".");
-        let costs = costs_of(bench, contender, report);
+        let costs = costs_of(testbed, contender, report);
         let costs = costs.with_context(|| format!("through {}", contender.name))?;
         for ([descriptors, memory], cost) in levels.iter_mut().zip(&costs) {
-            // Rounded, because a probe's connection may come or go meanwhile.
+            // The count is rounded, because a probe's connection may open or close meanwhile.
             descriptors.add(index, (cost.descriptors * 100.0).round() / 100.0);
             memory.add(index, cost.bytes);
         }
@@ -46,39 +48,42 @@ pub(super) fn measure(bench: &Bench, report: &mut Report) -> anyhow::Result<()> 
             growth.add(index, many.bytes / few.bytes);
         }
     }
-    report.rows.extend(levels.into_iter().flatten().chain([growth]));
+    report.rows.extend(levels.into_iter().flatten());
+    report.rows.push(growth);
     Ok(())
 }
 
 fn costs_of(
-    bench: &Bench,
+    testbed: &Testbed,
     contender: &Contender,
     report: &mut Report,
 ) -> anyhow::Result<Vec<Cost>> {
     let mut reactor = Reactor::new()?;
-    let proxy = Proxy::with_backend(bench, contender, &mut reactor)?;
+    let proxy = Proxy::with_backend(testbed, contender, &mut reactor)?;
     let mut generator = Generator::new(proxy.address, Settings::default());
-    generator.open(&mut reactor, Habit::PingPong, BASELINE)?;
+    generator.open(&mut reactor, TrafficPattern::PingPong, BASELINE)?;
     generator.run(&mut reactor, WARM_UP, |_| {})?;
     let meter = proxy.meter();
-    let (descriptors, bytes) = (meter.descriptors()? as f64, meter.resident_bytes()?);
+    let baseline_descriptors = meter.descriptors()? as f64;
+    let baseline_bytes = meter.resident_bytes()?;
+    // Besides the two sockets, Go keeps a pipe for each direction.
+    let descriptors_each = if contender.kind == Kind::Peer(Peer::Go) { 6 } else { 2 };
 
-    let (mut costs, mut open) = (Vec::new(), BASELINE);
+    let mut costs = Vec::new();
+    let mut open = BASELINE;
     for (level, name) in LEVELS {
-        // Go keeps a pipe for each direction.
-        let each = if contender.kind == Kind::Peer(Peer::Go) { 6 } else { 2 };
-        let (needed, limit) = (level as u64 * each, bench.descriptor_limit);
-        if needed >= limit {
+        let limit = testbed.descriptor_limit;
+        if level as u64 * descriptors_each >= limit {
             let proxy = &contender.name;
             report.note(format!("{proxy} cannot hold {name} connections in {limit} descriptors."));
             break;
         }
-        generator.open(&mut reactor, Habit::Idle, level - open)?;
+        generator.open(&mut reactor, TrafficPattern::Idle, level - open)?;
         open = level;
         let added = (level - BASELINE) as f64;
         costs.push(Cost {
-            descriptors: (meter.descriptors()? as f64 - descriptors) / added,
-            bytes: (meter.resident_bytes()? - bytes) / added,
+            descriptors: (meter.descriptors()? as f64 - baseline_descriptors) / added,
+            bytes: (meter.resident_bytes()? - baseline_bytes) / added,
         });
     }
     Ok(costs)

@@ -1,4 +1,4 @@
-//! The rows that need a real control plane.
+//! The workloads that need a real control plane.
 
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
@@ -12,19 +12,22 @@ use hawser_rig::kube::{ControlPlane, User};
 use hawser_rig::{Https, PATIENCE, Process, command, run};
 use serde_json::json;
 
-use super::options::Workload;
+use super::choices::Workload;
+use super::contender::Contender;
 use super::perf::{RECORDING_TIME, Recording};
-use super::proxy::{Checks, Proxy, Site};
+use super::placement::{HealthCheck, Placement};
+use super::programs;
+use super::proxy::Proxy;
 use super::report::{Report, Row, Target};
-use super::{Bench, Contender, interleave, peers, pinned};
+use super::testbed::{Testbed, interleave, pinned};
 
 const LISTED: &str = "/api/v1/namespaces/default/configmaps";
 const WATCHED: &str = "/api/v1/namespaces/kube-node-lease/configmaps";
-/// Each about the size of a Pod.
+/// This is about the size of a Pod.
 const OBJECT_BYTES: usize = 6000;
 const LISTED_OBJECTS: usize = 500;
 const EVENTS_PER_ROUND: usize = 50;
-/// Lets the handshakes and quick probes of a proxy's start pass.
+/// The measurement starts after this delay, to leave out a new proxy's handshakes and first probes.
 const IDLE_SETTLING: Duration = Duration::from_secs(3);
 
 pub(super) struct Cluster {
@@ -33,35 +36,36 @@ pub(super) struct Cluster {
     node: User,
 }
 
+/// Starts the control plane on first use, and leaves it in `cluster` for the next workload.
 pub(super) fn measure(
-    bench: &Bench,
+    testbed: &Testbed,
     workload: Workload,
     cluster: &mut Option<Cluster>,
     report: &mut Report,
 ) -> anyhow::Result<()> {
     let cluster = match cluster {
         Some(cluster) => cluster,
-        None => cluster.insert(Cluster::start(bench)?),
+        None => cluster.insert(Cluster::start(testbed)?),
     };
     cluster.plane.node.enter(|| {
-        bench.move_to_load_core()?;
+        testbed.move_to_load_core()?;
         match workload {
-            Workload::Kubectl => kubectl(bench, cluster, report),
-            _ => idle_process(bench, cluster, report),
+            Workload::Kubectl => kubectl(testbed, cluster, report),
+            _ => idle_process(testbed, cluster, report),
         }
     })
 }
 
 impl Cluster {
-    fn start(bench: &Bench) -> anyhow::Result<Self> {
+    fn start(testbed: &Testbed) -> anyhow::Result<Self> {
         for program in ["kube-apiserver", "kubectl", "etcd"] {
-            peers::on_path(program).context("run this through tests/run --exec")?;
+            programs::on_path(program).context("run this through tests/run --exec")?;
         }
         let plane = ControlPlane::start();
         let apiservers = plane.servers.iter().map(|server| server.daemon.id());
-        for process in apiservers.chain(plane.etcd.members.iter().map(|member| member.daemon.id()))
-        {
-            let arguments = [bench.load_core.to_string(), process.to_string()];
+        let etcd_members = plane.etcd.members.iter().map(|member| member.daemon.id());
+        for process in apiservers.chain(etcd_members) {
+            let arguments = [testbed.load_core.to_string(), process.to_string()];
             run(command("taskset").args(["--all-tasks", "--pid", "--cpu-list"]).args(arguments));
         }
         Ok(Self { node: plane.node_user("node"), plane })
@@ -69,22 +73,22 @@ impl Cluster {
 
     fn start_proxies<'a>(
         &self,
-        bench: &Bench,
+        testbed: &Testbed,
         contenders: &[&'a Contender],
         backends: Vec<SocketAddr>,
     ) -> anyhow::Result<Vec<Proxy<'a>>> {
-        let checks = Checks::Apiserver { user: &self.node, ca: self.plane.ca.path() };
-        let site = Site { host: &self.plane.node, backends, checks, workers: 1 };
-        contenders.iter().map(|contender| Proxy::start(bench, contender, &site)).collect()
+        let health_check = HealthCheck::Apiserver { user: &self.node, ca: self.plane.ca.path() };
+        let placement = Placement { host: &self.plane.node, backends, health_check, workers: 1 };
+        contenders.iter().map(|contender| Proxy::start(testbed, contender, &placement)).collect()
     }
 
-    fn kubectl(&self, bench: &Bench, proxy: &Proxy) -> Command {
-        pinned(bench.load_core, &self.plane.admin.kubectl(&self.plane.node, proxy.address))
+    fn kubectl(&self, testbed: &Testbed, proxy: &Proxy) -> Command {
+        pinned(testbed.load_core, &self.plane.admin.kubectl(&self.plane.node, proxy.address))
     }
 
-    /// A new kubectl, with its handshake, fetches every object in pages.
-    fn list(&self, bench: &Bench, proxy: &Proxy) -> anyhow::Result<()> {
-        let mut kubectl = self.kubectl(bench, proxy);
+    /// Lists every object in pages with a new kubectl, so the cost includes a TLS handshake.
+    fn list(&self, testbed: &Testbed, proxy: &Proxy) -> anyhow::Result<()> {
+        let mut kubectl = self.kubectl(testbed, proxy);
         let names = run(kubectl.args(["get", "configmaps", "--output=name", "--chunk-size=100"]));
         let listed = names.lines().count();
         ensure!(listed == LISTED_OBJECTS, "{listed} objects came through {}", proxy.contender.name);
@@ -92,40 +96,45 @@ impl Cluster {
     }
 }
 
-fn kubectl(bench: &Bench, cluster: &Cluster, report: &mut Report) -> anyhow::Result<()> {
-    let (contenders, plane) = (bench.field.on(Workload::Kubectl), &cluster.plane);
+fn kubectl(testbed: &Testbed, cluster: &Cluster, report: &mut Report) -> anyhow::Result<()> {
+    let contenders = testbed.contenders.for_workload(Workload::Kubectl);
+    let plane = &cluster.plane;
     let server = plane.servers[0].address();
     let mut writer = plane.connect(&plane.admin, server);
     for index in 0..LISTED_OBJECTS {
         create(&mut writer, LISTED, &format!("listed-{index}"))?;
     }
-    let proxies = cluster.start_proxies(bench, &contenders, vec![server])?;
-    let watches = proxies.iter().map(|proxy| Watch::start(bench, cluster, proxy, &mut writer));
-    let watches = watches.collect::<anyhow::Result<Vec<_>>>()?;
-    // Fills kubectl's cache of the API's resources, which it keeps for each address.
-    proxies.iter().try_for_each(|proxy| cluster.list(bench, proxy))?;
+    let proxies = cluster.start_proxies(testbed, &contenders, vec![server])?;
+    let mut watches = Vec::new();
+    for proxy in &proxies {
+        watches.push(Watch::start(testbed, cluster, proxy, &mut writer)?);
+    }
+    // A first list fills kubectl's cache of the API's resources, which it keeps for each address.
+    for proxy in &proxies {
+        cluster.list(testbed, proxy)?;
+    }
 
-    let row = |title, unit| Row::new(title, unit, &contenders, &[Target::OfBest(1.0)]);
+    let row = |title, unit| Row::new(title, unit, &contenders, &[Target::RatioToBest(1.0)]);
     let mut lists = row("kubectl list of 3 MB: CPU", "ms");
     let mut events = row("kubectl watch: CPU per event", "us");
-    for index in interleave(bench.options.rounds, proxies.len()) {
+    for index in interleave(testbed.options.rounds, proxies.len()) {
         let meter = proxies[index].meter();
         let at_start = meter.cpu()?;
-        cluster.list(bench, &proxies[index])?;
+        cluster.list(testbed, &proxies[index])?;
         let after_list = meter.cpu()?;
         watches[index].deliver_events(&mut writer)?;
+        let watch_cpu = meter.cpu()? - after_list;
         lists.add(index, (after_list - at_start).as_secs_f64() * 1e3);
-        events
-            .add(index, (meter.cpu()? - after_list).as_secs_f64() * 1e6 / EVENTS_PER_ROUND as f64);
+        events.add(index, watch_cpu.as_secs_f64() * 1e6 / EVENTS_PER_ROUND as f64);
     }
     report.rows.extend([lists, events]);
 
     for (proxy, watch) in proxies.iter().zip(&watches) {
-        if let Some(recording) = Recording::start(bench, proxy, "kubectl")? {
+        if let Some(recording) = Recording::start(testbed, proxy, "kubectl")? {
             let start = Instant::now();
-            // The proxy is seldom on its core, so samples come slowly.
+            // The proxy is mostly idle here, so it takes longer to collect enough samples.
             while start.elapsed() < 3 * RECORDING_TIME {
-                cluster.list(bench, proxy)?;
+                cluster.list(testbed, proxy)?;
                 watch.deliver_events(&mut writer)?;
             }
             report.profiles.push(recording.finish()?);
@@ -143,7 +152,7 @@ struct Watch {
 
 impl Watch {
     fn start(
-        bench: &Bench,
+        testbed: &Testbed,
         cluster: &Cluster,
         proxy: &Proxy,
         writer: &mut Https,
@@ -151,13 +160,17 @@ impl Watch {
         let name = format!("watched-{}", proxy.address.port());
         create(writer, WATCHED, &name)?;
         let query = format!("watch=true&resourceVersion=0&fieldSelector=metadata.name%3D{name}");
-        let mut kubectl = cluster.kubectl(bench, proxy);
+        let mut kubectl = cluster.kubectl(testbed, proxy);
         kubectl.args(["get", "--raw", &format!("{WATCHED}?{query}")]).stdout(Stdio::piped());
         let kubectl = Process::spawn(kubectl);
         let output = BufReader::new(kubectl.child().stdout.take().context("no pipe from kubectl")?);
         let (sender, events) = mpsc::channel();
         thread::spawn(move || {
-            output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+            for line in output.lines().map_while(Result::ok) {
+                if sender.send(line).is_err() {
+                    break;
+                }
+            }
         });
         events.recv_timeout(PATIENCE).context("the watch did not open")?;
         Ok(Self { object: format!("{WATCHED}/{name}"), events, _kubectl: kubectl })
@@ -187,16 +200,19 @@ fn random_text(length: usize) -> String {
     iter::repeat_with(fastrand::alphanumeric).take(length).collect()
 }
 
-fn idle_process(bench: &Bench, cluster: &Cluster, report: &mut Report) -> anyhow::Result<()> {
-    let contenders = bench.field.on(Workload::IdleProcess);
-    let proxies = cluster.start_proxies(bench, &contenders, cluster.plane.addresses())?;
+fn idle_process(testbed: &Testbed, cluster: &Cluster, report: &mut Report) -> anyhow::Result<()> {
+    let contenders = testbed.contenders.for_workload(Workload::IdleProcess);
+    let proxies = cluster.start_proxies(testbed, &contenders, cluster.plane.addresses())?;
     for hawser in proxies.iter().filter_map(Proxy::hawser) {
         cluster.plane.wait_until_all_ready(hawser);
     }
     thread::sleep(IDLE_SETTLING);
-    let before = proxies.iter().map(|proxy| proxy.meter().cpu());
-    let (before, start) = (before.collect::<anyhow::Result<Vec<_>>>()?, Instant::now());
-    thread::sleep(bench.options.idle_time);
+    let mut before = Vec::new();
+    for proxy in &proxies {
+        before.push(proxy.meter().cpu()?);
+    }
+    let start = Instant::now();
+    thread::sleep(testbed.options.idle_time);
 
     let row = |title, unit, limit| Row::new(title, unit, &contenders, &[Target::AtMost(limit)]);
     let mut memory = row("Idle, probing three apiservers: resident", "MB", 12.0);

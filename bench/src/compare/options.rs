@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum, value_parser};
 
-use super::contender::Peer;
+use super::choices::{Peer, Workload};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -50,37 +50,6 @@ pub(crate) struct Options {
     pub(super) perf: Option<PathBuf>,
 }
 
-/// In the order in which they run. The control plane comes last, because it is never quiet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(super) enum Workload {
-    /// Ping-pong of 128 B to 1 KiB on 256 connections
-    Small,
-    /// Connect, request, close
-    Churn,
-    /// One bulk stream
-    Bulk1,
-    /// Four bulk streams in each direction
-    Bulk8,
-    /// Ping-pong of 128 B on one connection
-    Latency,
-    /// Paced small messages beside 4 bulk streams
-    Mixed,
-    /// Descriptors and memory per idle connection, at 900 and 9,000
-    Idle,
-    /// Evicting 5,000 connections
-    Evict,
-    /// Evicting 10 connections among 9,000 and among 100
-    EvictFew,
-    /// The pause that `hawser upgrade` causes to 1,000 connections
-    Upgrade,
-    /// How work and memory divide over 1, 2 and 8 workers
-    Workers,
-    /// kubectl's lists and watches, on a real apiserver
-    Kubectl,
-    /// Memory and CPU while only probing three real apiservers
-    IdleProcess,
-}
-
 impl Options {
     pub(super) fn workloads(&self) -> impl Iterator<Item = Workload> {
         Workload::value_variants().iter().copied().filter(|workload| {
@@ -96,7 +65,7 @@ impl Options {
 
 fn labelled_path(text: &str) -> anyhow::Result<(String, PathBuf)> {
     let (label, path) = text.split_once('=').context("expected LABEL=PATH")?;
-    // It goes into file names and SVG.
+    // The label is used in file names and in the SVG chart, without escaping.
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.+".contains(c);
     ensure!(
         !label.is_empty() && label.chars().all(is_plain),

@@ -1,41 +1,21 @@
-//! A contender, running on the proxy's core.
+//! Starts a contender on the proxy's core.
 
+use std::ffi::OsString;
 use std::fs;
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use hawser_rig::kube::User;
-use hawser_rig::{Daemon, Hawser, Host, PATIENCE};
+use hawser_rig::{Daemon, Driver, Hawser, PATIENCE};
 use tempfile::TempDir;
 
-use super::contender::{Kind, Peer};
-use super::{Bench, Contender, peers, pinned};
+use super::choices::Peer;
+use super::contender::{Contender, Kind};
+use super::peer_config;
+use super::placement::{HEALTH_PATH, HealthCheck, Placement};
+use super::testbed::{Testbed, pinned};
 use crate::load::Reactor;
 use crate::meter::Meter;
-
-pub(super) const HEALTH_PATH: &str = "/healthz";
-
-#[derive(Clone, Copy)]
-pub(super) enum Checks<'a> {
-    Http,
-    Apiserver { user: &'a User, ca: &'a Path },
-}
-
-/// Where a proxy runs, and what is behind it.
-pub(super) struct Site<'a> {
-    pub(super) host: &'a Host,
-    /// Relays that do not balance use the first.
-    pub(super) backends: Vec<SocketAddr>,
-    pub(super) checks: Checks<'a>,
-    /// Only for hawser.
-    pub(super) workers: usize,
-}
-
-impl<'a> Site<'a> {
-    pub(super) fn on_loopback(bench: &'a Bench, backends: &[SocketAddr]) -> Self {
-        Self { host: &bench.host, backends: backends.to_vec(), checks: Checks::Http, workers: 1 }
-    }
-}
 
 enum Running {
     Hawser(Hawser),
@@ -51,75 +31,52 @@ pub(super) struct Proxy<'a> {
 }
 
 impl<'a> Proxy<'a> {
-    /// In front of a new port of the reactor's backend. Sharing one would mix up the proxies'
-    /// connections in TIME_WAIT.
+    /// Starts the proxy in front of a new port of the reactor's backend. If proxies shared a port,
+    /// one's connections in TIME_WAIT would affect the others.
     pub(super) fn with_backend(
-        bench: &Bench,
+        testbed: &Testbed,
         contender: &'a Contender,
         reactor: &mut Reactor,
     ) -> anyhow::Result<Self> {
-        let site = Site::on_loopback(bench, &[bench.new_backend(reactor)?]);
-        reactor.serve_while(|| Self::start(bench, contender, &site))?
+        let placement = Placement::on_loopback(&testbed.host, &[testbed.new_backend(reactor)?]);
+        reactor.serve_while(|| Self::start(testbed, contender, &placement))?
     }
 
-    /// Returns when it is ready to relay to its first backend.
+    /// Returns when the proxy is ready to relay to its first backend.
     pub(super) fn start(
-        bench: &Bench,
+        testbed: &Testbed,
         contender: &'a Contender,
-        site: &Site,
+        placement: &Placement,
     ) -> anyhow::Result<Self> {
-        let (address, directory) = (bench.new_address(), TempDir::with_prefix("hawser-bench-")?);
-        let mut command = pinned(bench.proxy_core, &site.host.command(&contender.program));
-        let config = directory.path().join("config");
-        let relay = [address, site.backends[0]].map(|address| address.to_string());
-        match contender.kind {
+        let mut address = testbed.new_address();
+        let directory = TempDir::with_prefix("hawser-bench-")?;
+        let mut command = pinned(testbed.proxy_core, &placement.host.command(&contender.program));
+        let running = match contender.kind {
             Kind::Peer(Peer::Direct) => {
-                let (address, running) = (site.backends[0], Running::Nothing);
-                return Ok(Self { contender, address, running, directory });
+                address = placement.backends[0];
+                Running::Nothing
             }
             Kind::Hawser(driver) => {
-                let hawser = Hawser::builder(driver).launcher(command).backends(&site.backends);
-                let hawser = match site.checks {
-                    Checks::Http => hawser.args(["--probe", "http", "--probe-path", HEALTH_PATH]),
-                    Checks::Apiserver { user, .. } => {
-                        hawser.arg("--kubeconfig").arg(&user.kubeconfig)
-                    }
-                };
-                let hawser = hawser
-                    .args([
-                        "--listen",
-                        &address.to_string(),
-                        "--workers",
-                        &site.workers.to_string(),
-                    ])
-                    .args(&bench.options.hawser_arg)
-                    .start();
-                hawser.wait_for_state(site.backends[0], "ready", PATIENCE);
-                return Ok(Self {
-                    contender,
+                Running::Hawser(start_hawser(testbed, driver, command, address, placement))
+            }
+            Kind::Peer(peer) => {
+                let program = &contender.program;
+                command.args(configure_peer(
+                    testbed,
+                    peer,
+                    program,
                     address,
-                    running: Running::Hawser(hawser),
-                    directory,
+                    placement,
+                    directory.path(),
+                )?);
+                let daemon = Daemon::spawn(&contender.name, command);
+                daemon.wait_until_ready(|| {
+                    placement.host.enter(|| TcpStream::connect(address)).is_ok()
                 });
-            }
-            Kind::Peer(Peer::Go) => command.args(relay),
-            Kind::Peer(Peer::TokioUring) => command.arg("uring-relay").args(relay),
-            Kind::Peer(peer) if peer.is_haproxy() => {
-                let limit = bench.descriptor_limit;
-                fs::write(
-                    &config,
-                    peers::haproxy_config(peer, address, site, directory.path(), limit)?,
-                )?;
-                command.arg("-db").arg("-f").arg(config)
-            }
-            Kind::Peer(nginx) => {
-                fs::write(&config, peers::nginx_config(nginx, &contender.program, address, site))?;
-                command.arg("-p").arg(directory.path()).arg("-c").arg(config)
+                Running::Peer(daemon)
             }
         };
-        let daemon = Daemon::spawn(&contender.name, command);
-        daemon.wait_until_ready(|| site.host.enter(|| TcpStream::connect(address)).is_ok());
-        Ok(Self { contender, address, running: Running::Peer(daemon), directory })
+        Ok(Self { contender, address, running, directory })
     }
 
     pub(super) fn hawser(&self) -> Option<&Hawser> {
@@ -136,5 +93,54 @@ impl<'a> Proxy<'a> {
             Running::Peer(daemon) => Some(daemon.id()),
             Running::Nothing => None,
         })
+    }
+}
+
+fn start_hawser(
+    testbed: &Testbed,
+    driver: Driver,
+    command: Command,
+    listen: SocketAddr,
+    placement: &Placement,
+) -> Hawser {
+    let builder = Hawser::builder(driver).launcher(command).backends(&placement.backends);
+    let builder = match placement.health_check {
+        HealthCheck::Http => builder.args(["--probe", "http", "--probe-path", HEALTH_PATH]),
+        HealthCheck::Apiserver { user, .. } => builder.arg("--kubeconfig").arg(&user.kubeconfig),
+    };
+    let hawser = builder
+        .args(["--listen", &listen.to_string()])
+        .args(["--workers", &placement.workers.to_string()])
+        .args(&testbed.options.hawser_arg)
+        .start();
+    hawser.wait_for_state(placement.backends[0], "ready", PATIENCE);
+    hawser
+}
+
+/// Writes the peer's configuration file in `directory`, if it needs one, and returns its arguments.
+fn configure_peer(
+    testbed: &Testbed,
+    peer: Peer,
+    program: &Path,
+    listen: SocketAddr,
+    placement: &Placement,
+    directory: &Path,
+) -> anyhow::Result<Vec<OsString>> {
+    let config = directory.join("config");
+    let relay_arguments = vec![listen.to_string().into(), placement.backends[0].to_string().into()];
+    match peer {
+        Peer::Go => Ok(relay_arguments),
+        Peer::TokioUring => Ok([vec!["uring-relay".into()], relay_arguments].concat()),
+        Peer::Haproxy | Peer::HaproxySplice | Peer::HaproxyLarge => {
+            let text =
+                peer_config::haproxy(peer, listen, placement, directory, testbed.descriptor_limit)?;
+            fs::write(&config, text)?;
+            Ok(vec!["-db".into(), "-f".into(), config.into()])
+        }
+        Peer::Nginx | Peer::NginxLarge => {
+            fs::write(&config, peer_config::nginx(peer, program, listen, placement))?;
+            Ok(vec!["-p".into(), directory.into(), "-c".into(), config.into()])
+        }
+        Peer::HawserEpoll | Peer::Direct => unreachable!("{peer:?} is not a separate program"),
     }
 }

@@ -1,22 +1,21 @@
-//! The report as Markdown and as JSON.
+//! Formats the report as Markdown and as JSON.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::name_of;
-use super::perf::Profile;
-use super::report::{Report, Row, Series, Target, Verdict};
+use super::choices::name_of;
+use super::profile::Profile;
+use super::report::{Report, Row, Series, Target, Verdict, WorkerShares};
 use super::stats::Spread;
-use super::workers::Division;
 use crate::table::{self, number};
 
 pub(super) fn markdown(report: &Report) -> String {
     let programs = report.programs.iter().map(|(name, version)| format!("- {name}: {version}\n"));
     let mut sections = vec![format!("{}\n\n{}", report.machine, programs.collect::<String>())];
     sections.extend(report.rows.iter().map(row_table));
-    if !report.divisions.is_empty() {
-        sections.push(divisions_table(&report.divisions));
+    if !report.worker_shares.is_empty() {
+        sections.push(worker_shares_table(&report.worker_shares));
     }
     sections.extend(report.profiles.iter().map(profile_table));
     sections.push(targets_table(report));
@@ -27,26 +26,40 @@ pub(super) fn markdown(report: &Report) -> String {
 fn row_table(row: &Row) -> String {
     let details: BTreeSet<&str> =
         row.series.iter().flat_map(|series| series.details.keys().copied()).collect();
-    let subjects: Vec<&Series> = row.subjects().filter(|_| row.series.len() > 1).collect();
+    // A row with one contender has no ratios to show.
+    let subjects: Vec<&Series> =
+        if row.series.len() > 1 { row.subjects().collect() } else { Vec::new() };
     let mut heading = vec!["Proxy".to_owned(), row.unit.to_owned()];
     heading.extend(subjects.iter().map(|subject| format!("{} / this", subject.name)));
     heading.extend(details.iter().map(|&name| name.to_owned()));
 
-    let median = |samples: &[f64]| Spread::of(samples).map(|spread| number(spread.median));
-    let line = |series: &Series| {
-        let mut cells = vec![Some(series.name.clone()), median(&series.samples)];
-        cells.extend(subjects.iter().map(|subject| {
-            let ratio = Spread::of_ratios(&subject.samples, &series.samples);
-            ratio.filter(|_| subject.name != series.name).map(with_spread)
-        }));
-        cells.extend(details.iter().map(|name| median(series.details.get(name)?)));
-        cells.into_iter().map(Option::unwrap_or_default).collect()
-    };
-    let lines: Vec<_> = [heading].into_iter().chain(row.series.iter().map(line)).collect();
+    let mut lines = vec![heading];
+    for series in &row.series {
+        let mut cells = vec![series.name.clone(), median_cell(&series.samples)];
+        for subject in &subjects {
+            cells.push(ratio_cell(subject, series));
+        }
+        for name in &details {
+            let samples = series.details.get(name).map(Vec::as_slice).unwrap_or_default();
+            cells.push(median_cell(samples));
+        }
+        lines.push(cells);
+    }
     format!("### {}\n\n{}", row.title, table::markdown(&lines))
 }
 
-fn divisions_table(divisions: &[Division]) -> String {
+fn median_cell(samples: &[f64]) -> String {
+    Spread::of(samples).map(|spread| number(spread.median)).unwrap_or_default()
+}
+
+fn ratio_cell(subject: &Series, other: &Series) -> String {
+    if subject.name == other.name {
+        return String::new();
+    }
+    Spread::of_ratios(&subject.samples, &other.samples).map(with_spread).unwrap_or_default()
+}
+
+fn worker_shares_table(worker_shares: &[WorkerShares]) -> String {
     let heading = [
         "Proxy",
         "Workers",
@@ -57,19 +70,18 @@ fn divisions_table(divisions: &[Division]) -> String {
         "MB resident under load",
     ];
     let list = |values: &[f64]| values.iter().map(|&v| number(v)).collect::<Vec<_>>().join(" ");
-    let line = |division: &Division| {
-        vec![
-            division.name.clone(),
-            division.cpu_ms.len().to_string(),
-            list(&division.connections),
-            list(&division.relayed_mb),
-            list(&division.cpu_ms),
-            number(division.resident_at_start_mb),
-            number(division.resident_under_load_mb),
-        ]
-    };
-    let heading = heading.map(str::to_owned).into();
-    let lines: Vec<_> = [heading].into_iter().chain(divisions.iter().map(line)).collect();
+    let mut lines = vec![heading.map(str::to_owned).into()];
+    for shares in worker_shares {
+        lines.push(vec![
+            shares.name.clone(),
+            shares.cpu_ms.len().to_string(),
+            list(&shares.connections),
+            list(&shares.relayed_mb),
+            list(&shares.cpu_ms),
+            number(shares.resident_at_start_mb),
+            number(shares.resident_under_load_mb),
+        ]);
+    }
     format!("### Each worker's share\n\n{}", table::markdown(&lines))
 }
 
@@ -81,12 +93,9 @@ fn profile_table(profile: &Profile) -> String {
     ];
     let hottest = profile.hottest.iter().map(|(symbol, share)| (symbol.as_str(), *share));
     let mut lines = vec![vec!["Where".to_owned(), format!("% of {} samples", profile.samples)]];
-    lines.extend(
-        shares
-            .into_iter()
-            .chain(hottest)
-            .map(|(at, share)| vec![at.to_owned(), format!("{share:.1}")]),
-    );
+    for (place, share) in shares.into_iter().chain(hottest) {
+        lines.push(vec![place.to_owned(), format!("{share:.1}")]);
+    }
     format!("### Profile: {}\n\n{}", profile.path.display(), table::markdown(&lines))
 }
 
@@ -94,29 +103,30 @@ fn targets_table(report: &Report) -> String {
     let heading = ["Workload", "Proxy", "Median (quartiles)", "Of", "At most", "Verdict"];
     let mut lines = vec![heading.map(str::to_owned).into()];
     for row in &report.rows {
-        lines.extend(row.verdicts().map(|verdict| {
+        for verdict in row.verdicts() {
             let outcome = match verdict.is_met() {
                 Some(true) => "met",
                 Some(false) => "MISSED",
                 None => "not measured",
             };
-            vec![
+            lines.push(vec![
                 row.title.clone(),
                 verdict.subject.to_owned(),
                 verdict.result.map(with_spread).unwrap_or_default(),
                 basis(row, &verdict),
                 verdict.target.limit().to_string(),
                 outcome.to_owned(),
-            ]
-        }));
+            ]);
+        }
     }
     format!("### Targets\n\n{}", table::markdown(&lines))
 }
 
+/// Returns what a target's limit refers to: a peer for a ratio, and otherwise the row's unit.
 fn basis(row: &Row, verdict: &Verdict) -> String {
     match verdict.target {
-        Target::OfBest(_) => format!("best peer: {}", verdict.against.unwrap_or("none")),
-        Target::Of(peer, _) => name_of(&peer),
+        Target::RatioToBest(_) => format!("best peer: {}", verdict.against.unwrap_or("none")),
+        Target::RatioTo(peer, _) => name_of(&peer),
         Target::AtMost(_) => row.unit.to_owned(),
     }
 }
@@ -133,7 +143,7 @@ pub(super) fn json(report: &Report) -> String {
         "machine": report.machine,
         "programs": report.programs,
         "rows": report.rows.iter().map(row_json).collect::<Value>(),
-        "workers": report.divisions,
+        "workers": report.worker_shares,
         "profiles": report.profiles,
         "notes": report.notes,
     });

@@ -1,41 +1,36 @@
-//! The samples, the targets, and whether they were met. In every row, less is better.
+//! The samples, the targets, and whether they were met. In every row, lower is better.
 
 use std::collections::BTreeMap;
 
-use super::contender::Peer;
-use super::perf::Profile;
+use serde::Serialize;
+
+use super::choices::{Peer, name_of};
+use super::contender::{Contender, Role};
+use super::profile::Profile;
 use super::stats::Spread;
-use super::workers::Division;
-use super::{Contender, name_of};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
-    /// A hawser, which the targets are for.
-    Subject,
-    /// May be the best peer.
-    Rival,
-    /// Shown only for comparison.
-    Reference,
-}
-
+/// An upper limit on one of hawser's figures.
 #[derive(Clone, Copy)]
 pub(super) enum Target {
-    /// At most this ratio to the best peer.
-    OfBest(f64),
-    Of(Peer, f64),
-    /// In the row's unit.
+    /// A limit on the ratio to the best peer.
+    RatioToBest(f64),
+    /// A limit on the ratio to one peer.
+    RatioTo(Peer, f64),
+    /// A limit in the row's unit.
     AtMost(f64),
 }
 
+/// One contender's samples in one row.
 pub(super) struct Series {
     pub(super) name: String,
     pub(super) role: Role,
-    /// One for each round.
+    /// There is one sample for each round.
     pub(super) samples: Vec<f64>,
     /// Further figures from the same rounds, which have no target.
     pub(super) details: BTreeMap<&'static str, Vec<f64>>,
 }
 
+/// One figure, measured for each contender.
 pub(super) struct Row {
     pub(super) title: String,
     pub(super) unit: &'static str,
@@ -52,13 +47,24 @@ pub(super) struct Verdict<'a> {
     pub(super) result: Option<Spread>,
 }
 
+/// How one hawser's work divided over its workers. Each list has one entry for each worker.
+#[derive(Serialize)]
+pub(super) struct WorkerShares {
+    pub(super) name: String,
+    pub(super) connections: Vec<f64>,
+    pub(super) relayed_mb: Vec<f64>,
+    pub(super) cpu_ms: Vec<f64>,
+    pub(super) resident_at_start_mb: f64,
+    pub(super) resident_under_load_mb: f64,
+}
+
 #[derive(Default)]
 pub(super) struct Report {
     pub(super) machine: String,
-    /// The version or path of each.
+    /// The version or path of each program, by name.
     pub(super) programs: BTreeMap<String, String>,
     pub(super) rows: Vec<Row>,
-    pub(super) divisions: Vec<Division>,
+    pub(super) worker_shares: Vec<WorkerShares>,
     pub(super) profiles: Vec<Profile>,
     pub(super) notes: Vec<String>,
     pub(super) failures: Vec<String>,
@@ -111,34 +117,47 @@ impl Row {
     }
 
     pub(super) fn verdicts(&self) -> impl Iterator<Item = Verdict<'_>> {
-        self.targets.iter().flat_map(move |&target| {
-            self.subjects().map(move |subject| self.verdict(subject, target))
-        })
+        let mut verdicts = Vec::new();
+        for &target in &self.targets {
+            for subject in self.subjects() {
+                verdicts.push(self.verdict(subject, target));
+            }
+        }
+        verdicts.into_iter()
     }
 
-    /// The best peer is the one that hawser does worst against, over all rounds. Taking the best
-    /// of each round would credit the peers with their luck.
+    /// The best peer is the one against which hawser's median ratio is worst. Choosing a best peer
+    /// in each round instead would turn random variation into an advantage for the peers.
     fn verdict<'a>(&'a self, subject: &'a Series, target: Target) -> Verdict<'a> {
-        let is_candidate = |series: &&Series| match target {
-            Target::OfBest(_) => series.role == Role::Rival,
-            Target::Of(peer, _) => series.name == name_of(&peer),
-            Target::AtMost(_) => false,
-        };
-        let ratio = |peer: &'a Series| {
-            Some((peer.name.as_str(), Spread::of_ratios(&subject.samples, &peer.samples)?))
-        };
-        let ratios = self.series.iter().filter(is_candidate).filter_map(ratio);
-        let (against, ratio) = ratios.max_by(|a, b| a.1.median.total_cmp(&b.1.median)).unzip();
-        let result =
-            if let Target::AtMost(_) = target { Spread::of(&subject.samples) } else { ratio };
-        Verdict { subject: &subject.name, target, against, result }
+        let mut verdict = Verdict { subject: &subject.name, target, against: None, result: None };
+        if let Target::AtMost(_) = target {
+            verdict.result = Spread::of(&subject.samples);
+            return verdict;
+        }
+        for peer in self.series.iter().filter(|series| target.is_relative_to(series)) {
+            let Some(ratio) = Spread::of_ratios(&subject.samples, &peer.samples) else { continue };
+            if verdict.result.is_none_or(|worst| ratio.median.total_cmp(&worst.median).is_ge()) {
+                verdict.against = Some(&peer.name);
+                verdict.result = Some(ratio);
+            }
+        }
+        verdict
     }
 }
 
 impl Target {
     pub(super) fn limit(self) -> f64 {
-        let (Self::OfBest(limit) | Self::Of(_, limit) | Self::AtMost(limit)) = self;
-        limit
+        match self {
+            Self::RatioToBest(limit) | Self::RatioTo(_, limit) | Self::AtMost(limit) => limit,
+        }
+    }
+
+    fn is_relative_to(self, series: &Series) -> bool {
+        match self {
+            Self::RatioToBest(_) => series.role == Role::Competitor,
+            Self::RatioTo(peer, _) => series.name == name_of(&peer),
+            Self::AtMost(_) => false,
+        }
     }
 }
 
@@ -155,9 +174,9 @@ mod tests {
     fn judge(target: Target) -> (Option<String>, Option<f64>, Option<bool>) {
         let series = [
             ("hawser", Role::Subject, [9.0, 18.0, 9.0]),
-            // Wins one round by luck.
-            ("go", Role::Rival, [18.0, 36.0, 1.0]),
-            ("nginx", Role::Rival, [10.0, 20.0, 10.0]),
+            // This peer is the fastest in one round, by chance.
+            ("go", Role::Competitor, [18.0, 36.0, 1.0]),
+            ("nginx", Role::Competitor, [10.0, 20.0, 10.0]),
             ("direct", Role::Reference, [1.0, 2.0, 1.0]),
         ];
         let series = series.map(|(name, role, samples)| Series {
@@ -173,15 +192,18 @@ mod tests {
     }
 
     #[test]
-    fn the_best_peer_is_the_hardest_rival_over_all_rounds() {
-        assert_eq!(judge(Target::OfBest(0.9)), (Some("nginx".to_owned()), Some(0.9), Some(true)));
-        assert_eq!(judge(Target::OfBest(0.88)).2, Some(false));
+    fn the_best_peer_is_the_hardest_competitor_over_all_rounds() {
+        assert_eq!(
+            judge(Target::RatioToBest(0.9)),
+            (Some("nginx".to_owned()), Some(0.9), Some(true))
+        );
+        assert_eq!(judge(Target::RatioToBest(0.88)).2, Some(false));
     }
 
     #[test]
     fn a_target_may_name_its_peer_or_be_absolute() {
         assert_eq!(
-            judge(Target::Of(Peer::Go, 0.7)),
+            judge(Target::RatioTo(Peer::Go, 0.7)),
             (Some("go".to_owned()), Some(0.5), Some(true))
         );
         assert_eq!(judge(Target::AtMost(8.0)), (None, Some(9.0), Some(false)));
@@ -189,6 +211,6 @@ mod tests {
 
     #[test]
     fn a_missing_peer_gives_no_verdict() {
-        assert_eq!(judge(Target::Of(Peer::HaproxySplice, 1.0)), (None, None, None));
+        assert_eq!(judge(Target::RatioTo(Peer::HaproxySplice, 1.0)), (None, None, None));
     }
 }

@@ -1,4 +1,4 @@
-//! Statistics that survive a machine whose speed drifts.
+//! Statistics that stay valid when the machine's speed changes during a run.
 
 use serde::Serialize;
 
@@ -17,22 +17,26 @@ impl Spread {
         let last = sorted.len().checked_sub(1)?;
         let quantile = |share: f64| {
             let position = share * last as f64;
-            let (below, above) = (sorted[position as usize], sorted[position.ceil() as usize]);
+            let below = sorted[position.floor() as usize];
+            let above = sorted[position.ceil() as usize];
             below + (above - below) * position.fract()
         };
         Some(Self { low: quantile(0.25), median: quantile(0.5), high: quantile(0.75) })
     }
 
-    /// Of the ratios within each round, in which both saw the machine at the same speed.
+    /// Returns the spread of each round's ratio. The two samples of a round were taken close
+    /// together, so changes in the machine's speed cancel out.
     pub(super) fn of_ratios(ours: &[f64], theirs: &[f64]) -> Option<Self> {
         let pairs = ours.iter().zip(theirs).filter(|&(_, &theirs)| theirs > 0.0);
         Self::of(&pairs.map(|(ours, theirs)| ours / theirs).collect::<Vec<_>>())
     }
 }
 
-/// The largest share over the mean: 1 if all are equal.
+/// Returns the largest share divided by the mean, which is 1 if all shares are equal.
 pub(super) fn imbalance(shares: &[f64]) -> f64 {
-    shares.iter().copied().fold(0.0, f64::max) * shares.len() as f64 / shares.iter().sum::<f64>()
+    let largest = shares.iter().copied().fold(0.0, f64::max);
+    let total: f64 = shares.iter().sum();
+    largest * shares.len() as f64 / total
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
-//! How long a fault on its server cuts a client off.
+//! Measures how long a client goes unserved when its server fails.
 //!
-//! All contenders run side by side, each with a client of its own on the home server, so they
-//! meet the very same fault.
+//! All contenders run side by side, each with a client of its own on the preferred server, so they
+//! all see the same fault.
 
 use std::net::SocketAddr;
 use std::thread;
@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 use hawser_rig::PATIENCE;
 use hawser_rig::kube::{Fault, IDLE_WATCH, Kubelet, Timeline};
 
-use super::Bench;
-use super::contender::{Contender, Proxy};
+use super::contender::Contender;
 use super::kubectl::{self, KubectlWatch};
+use super::proxy::Proxy;
+use super::testbed::Testbed;
 
 const FAULTS: [(Fault, &str); 4] = [
     (Fault::Crash, "crash"),
@@ -21,14 +22,15 @@ const FAULTS: [(Fault, &str); 4] = [
     (Fault::LostEtcd, "lost etcd"),
 ];
 
-/// hawser is patient with a link that it has not measured yet.
+/// hawser uses longer timeouts until it has measured a link's latency, so each fault waits for that.
 const WARM_UP: Duration = Duration::from_secs(4);
 const HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
 const READINESS_PERIOD: Duration = Duration::from_secs(5);
 
 trait Client {
+    /// Returns the times at which the client got a reply or an event.
     fn served(&self) -> Timeline;
-    /// Whether it is being served again after losing its first connection.
+    /// Returns whether the client is being served again after losing its first connection.
     fn has_moved(&self) -> bool;
 }
 
@@ -52,38 +54,38 @@ impl Client for KubectlWatch {
     }
 }
 
-pub(super) fn of_requests(bench: &mut Bench, rounds: u32) {
-    measure(bench, rounds, "Requests cut off by", |bench, proxy| {
+pub(super) fn measure_requests(testbed: &mut Testbed, rounds: u32) {
+    measure(testbed, rounds, "Requests cut off by", |testbed, proxy| {
         let name = format!("node-{}", proxy.port());
-        Kubelet::start_on(&bench.plane, &name, proxy, bench.home, Kubelet::INTERVAL)
+        Kubelet::start_on(&testbed.plane, &name, proxy, testbed.preferred, Kubelet::INTERVAL)
     });
 }
 
-pub(super) fn of_kubectl_watches(bench: &mut Bench, rounds: u32) {
-    let _writer = kubectl::start_writer(bench, Kubelet::INTERVAL);
-    measure(bench, rounds, "kubectl watch cut off by", |bench, proxy| {
-        let watch = KubectlWatch::start(bench, proxy);
+pub(super) fn measure_kubectl_watches(testbed: &mut Testbed, rounds: u32) {
+    let _writer = kubectl::start_writer(testbed, Kubelet::INTERVAL);
+    measure(testbed, rounds, "kubectl watch cut off by", |testbed, proxy| {
+        let watch = KubectlWatch::start(testbed, proxy);
         watch.wait_for_an_event();
         watch
     });
 }
 
 fn measure<C: Client>(
-    bench: &mut Bench,
+    testbed: &mut Testbed,
     rounds: u32,
     title: &str,
-    connect: impl Fn(&Bench, SocketAddr) -> C,
+    connect: impl Fn(&Testbed, SocketAddr) -> C,
 ) {
     for (fault, name) in (0..rounds).flat_map(|_| FAULTS) {
-        let proxies = start_proxies(bench);
-        let clients = proxies.each_ref().map(|proxy| connect(bench, proxy.address()));
-        // Only readiness probes are sure to see lost etcd.
+        let proxies = start_proxies(testbed);
+        let clients = proxies.each_ref().map(|proxy| connect(testbed, proxy.address()));
+        // Only readiness probes are sure to detect that a server has lost etcd.
         warm_up(if fault == Fault::LostEtcd { READINESS_PERIOD } else { HEARTBEAT_PERIOD });
         assert!(!clients.iter().any(C::has_moved), "a client was reset before the fault");
 
         let start = Instant::now();
-        bench.plane.servers[bench.home].suffer(fault);
-        // A client that never moves is reported with the time at which we gave up.
+        testbed.plane.servers[testbed.preferred].suffer(fault);
+        // A client that never moves is reported with the time at which this wait timed out.
         while !clients.iter().all(C::has_moved) && start.elapsed() < PATIENCE {
             thread::sleep(Duration::from_millis(50));
         }
@@ -93,49 +95,53 @@ fn measure<C: Client>(
                 client.has_moved() || gap > PATIENCE / 2,
                 "{contender:?}'s client missed the fault"
             );
-            bench.report.add(&format!("{title} {name}"), "s", contender, gap.as_secs_f64());
+            testbed.report.add(&format!("{title} {name}"), "s", contender, gap.as_secs_f64());
         }
-        drop((clients, proxies));
-        bench.plane.repair(bench.home);
+        drop(clients);
+        drop(proxies);
+        testbed.plane.repair(testbed.preferred);
     }
 }
 
-pub(super) fn of_idle_watches(bench: &mut Bench, rounds: u32) {
+pub(super) fn measure_idle_watches(testbed: &mut Testbed, rounds: u32) {
     for _ in 0..rounds {
-        let proxies = start_proxies(bench);
+        let proxies = start_proxies(testbed);
         let watches = proxies.each_ref().map(|proxy| {
-            let watch = bench.plane.connect(&bench.user, proxy.address()).begin(IDLE_WATCH);
+            let watch = testbed.plane.connect(&testbed.user, proxy.address()).begin(IDLE_WATCH);
             let watch = watch.expect("open a watch");
-            assert_eq!(bench.plane.server_with(watch.server_certificate()), bench.home);
+            assert_eq!(testbed.plane.server_with(watch.server_certificate()), testbed.preferred);
             watch
         });
         warm_up(READINESS_PERIOD);
 
         let start = Instant::now();
-        bench.plane.servers[bench.home].suffer(Fault::LostEtcd);
+        testbed.plane.servers[testbed.preferred].suffer(Fault::LostEtcd);
         let waiters = watches.map(|watch| {
             thread::spawn(move || {
-                // A watch that times out is reported with the time at which we gave up.
+                // A watch that is never reset is reported with the time at which it timed out.
                 watch.finish().expect_err("the server ended the watch");
                 start.elapsed()
             })
         });
         for (contender, waiter) in Contender::ALL.into_iter().zip(waiters) {
             let took = waiter.join().expect("a reset watch").as_secs_f64();
-            bench.report.add("Idle watch reset after lost etcd", "s", contender, took);
+            testbed.report.add("Idle watch reset after lost etcd", "s", contender, took);
         }
         drop(proxies);
-        bench.plane.repair(bench.home);
+        testbed.plane.repair(testbed.preferred);
     }
 }
 
-fn start_proxies(bench: &Bench) -> [Proxy; 3] {
-    let proxies = Contender::ALL.map(|contender| contender.start(bench));
-    proxies.iter().for_each(|proxy| proxy.wait_until_ready(bench));
+fn start_proxies(testbed: &Testbed) -> [Proxy; 3] {
+    let proxies = Contender::ALL.map(|contender| Proxy::start(testbed, contender));
+    for proxy in &proxies {
+        proxy.wait_until_ready(testbed);
+    }
     proxies
 }
 
-/// Ends at a random point of a probe's `period`.
+/// Sleeps for [`WARM_UP`] and a random part of `period`, so that the fault that follows comes at a
+/// random point between two probes.
 fn warm_up(period: Duration) {
     thread::sleep(WARM_UP + period.mul_f64(fastrand::f64()));
 }

@@ -10,13 +10,16 @@ use std::time::{Duration, Instant};
 use hawser_rig::kube::{Kubelet, Timeline, User};
 use hawser_rig::{PATIENCE, Process, wait_until};
 
-use super::Bench;
+use super::testbed::Testbed;
 
 const LEASE: &str = "watched";
 
 /// Changes the watched Lease every `interval`, directly on a server that suffers no fault.
-pub(super) fn start_writer(Bench { plane, home, .. }: &Bench, interval: Duration) -> Kubelet {
-    let server = (home + 1) % plane.servers.len();
+pub(super) fn start_writer(
+    Testbed { plane, preferred, .. }: &Testbed,
+    interval: Duration,
+) -> Kubelet {
+    let server = (preferred + 1) % plane.servers.len();
     Kubelet::start_on(plane, LEASE, plane.servers[server].address(), server, interval)
 }
 
@@ -29,11 +32,12 @@ struct Record {
     stopped: bool,
 }
 
-/// kubectl exits when its connection ends, and is then started again. Gaps include that start.
+/// kubectl exits when its connection ends, and is then started again. The measured gaps include the
+/// time that it takes to start.
 pub(super) struct KubectlWatch(Arc<Mutex<Record>>);
 
 impl KubectlWatch {
-    pub(super) fn start(Bench { plane, .. }: &Bench, address: SocketAddr) -> Self {
+    pub(super) fn start(Testbed { plane, .. }: &Testbed, address: SocketAddr) -> Self {
         let node = plane.node.clone();
         let user = User::new(&plane.ca, plane.admin.identity.clone());
         let watch = format!(
@@ -51,16 +55,18 @@ impl KubectlWatch {
                     if record.stopped {
                         return;
                     }
-                    record.restarted = record.kubectl.is_some().then(Instant::now);
-                    record.kubectl.insert(Process::spawn(kubectl)).child().stdout.take()
+                    if record.kubectl.is_some() {
+                        record.restarted = Some(Instant::now());
+                    }
+                    let process = record.kubectl.insert(Process::spawn(kubectl));
+                    process.child().stdout.take().expect("a piped stdout")
                 };
-                let lines = BufReader::new(output.expect("a piped stdout")).lines();
-                // Even a server without etcd opens a watch with ADDED, from its cache.
-                for _ in lines
-                    .map_while(Result::ok)
-                    .filter(|line| line.starts_with(r#"{"type":"MODIFIED""#))
-                {
-                    record.lock().unwrap().events.0.push(Instant::now());
+                for line in BufReader::new(output).lines().map_while(Result::ok) {
+                    // An ADDED event does not count, because even a server without etcd sends one
+                    // from its cache when a watch opens.
+                    if line.starts_with(r#"{"type":"MODIFIED""#) {
+                        record.lock().unwrap().events.0.push(Instant::now());
+                    }
                 }
             }
         });
@@ -75,7 +81,7 @@ impl KubectlWatch {
         self.0.lock().unwrap().events.clone()
     }
 
-    /// Whether events arrive on another connection than the first.
+    /// Returns whether an event has arrived since kubectl was last restarted.
     pub(super) fn has_moved(&self) -> bool {
         let record = self.0.lock().unwrap();
         record.restarted.is_some_and(|restart| record.events.count_since(restart) > 0)
@@ -85,6 +91,7 @@ impl KubectlWatch {
 impl Drop for KubectlWatch {
     fn drop(&mut self) {
         let mut record = self.0.lock().unwrap();
-        (record.stopped, record.kubectl) = (true, None);
+        record.stopped = true;
+        record.kubectl = None;
     }
 }

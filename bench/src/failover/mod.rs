@@ -1,21 +1,26 @@
-//! `hawser-bench failover`: how fast a node leaves a bad apiserver, and what that costs.
+//! `hawser-bench failover` measures how fast a node leaves a failed apiserver, and what the probes
+//! that detect the failure cost.
 
 mod contender;
 mod gaps;
 mod kubectl;
 mod lossy;
 mod probe_cost;
+mod proxy;
 mod report;
+mod testbed;
 
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use clap::{Args, ValueEnum, value_parser};
 use hawser_rig::hawser_binary;
-use hawser_rig::kube::{ControlPlane, User};
+use hawser_rig::kube::ControlPlane;
 
-use contender::Contender;
-use report::Report;
+use self::contender::Contender;
+use self::proxy::Proxy;
+use self::report::Report;
+use self::testbed::Testbed;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -60,45 +65,40 @@ enum Section {
     Lossy,
 }
 
-/// What every section works with.
-struct Bench {
-    plane: ControlPlane,
-    /// The identity that the proxies probe with.
-    user: User,
-    /// The server that hawser's affinity picks for this host, and that every client starts on.
-    home: usize,
-    report: Report,
-}
-
 pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     ensure!(rustix::process::geteuid().is_root(), "network namespaces need root");
     ensure!(options.probe_window >= Duration::from_secs(1), "--probe-window must be at least 1s");
     eprintln!("measuring {}", hawser_binary().display());
     let plane = ControlPlane::start();
-    let mut bench =
-        Bench { user: plane.node_user("node"), plane, home: 0, report: Report::default() };
-    let scout = Contender::Hawser.start(&bench);
-    scout.wait_until_ready(&bench);
-    bench.home = bench.plane.server_behind(scout.address());
-    drop(scout);
+    let mut testbed =
+        Testbed { user: plane.node_user("node"), plane, preferred: 0, report: Report::default() };
+    testbed.preferred = find_preferred_server(&testbed);
 
     let mut sections = options.sections.clone();
-    // A delayed link cannot be restored.
+    // The lossy section runs last, because the delay that it adds to the link cannot be removed.
     sections.sort_by_key(|&section| section == Section::Lossy);
     sections.dedup();
     for section in sections {
         let start = Instant::now();
-        let (nodes, window) = (usize::from(options.nodes), options.probe_window);
+        let nodes = usize::from(options.nodes);
+        let window = options.probe_window;
         match section {
-            Section::Gaps => gaps::of_requests(&mut bench, options.rounds),
-            Section::IdleWatch => gaps::of_idle_watches(&mut bench, options.rounds),
-            Section::ProbeCost => probe_cost::with_idle_watches(&mut bench, nodes, window),
-            Section::KubectlGaps => gaps::of_kubectl_watches(&mut bench, options.rounds),
-            Section::KubectlProbeCost => probe_cost::with_kubectl(&mut bench, nodes / 2, window),
-            Section::Lossy => lossy::count_resets(&mut bench, options.lossy_for),
+            Section::Gaps => gaps::measure_requests(&mut testbed, options.rounds),
+            Section::IdleWatch => gaps::measure_idle_watches(&mut testbed, options.rounds),
+            Section::ProbeCost => probe_cost::with_idle_watches(&mut testbed, nodes, window),
+            Section::KubectlGaps => gaps::measure_kubectl_watches(&mut testbed, options.rounds),
+            Section::KubectlProbeCost => probe_cost::with_kubectl(&mut testbed, nodes / 2, window),
+            Section::Lossy => lossy::count_resets(&mut testbed, options.lossy_for),
         }
         eprintln!("{section:?} took {:.0?}", start.elapsed());
     }
-    println!("{}", if options.json { bench.report.json() } else { bench.report.table() });
+    println!("{}", if options.json { testbed.report.json() } else { testbed.report.table() });
     Ok(())
+}
+
+/// Starts a hawser only to see which server it sends connections to.
+fn find_preferred_server(testbed: &Testbed) -> usize {
+    let proxy = Proxy::start(testbed, Contender::Hawser);
+    proxy.wait_until_ready(testbed);
+    testbed.plane.server_behind(proxy.address())
 }

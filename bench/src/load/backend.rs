@@ -14,7 +14,7 @@ use socket2::{Domain, Socket, Type};
 use super::link::{Link, Owner, Token};
 use super::wire::{CHUNK_BYTES, HEADER_BYTES, MAGIC, Request, Span};
 
-/// A client with this many replies unread is not read from.
+/// The backend stops reading from a client that has this many replies waiting to be sent.
 const WAITING_REPLIES_MAX: usize = 1024;
 const END_OF_HTTP_HEAD: u32 = u32::from_be_bytes(*b"\r\n\r\n");
 
@@ -24,7 +24,7 @@ pub(crate) struct Port {
     pub(crate) address: SocketAddr,
     /// Whether health checks get 200 or 503.
     pub(crate) healthy: bool,
-    /// Open connections that have carried a request.
+    /// The number of open connections that have carried a request.
     pub(crate) clients: usize,
 }
 
@@ -32,19 +32,23 @@ pub(crate) struct Port {
 pub(crate) struct Backend {
     pub(crate) ports: Vec<Port>,
     connections: Slab<Connection>,
-    /// Why it last reset a client.
-    pub(super) complaint: Option<anyhow::Error>,
+    /// The reason for which the backend last reset a client.
+    pub(super) last_error: Option<anyhow::Error>,
 }
 
 struct Connection {
     link: Link,
     port: usize,
-    speech: Speech,
+    protocol: Protocol,
 }
 
-enum Speech {
+/// A connection's first byte decides its protocol.
+enum Protocol {
     Unknown,
-    Http { last_bytes: u32 },
+    /// `last_bytes` holds the last four bytes received, to find the end of a request's head.
+    Http {
+        last_bytes: u32,
+    },
     Requests(Parser),
 }
 
@@ -87,7 +91,7 @@ impl Backend {
             let entry = self.connections.vacant_entry();
             let mut link = Link::new(socket.into(), Token::new(Owner::Backend, entry.key()));
             link.flush(poller, EventFlags::IN)?;
-            entry.insert(Connection { link, port, speech: Speech::Unknown });
+            entry.insert(Connection { link, port, protocol: Protocol::Unknown });
         }
     }
 
@@ -104,20 +108,22 @@ impl Backend {
         if let Ok(true) = outcome {
             return;
         }
-        let Connection { link, speech, .. } = self.connections.remove(index);
-        let is_client = matches!(speech, Speech::Requests(_));
-        port.clients -= usize::from(is_client);
+        let Connection { link, protocol, .. } = self.connections.remove(index);
+        let is_client = matches!(protocol, Protocol::Requests(_));
+        if is_client {
+            port.clients -= 1;
+        }
         if let Err(error) = outcome {
             link.reset();
             if is_client && !error.is::<io::Error>() {
-                self.complaint = Some(error);
+                self.last_error = Some(error);
             }
         }
     }
 }
 
 impl Connection {
-    /// Whether it stays open.
+    /// Handles an epoll event, and returns whether the connection stays open.
     fn serve(
         &mut self,
         poller: &OwnedFd,
@@ -127,28 +133,28 @@ impl Connection {
     ) -> anyhow::Result<bool> {
         if flags != EventFlags::OUT {
             let Some(received) = self.link.read(scratch)? else { return Ok(false) };
-            self.take_in(port, received)?;
+            self.consume(port, received)?;
         }
         let has_room = self.link.outbox.len() < WAITING_REPLIES_MAX;
         self.link.flush(poller, if has_room { EventFlags::IN } else { EventFlags::empty() })?;
         Ok(true)
     }
 
-    fn take_in(&mut self, port: &mut Port, received: &[u8]) -> anyhow::Result<()> {
-        match &mut self.speech {
-            Speech::Unknown => {
-                self.speech = match received.first() {
+    fn consume(&mut self, port: &mut Port, received: &[u8]) -> anyhow::Result<()> {
+        match &mut self.protocol {
+            Protocol::Unknown => {
+                self.protocol = match received.first() {
                     None => return Ok(()),
-                    Some(b'A'..=b'Z') => Speech::Http { last_bytes: 0 },
+                    Some(b'A'..=b'Z') => Protocol::Http { last_bytes: 0 },
                     Some(&MAGIC) => {
                         port.clients += 1;
-                        Speech::Requests(Parser::default())
+                        Protocol::Requests(Parser::default())
                     }
                     Some(_) => bail!("neither a request nor a health check"),
                 };
-                self.take_in(port, received)
+                self.consume(port, received)
             }
-            Speech::Http { last_bytes } => {
+            Protocol::Http { last_bytes } => {
                 // Health checks have no body, and their paths do not matter.
                 for &byte in received {
                     *last_bytes = *last_bytes << 8 | u32::from(byte);
@@ -160,13 +166,13 @@ impl Connection {
                 }
                 Ok(())
             }
-            Speech::Requests(parser) => parser.take_in(received, &mut self.link),
+            Protocol::Requests(parser) => parser.consume(received, &mut self.link),
         }
     }
 }
 
 impl Parser {
-    fn take_in(&mut self, mut received: &[u8], link: &mut Link) -> anyhow::Result<()> {
+    fn consume(&mut self, mut received: &[u8], link: &mut Link) -> anyhow::Result<()> {
         while !received.is_empty() {
             if self.current.is_none() {
                 let room = &mut self.header[self.header_filled..];
@@ -178,7 +184,8 @@ impl Parser {
                 ensure!(request.reply_bytes > 0, "a request for an empty reply");
                 link.token.bulky =
                     request.payload_bytes.max(request.reply_bytes) as usize >= CHUNK_BYTES;
-                (self.header_filled, self.current) = (0, Some((request, request.payload())));
+                self.header_filled = 0;
+                self.current = Some((request, request.payload()));
             }
             if let Some((request, payload)) = &mut self.current {
                 payload.check(&mut received)?;

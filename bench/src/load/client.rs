@@ -1,4 +1,4 @@
-//! One connection of the generator: what it has asked, and whether the answers are right.
+//! One connection of the generator. It tracks its outstanding requests and checks their replies.
 
 use std::collections::VecDeque;
 use std::io;
@@ -12,12 +12,12 @@ use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
 use super::link::{Link, Owner, Token};
-use super::tally::Tally;
+use super::stats::RunStats;
 use super::wire::{HEADER_BYTES, Request, Span};
 
 /// What a connection does during a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Habit {
+pub(crate) enum TrafficPattern {
     /// Sends a message as soon as the last one is answered.
     PingPong,
     /// Sends messages on a schedule, answered or not.
@@ -26,50 +26,56 @@ pub(crate) enum Habit {
     Download,
     /// Connects, exchanges one message, closes, and starts again.
     Churn,
-    /// Says nothing until the run ends, then shows that it still works.
+    /// Sends nothing until the run ends, then exchanges one message to check that it still works.
     Idle,
     /// Asks for more than any buffer holds, and reads it only when the run ends.
     Stalled,
 }
 
-struct Awaited {
+struct PendingReply {
     reply: Span,
-    /// Payload and reply together.
+    /// The size of the request and the reply together.
     bytes: u64,
-    /// Where its latency counts from, if it counts.
+    /// When its latency is measured from, or `None` if it is not timed.
     timed_from: Option<Instant>,
 }
 
 pub(super) struct Client {
     pub(super) link: Link,
-    pub(super) habit: Habit,
+    pub(super) pattern: TrafficPattern,
     pub(super) reading: bool,
-    awaited: VecDeque<Awaited>,
+    awaited: VecDeque<PendingReply>,
 }
 
 impl Client {
-    pub(super) fn connect(target: SocketAddr, habit: Habit, index: usize) -> io::Result<Self> {
+    pub(super) fn connect(
+        target: SocketAddr,
+        pattern: TrafficPattern,
+        index: usize,
+    ) -> io::Result<Self> {
         let socket = Socket::new(Domain::for_address(target), Type::STREAM.nonblocking(), None)?;
-        // A connection's first write is never delayed.
-        if habit != Habit::Churn {
+        // Nagle's algorithm never delays a connection's first write, so churn can save this call.
+        if pattern != TrafficPattern::Churn {
             socket.set_tcp_nodelay(true)?;
         }
-        match socket.connect(&target.into()) {
-            Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => {
-                return Err(error);
-            }
-            _ => {}
+        if let Err(error) = socket.connect(&target.into())
+            && Errno::from_io_error(&error) != Some(Errno::INPROGRESS)
+        {
+            return Err(error);
         }
         let mut token = Token::new(Owner::Client, index);
-        token.bulky = matches!(habit, Habit::Upload | Habit::Download | Habit::Stalled);
+        token.bulky = matches!(
+            pattern,
+            TrafficPattern::Upload | TrafficPattern::Download | TrafficPattern::Stalled
+        );
         let link = Link::new(socket.into(), token);
-        Ok(Self { link, habit, reading: true, awaited: VecDeque::new() })
+        Ok(Self { link, pattern, reading: true, awaited: VecDeque::new() })
     }
 
-    pub(super) fn ask(&mut self, request: Request, timed_from: Option<Instant>) {
+    pub(super) fn queue_request(&mut self, request: Request, timed_from: Option<Instant>) {
         let bytes =
             HEADER_BYTES as u64 + u64::from(request.payload_bytes) + u64::from(request.reply_bytes);
-        self.awaited.push_back(Awaited { reply: request.reply(), bytes, timed_from });
+        self.awaited.push_back(PendingReply { reply: request.reply(), bytes, timed_from });
         self.link.outbox.push_request(request);
     }
 
@@ -81,7 +87,7 @@ impl Client {
     pub(super) fn receive(
         &mut self,
         scratch: &mut [u8],
-        tally: &mut Tally,
+        stats: &mut RunStats,
     ) -> anyhow::Result<usize> {
         let mut received = self.link.read(scratch)?.context("closed by the other end")?;
         let before = self.awaited.len();
@@ -91,7 +97,7 @@ impl Client {
             };
             awaited.reply.check(&mut received)?;
             if awaited.reply.is_empty() {
-                tally.record(awaited.bytes, awaited.timed_from.map(|start| start.elapsed()));
+                stats.record(awaited.bytes, awaited.timed_from.map(|start| start.elapsed()));
                 self.awaited.pop_front();
             }
         }

@@ -7,36 +7,41 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, ensure};
 use rustix::event::epoll::EventFlags;
 
-use super::client::{Client, Habit};
+use super::client::{Client, TrafficPattern};
 use super::reactor::Reactor;
-use super::tally::Tally;
+use super::stats::RunStats;
 use super::wire::{HEADER_BYTES, Request};
 
-/// Each bulk stream keeps two blocks under way, so that it never waits for an answer.
+/// Each bulk stream keeps two blocks under direction, so that it never waits for an answer.
 const BLOCK_BYTES: u32 = 4 << 20;
 const STALLED_BYTES: u32 = 64 << 20;
-/// Connections that are opened at once. More could overflow a listener's backlog.
+/// At most this many connections are being opened at once. More could overflow a listener's backlog.
 const OPENING_MAX: usize = 32;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
-    /// Of a message and of its reply.
+    /// The range of sizes of a message, in bytes. Its reply has the same size.
     pub(crate) sizes: RangeInclusive<u32>,
     /// Messages per second, over all paced connections.
     pub(crate) rate: u32,
     /// How long to wait for an outstanding byte before calling it lost.
-    pub(crate) patience: Duration,
+    pub(crate) timeout: Duration,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { sizes: 128..=1024, rate: 1000, patience: Duration::from_secs(10) }
+        Self { sizes: 128..=1024, rate: 1000, timeout: Duration::from_secs(10) }
     }
 }
 
-/// How the other end closed a connection.
-pub(crate) struct Ending {
+struct ExchangeSize {
+    payload_bytes: u32,
+    reply_bytes: u32,
+}
+
+/// When and how the other end closed a connection.
+pub(crate) struct Disconnect {
     pub(crate) at: SystemTime,
     pub(crate) was_reset: bool,
 }
@@ -49,9 +54,9 @@ pub(crate) struct Generator {
     random: fastrand::Rng,
     serial: u32,
     unanswered: usize,
-    /// Whether an answer leads to another request.
+    /// While this is set, each reply causes the client's next request.
     running: bool,
-    tally: Tally,
+    stats: RunStats,
 }
 
 impl Generator {
@@ -65,7 +70,7 @@ impl Generator {
             serial: fastrand::u32(..),
             unanswered: 0,
             running: false,
-            tally: Tally::default(),
+            stats: RunStats::default(),
         }
     }
 
@@ -73,12 +78,12 @@ impl Generator {
     pub(crate) fn open(
         &mut self,
         reactor: &mut Reactor,
-        habit: Habit,
+        pattern: TrafficPattern,
         count: usize,
     ) -> anyhow::Result<()> {
         for _ in 0..count {
             let index = self.clients.len();
-            let client = Client::connect(self.target, habit, index);
+            let client = Client::connect(self.target, pattern, index);
             self.clients.push(client.with_context(|| self.name(index))?);
             self.send_message(reactor, index, None)?;
             self.await_answers(reactor, OPENING_MAX - 1)?;
@@ -91,108 +96,129 @@ impl Generator {
         &mut self,
         reactor: &mut Reactor,
         duration: Duration,
-        mut progress: impl FnMut(&Tally),
-    ) -> anyhow::Result<Tally> {
+        mut progress: impl FnMut(&RunStats),
+    ) -> anyhow::Result<RunStats> {
         let indices = 0..self.clients.len();
-        let paced: Vec<usize> =
-            indices.clone().filter(|&index| self.clients[index].habit == Habit::Paced).collect();
-        (self.tally, self.running) = (Tally::default(), true);
+        let paced: Vec<usize> = indices
+            .clone()
+            .filter(|&index| self.clients[index].pattern == TrafficPattern::Paced)
+            .collect();
+        self.stats = RunStats::default();
+        self.running = true;
         let start = Instant::now();
-        indices.clone().try_for_each(|index| self.begin(reactor, index))?;
+        for index in indices.clone() {
+            self.begin(reactor, index)?;
+        }
 
         let rate = f64::from(self.settings.rate);
         let due = |message: usize| Duration::from_secs_f64(message as f64 / rate);
-        let (mut sent, mut next_progress) = (0, PROGRESS_INTERVAL);
+        let mut sent = 0;
+        let mut next_progress = PROGRESS_INTERVAL;
         loop {
-            self.tally.elapsed = start.elapsed();
+            self.stats.elapsed = start.elapsed();
             let sent_before = sent;
             // A message that leaves late is still sent, and timed from when it was due.
-            while !paced.is_empty() && due(sent) <= self.tally.elapsed && due(sent) < duration {
+            while !paced.is_empty() && due(sent) <= self.stats.elapsed && due(sent) < duration {
                 self.send_message(reactor, paced[sent % paced.len()], Some(start + due(sent)))?;
                 sent += 1;
             }
-            if self.tally.elapsed >= duration {
+            if self.stats.elapsed >= duration {
                 break;
             }
             if sent > sent_before {
                 reactor.wake_at(start + due(sent))?;
             }
-            if self.tally.elapsed >= next_progress {
+            if self.stats.elapsed >= next_progress {
                 next_progress += PROGRESS_INTERVAL;
-                progress(&self.tally);
+                progress(&self.stats);
             }
             self.turn(reactor)?;
         }
 
         self.running = false;
         self.await_answers(reactor, 0)?;
-        self.tally.elapsed = start.elapsed();
-        indices.into_iter().try_for_each(|index| self.conclude(reactor, index))?;
+        self.stats.elapsed = start.elapsed();
+        for index in indices {
+            self.conclude(reactor, index)?;
+        }
         self.await_answers(reactor, 0)?;
-        Ok(std::mem::take(&mut self.tally))
+        Ok(std::mem::take(&mut self.stats))
     }
 
     /// Runs `cause`, then waits until the other end has closed `count` connections.
-    pub(crate) fn await_endings(
+    pub(crate) fn await_disconnects(
         &mut self,
         reactor: &mut Reactor,
         count: usize,
         cause: impl FnOnce(&mut Reactor) -> anyhow::Result<()>,
-    ) -> anyhow::Result<Vec<Ending>> {
-        // Each ending then costs no system call, and this thread keeps up with the proxy.
+    ) -> anyhow::Result<Vec<Disconnect>> {
+        // With one-shot events, a closed connection needs no system call of its own, so this thread
+        // keeps up with the proxy.
         for client in &mut self.clients {
             client.link.flush(&reactor.poller, EventFlags::RDHUP | EventFlags::ONESHOT)?;
         }
-        let (mut endings, start) = (Vec::with_capacity(count), Instant::now());
+        let mut disconnects = Vec::with_capacity(count);
+        let start = Instant::now();
         cause(reactor)?;
-        while endings.len() < count {
-            let seen = endings.len();
-            ensure!(start.elapsed() < self.settings.patience, "{seen} of {count} clients were cut");
+        while disconnects.len() < count {
+            let seen = disconnects.len();
+            ensure!(start.elapsed() < self.settings.timeout, "{seen} of {count} clients were cut");
             reactor.turn(&mut self.ready)?;
-            let at = reactor.woke_at;
-            let ending =
-                |flags: EventFlags| Ending { at, was_reset: flags.contains(EventFlags::ERR) };
-            endings.extend(self.ready.iter().map(|&(_, flags)| ending(flags)));
+            for (_, flags) in &self.ready {
+                let was_reset = flags.contains(EventFlags::ERR);
+                disconnects.push(Disconnect { at: reactor.woke_at, was_reset });
+            }
         }
-        Ok(endings)
+        Ok(disconnects)
     }
 
+    /// Sends a client's first requests of a run.
     fn begin(&mut self, reactor: &Reactor, index: usize) -> anyhow::Result<()> {
-        match self.clients[index].habit {
-            Habit::Upload | Habit::Download => {
-                self.follow_up(reactor, index)?;
-                self.follow_up(reactor, index)
+        match self.clients[index].pattern {
+            TrafficPattern::Upload | TrafficPattern::Download => {
+                self.send_next(reactor, index)?;
+                self.send_next(reactor, index)
             }
-            Habit::Stalled => {
+            TrafficPattern::Stalled => {
                 self.clients[index].reading = false;
-                self.send(reactor, index, [0, STALLED_BYTES], None)?;
-                // Not before `conclude`.
+                let size = ExchangeSize { payload_bytes: 0, reply_bytes: STALLED_BYTES };
+                self.send(reactor, index, size, None)?;
+                // Nothing must wait for this reply until `conclude` starts to read it.
                 self.unanswered -= 1;
                 Ok(())
             }
-            _ => self.follow_up(reactor, index),
+            _ => self.send_next(reactor, index),
         }
     }
 
-    fn follow_up(&mut self, reactor: &Reactor, index: usize) -> anyhow::Result<()> {
-        match self.clients[index].habit {
-            Habit::PingPong => self.send_message(reactor, index, Some(Instant::now())),
-            Habit::Upload => self.send(reactor, index, [BLOCK_BYTES, HEADER_BYTES as u32], None),
-            Habit::Download => self.send(reactor, index, [0, BLOCK_BYTES], None),
-            Habit::Churn => {
+    /// Sends a client's next request, if its traffic pattern has one.
+    fn send_next(&mut self, reactor: &Reactor, index: usize) -> anyhow::Result<()> {
+        match self.clients[index].pattern {
+            TrafficPattern::PingPong => self.send_message(reactor, index, Some(Instant::now())),
+            TrafficPattern::Upload => {
+                let size =
+                    ExchangeSize { payload_bytes: BLOCK_BYTES, reply_bytes: HEADER_BYTES as u32 };
+                self.send(reactor, index, size, None)
+            }
+            TrafficPattern::Download => {
+                let size = ExchangeSize { payload_bytes: 0, reply_bytes: BLOCK_BYTES };
+                self.send(reactor, index, size, None)
+            }
+            TrafficPattern::Churn => {
                 let start = Instant::now();
-                let client = Client::connect(self.target, Habit::Churn, index);
+                let client = Client::connect(self.target, TrafficPattern::Churn, index);
                 self.clients[index] = client.with_context(|| self.name(index))?;
                 self.send_message(reactor, index, Some(start))
             }
-            Habit::Paced | Habit::Idle | Habit::Stalled => Ok(()),
+            TrafficPattern::Paced | TrafficPattern::Idle | TrafficPattern::Stalled => Ok(()),
         }
     }
 
+    /// At the end of a run, checks that an idle or stalled connection still works.
     fn conclude(&mut self, reactor: &mut Reactor, index: usize) -> anyhow::Result<()> {
-        match self.clients[index].habit {
-            Habit::Idle => self.send_message(reactor, index, None)?,
-            Habit::Stalled => {
+        match self.clients[index].pattern {
+            TrafficPattern::Idle => self.send_message(reactor, index, None)?,
+            TrafficPattern::Stalled => {
                 self.unanswered += 1;
                 self.clients[index].reading = true;
                 self.clients[index].flush(&reactor.poller)?;
@@ -208,21 +234,23 @@ impl Generator {
         index: usize,
         timed_from: Option<Instant>,
     ) -> anyhow::Result<()> {
-        let size = self.random.u32(self.settings.sizes.clone());
-        self.send(reactor, index, [size - HEADER_BYTES as u32, size], timed_from)
+        let bytes = self.random.u32(self.settings.sizes.clone());
+        let size = ExchangeSize { payload_bytes: bytes - HEADER_BYTES as u32, reply_bytes: bytes };
+        self.send(reactor, index, size, timed_from)
     }
 
     fn send(
         &mut self,
         reactor: &Reactor,
         index: usize,
-        [payload_bytes, reply_bytes]: [u32; 2],
+        ExchangeSize { payload_bytes, reply_bytes }: ExchangeSize,
         timed_from: Option<Instant>,
     ) -> anyhow::Result<()> {
         self.serial = self.serial.wrapping_add(1);
         self.unanswered += 1;
         let client = &mut self.clients[index];
-        client.ask(Request { serial: self.serial, payload_bytes, reply_bytes }, timed_from);
+        client
+            .queue_request(Request { serial: self.serial, payload_bytes, reply_bytes }, timed_from);
         client.flush(&reactor.poller).with_context(|| self.name(index))
     }
 
@@ -234,10 +262,11 @@ impl Generator {
             if !self.ready.is_empty() {
                 active_at = Instant::now();
             }
-            let (patience, unanswered) = (self.settings.patience, self.unanswered);
+            let timeout = self.settings.timeout;
+            let unanswered = self.unanswered;
             ensure!(
-                active_at.elapsed() < patience,
-                "lost bytes: {unanswered} requests unanswered, and nothing came for {patience:?}"
+                active_at.elapsed() < timeout,
+                "lost bytes: {unanswered} requests unanswered, and nothing came for {timeout:?}"
             );
         }
         Ok(())
@@ -245,20 +274,23 @@ impl Generator {
 
     fn turn(&mut self, reactor: &mut Reactor) -> anyhow::Result<()> {
         reactor.turn(&mut self.ready)?;
-        if let Some(complaint) = reactor.backend.complaint.take() {
-            return Err(complaint.context("at the backend"));
+        if let Some(error) = reactor.backend.last_error.take() {
+            return Err(error.context("at the backend"));
         }
         for position in 0..self.ready.len() {
             let (index, flags) = self.ready[position];
             let answers = self.serve(reactor, index, flags).with_context(|| self.name(index))?;
             self.unanswered -= answers;
             if self.running {
-                (0..answers).try_for_each(|_| self.follow_up(reactor, index))?;
+                for _ in 0..answers {
+                    self.send_next(reactor, index)?;
+                }
             }
         }
         Ok(())
     }
 
+    /// Handles a client's epoll event, and returns how many replies that completed.
     fn serve(
         &mut self,
         reactor: &mut Reactor,
@@ -273,7 +305,7 @@ impl Generator {
             return Ok(0);
         }
         ensure!(client.reading, "cut off while it was not reading");
-        client.receive(&mut reactor.scratch, &mut self.tally)
+        client.receive(&mut reactor.scratch, &mut self.stats)
     }
 
     fn name(&self, index: usize) -> String {

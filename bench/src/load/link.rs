@@ -10,20 +10,22 @@ use socket2::SockRef;
 
 use super::wire::Outbox;
 
-/// Whose event it is.
+/// The kind of descriptor that an epoll event is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Owner {
-    Alarm,
+    Timer,
     Listener,
     Backend,
     Client,
 }
 
+/// Identifies a descriptor in epoll's 64 bits of user data. Bits 0 and 1 hold the owner, bit 2 holds
+/// `bulky`, and the rest hold the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Token {
     pub(super) owner: Owner,
     pub(super) index: usize,
-    /// Serving it takes long enough to delay others.
+    /// Whether the socket carries bulk data, so that serving it takes long enough to delay others.
     pub(super) bulky: bool,
 }
 
@@ -42,12 +44,12 @@ impl From<Token> for EventData {
 impl From<EventData> for Token {
     fn from(data: EventData) -> Self {
         let bits = data.u64() as usize;
-        let owner = [Owner::Alarm, Owner::Listener, Owner::Backend, Owner::Client][bits & 3];
+        let owner = [Owner::Timer, Owner::Listener, Owner::Backend, Owner::Client][bits & 3];
         Self { owner, index: bits >> 3, bulky: bits & 4 != 0 }
     }
 }
 
-/// Level-triggered, so that a message costs one read and no failed one.
+/// Sockets are level-triggered, so a message costs one read, with no second read to reach `EAGAIN`.
 pub(super) struct Link {
     pub(super) socket: TcpStream,
     pub(super) outbox: Outbox,
@@ -60,7 +62,7 @@ impl Link {
         Self { socket, outbox: Outbox::default(), token, registered: None }
     }
 
-    /// What has arrived, which may be nothing; `None` at the end of the stream.
+    /// Returns the bytes that have arrived, which may be empty, or `None` at the end of the stream.
     pub(super) fn read<'a>(&mut self, scratch: &'a mut [u8]) -> io::Result<Option<&'a [u8]>> {
         match self.socket.read(scratch) {
             Ok(0) => Ok(None),
@@ -70,7 +72,7 @@ impl Link {
         }
     }
 
-    /// Sends what it can, then waits for `interest` and for room for the rest.
+    /// Sends what it can, then registers for `interest`, and also for writing if anything is unsent.
     pub(super) fn flush(&mut self, poller: &OwnedFd, mut interest: EventFlags) -> io::Result<()> {
         self.outbox.flush(&self.socket)?;
         interest.set(EventFlags::OUT, !self.outbox.is_empty());
@@ -83,6 +85,7 @@ impl Link {
         Ok(())
     }
 
+    /// Closes the socket with RST.
     pub(super) fn reset(self) {
         let _ = SockRef::from(&self.socket).set_linger(Some(Duration::ZERO));
     }

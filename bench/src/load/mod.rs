@@ -1,11 +1,11 @@
-//! `hawser-bench load`: a load generator and its backend.
+//! `hawser-bench load` runs a load generator and its backend.
 
 mod backend;
 mod client;
 mod generator;
 mod link;
 mod reactor;
-mod tally;
+mod stats;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -19,10 +19,10 @@ use clap::{Args, ValueEnum, value_parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Map, Value};
 
-pub(crate) use self::client::Habit;
-pub(crate) use self::generator::{Ending, Generator, Settings};
+pub(crate) use self::client::TrafficPattern;
+pub(crate) use self::generator::{Disconnect, Generator, Settings};
 pub(crate) use self::reactor::Reactor;
-pub(crate) use self::tally::Tally;
+pub(crate) use self::stats::RunStats;
 use crate::table;
 
 const MESSAGE_BYTES: RangeInclusive<u32> = wire::HEADER_BYTES as u32..=1 << 30;
@@ -81,7 +81,7 @@ enum Workload {
 }
 
 pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
-    let crowd = options.crowd()?;
+    let connection_mix = options.connection_mix()?;
     raise_descriptor_limit()?;
     let mut reactor = Reactor::new()?;
     if let Some(address) = options.serve {
@@ -90,33 +90,31 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     }
     let Some(target) = options.target else { return serve_for_ever(&mut reactor) };
 
-    let (sizes, patience) = (options.size.clone(), options.patience);
-    let settings = Settings { sizes, patience, rate: options.rate.unwrap_or(1) };
+    let settings = Settings {
+        sizes: options.size.clone(),
+        rate: options.rate.unwrap_or(1),
+        timeout: options.patience,
+    };
     let mut generator = Generator::new(target, settings);
-    for &(habit, count) in &crowd {
-        generator.open(&mut reactor, habit, count)?;
+    for &(pattern, count) in &connection_mix {
+        generator.open(&mut reactor, pattern, count)?;
     }
-    let tally = generator.run(&mut reactor, options.duration, |tally| {
-        let (requests, gigabytes) = (tally.requests(), tally.bytes as f64 / 1e9);
-        eprintln!("{:4} s: {requests} requests, {gigabytes:.3} GB", tally.elapsed.as_secs());
+    let stats = generator.run(&mut reactor, options.duration, |stats| {
+        let requests = stats.requests();
+        let gigabytes = stats.bytes as f64 / 1e9;
+        eprintln!("{:4} s: {requests} requests, {gigabytes:.3} GB", stats.elapsed.as_secs());
     })?;
-    let figures = figures(&tally, crowd.iter().map(|&(_, count)| count).sum());
+    let figures = figures(&stats, connection_mix.iter().map(|&(_, count)| count).sum());
     if options.json {
         let fields = figures.into_iter().map(|(name, value)| (name.to_owned(), value));
         println!("{:#}", Value::Object(fields.collect::<Map<_, _>>()));
     } else {
-        let text = |value: &Value| match value.as_f64() {
-            Some(number) if value.is_f64() => table::number(number),
-            _ => value.to_string(),
-        };
-        let rows = figures.iter().map(|(name, value)| vec![name.replace('_', " "), text(value)]);
-        let heading = vec!["Figure".to_owned(), "Value".to_owned()];
-        print!("{}", table::markdown(&[heading].into_iter().chain(rows).collect::<Vec<_>>()));
+        print!("{}", figures_table(&figures));
     }
     Ok(())
 }
 
-/// Returns the limit that is then in force, here and in children.
+/// Raises the soft limit to the hard limit, and returns it. Child processes inherit it.
 pub(crate) fn raise_descriptor_limit() -> anyhow::Result<u64> {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
@@ -124,27 +122,30 @@ pub(crate) fn raise_descriptor_limit() -> anyhow::Result<u64> {
 }
 
 impl Options {
-    fn crowd(&self) -> anyhow::Result<Vec<(Habit, usize)>> {
+    /// Returns how many connections follow each traffic pattern.
+    fn connection_mix(&self) -> anyhow::Result<Vec<(TrafficPattern, usize)>> {
         let is_paced = self.rate.is_some();
         ensure!(!is_paced || self.workload == Workload::PingPong, "--rate only paces ping-pong");
-        let (mut bulk, mut count) = (self.bulk, self.connections as usize);
-        let habit = match self.workload {
-            Workload::PingPong if is_paced => Habit::Paced,
-            Workload::PingPong => Habit::PingPong,
-            Workload::Upload => Habit::Upload,
-            Workload::Download => Habit::Download,
+        let mut bulk = self.bulk;
+        let mut count = self.connections as usize;
+        let pattern = match self.workload {
+            Workload::PingPong if is_paced => TrafficPattern::Paced,
+            Workload::PingPong => TrafficPattern::PingPong,
+            Workload::Upload => TrafficPattern::Upload,
+            Workload::Download => TrafficPattern::Download,
             Workload::Bulk => {
-                bulk += std::mem::take(&mut count);
-                Habit::Download
+                bulk += count;
+                count = 0;
+                TrafficPattern::Download
             }
-            Workload::Churn => Habit::Churn,
-            Workload::Idle => Habit::Idle,
+            Workload::Churn => TrafficPattern::Churn,
+            Workload::Idle => TrafficPattern::Idle,
         };
         Ok(vec![
-            (habit, count),
-            (Habit::Download, bulk.div_ceil(2)),
-            (Habit::Upload, bulk / 2),
-            (Habit::Stalled, self.stalled),
+            (pattern, count),
+            (TrafficPattern::Download, bulk.div_ceil(2)),
+            (TrafficPattern::Upload, bulk / 2),
+            (TrafficPattern::Stalled, self.stalled),
         ])
     }
 }
@@ -152,22 +153,22 @@ impl Options {
 fn serve_for_ever(reactor: &mut Reactor) -> anyhow::Result<()> {
     loop {
         reactor.turn(&mut Vec::new())?;
-        if let Some(complaint) = reactor.backend.complaint.take() {
-            eprintln!("reset a connection: {complaint}");
+        if let Some(error) = reactor.backend.last_error.take() {
+            eprintln!("reset a connection: {error}");
         }
     }
 }
 
-fn figures(tally: &Tally, connections: usize) -> Vec<(&'static str, Value)> {
+fn figures(stats: &RunStats, connections: usize) -> Vec<(&'static str, Value)> {
     let mut figures = vec![
         ("connections", connections.into()),
-        ("seconds", tally.elapsed.as_secs_f64().into()),
-        ("checked_bytes", tally.bytes.into()),
-        ("gigabits_per_second", tally.gigabits_per_second().into()),
+        ("seconds", stats.elapsed.as_secs_f64().into()),
+        ("checked_bytes", stats.bytes.into()),
+        ("gigabits_per_second", stats.gigabits_per_second().into()),
     ];
-    if tally.requests() > 0 {
-        figures.push(("requests", tally.requests().into()));
-        figures.push(("requests_per_second", tally.requests_per_second().into()));
+    if stats.requests() > 0 {
+        figures.push(("requests", stats.requests().into()));
+        figures.push(("requests_per_second", stats.requests_per_second().into()));
         let percentiles = [
             ("p50_us", 50.0),
             ("p90_us", 90.0),
@@ -175,9 +176,21 @@ fn figures(tally: &Tally, connections: usize) -> Vec<(&'static str, Value)> {
             ("p99.9_us", 99.9),
             ("max_us", 100.0),
         ];
-        figures.extend(percentiles.map(|(name, rank)| (name, tally.latency_us(rank).into())));
+        figures.extend(percentiles.map(|(name, rank)| (name, stats.latency_us(rank).into())));
     }
     figures
+}
+
+fn figures_table(figures: &[(&str, Value)]) -> String {
+    let mut rows = vec![vec!["Figure".to_owned(), "Value".to_owned()]];
+    for (name, value) in figures {
+        let text = match value.as_f64() {
+            Some(number) if value.is_f64() => table::number(number),
+            _ => value.to_string(),
+        };
+        rows.push(vec![name.replace('_', " "), text]);
+    }
+    table::markdown(&rows)
 }
 
 fn address(text: &str) -> anyhow::Result<SocketAddr> {
@@ -186,7 +199,8 @@ fn address(text: &str) -> anyhow::Result<SocketAddr> {
 
 fn sizes(text: &str) -> anyhow::Result<RangeInclusive<u32>> {
     let (least, most) = text.split_once('-').unwrap_or((text, text));
-    let (least, most) = (least.parse()?, most.parse()?);
+    let least: u32 = least.parse()?;
+    let most: u32 = most.parse()?;
     ensure!(least <= most, "the smaller size comes first");
     let fits = MESSAGE_BYTES.contains(&least) && MESSAGE_BYTES.contains(&most);
     ensure!(fits, "a message has from {} bytes to 1 GiB", MESSAGE_BYTES.start());

@@ -1,5 +1,5 @@
-//! One epoll loop for the generator and the backend, so that they share a core without a
-//! scheduler between them.
+//! One epoll loop for the generator and the backend, so that they share a core without context
+//! switches.
 
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
@@ -20,17 +20,21 @@ use super::link::{Owner, Token};
 use super::wire::CHUNK_BYTES;
 
 /// The longest that a turn waits for something to happen.
-const TURN_LIMIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+const POLL_TIMEOUT: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
 const EVENTS_PER_TURN: usize = 1024;
+/// Small messages have priority, but one turn in this many also serves a bulk stream, so that the
+/// streams are not starved.
+const BULK_TURN_INTERVAL: usize = 4;
 
 pub(crate) struct Reactor {
     pub(crate) backend: Backend,
     pub(super) poller: OwnedFd,
     pub(super) scratch: Vec<u8>,
-    /// When the last turn's events came. The wall clock, to compare with other processes' logs.
+    /// When the last turn's events arrived. It uses the wall clock, so that it can be compared with
+    /// timestamps in other processes' logs.
     pub(super) woke_at: SystemTime,
     /// epoll's own timeout counts in milliseconds, which is too coarse for pacing.
-    alarm: OwnedFd,
+    timer: OwnedFd,
     events: Vec<Event>,
     turns: usize,
 }
@@ -38,12 +42,18 @@ pub(crate) struct Reactor {
 impl Reactor {
     pub(crate) fn new() -> io::Result<Self> {
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let alarm = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        let token = Token::new(Owner::Alarm, 0).into();
-        epoll::add(&poller, &alarm, token, EventFlags::IN | EventFlags::ET)?;
-        let (scratch, events) = (vec![0; CHUNK_BYTES], Vec::with_capacity(EVENTS_PER_TURN));
-        let (backend, woke_at) = (Backend::default(), SystemTime::now());
-        Ok(Self { backend, poller, scratch, woke_at, alarm, events, turns: 0 })
+        let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+        let token = Token::new(Owner::Timer, 0).into();
+        epoll::add(&poller, &timer, token, EventFlags::IN | EventFlags::ET)?;
+        Ok(Self {
+            backend: Backend::default(),
+            poller,
+            scratch: vec![0; CHUNK_BYTES],
+            woke_at: SystemTime::now(),
+            timer,
+            events: Vec::with_capacity(EVENTS_PER_TURN),
+            turns: 0,
+        })
     }
 
     /// Returns the index of the backend's new port.
@@ -56,12 +66,12 @@ impl Reactor {
     pub(crate) fn serve_until(
         &mut self,
         what: &str,
-        limit: Duration,
+        timeout: Duration,
         mut condition: impl FnMut(&Backend) -> bool,
     ) -> anyhow::Result<()> {
         let start = Instant::now();
         while !condition(&self.backend) {
-            ensure!(start.elapsed() < limit, "gave up after {limit:?} waiting for {what}");
+            ensure!(start.elapsed() < timeout, "gave up after {timeout:?} waiting for {what}");
             self.turn(&mut Vec::new())?;
         }
         Ok(())
@@ -80,22 +90,22 @@ impl Reactor {
     }
 
     pub(super) fn wake_at(&self, moment: Instant) -> io::Result<()> {
-        // Zero would disarm it.
+        // A value of zero would disarm the timer.
         let wait = moment.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1));
         let it_value = Timespec::try_from(wait).map_err(io::Error::other)?;
         let setting = Itimerspec { it_interval: Timespec::default(), it_value };
-        timerfd_settime(&self.alarm, TimerfdTimerFlags::empty(), &setting)?;
+        timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting)?;
         Ok(())
     }
 
     /// Waits once, serves the backend's sockets, and lists the clients that are ready.
     ///
-    /// Only one bulky socket is served per turn, so that small messages wait for the proxy and
-    /// not for this thread.
+    /// Only one bulky socket is served per turn, so that the latency of small messages measures the
+    /// proxy and not this thread.
     pub(super) fn turn(&mut self, clients: &mut Vec<(usize, EventFlags)>) -> anyhow::Result<()> {
         clients.clear();
         self.events.clear();
-        match epoll::wait(&self.poller, spare_capacity(&mut self.events), Some(&TURN_LIMIT)) {
+        match epoll::wait(&self.poller, spare_capacity(&mut self.events), Some(&POLL_TIMEOUT)) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(errno) => return Err(errno.into()),
         }
@@ -103,15 +113,19 @@ impl Reactor {
         self.turns += 1;
         let events = self.events.iter().map(|event| (Token::from(event.data), event.flags));
         let mut bulky = events.clone().filter(|(token, _)| token.bulky);
-        let chosen = match bulky.clone().count() {
-            count if count > 0 && count == self.events.len() => bulky.nth(self.turns % count),
-            // Small messages go first, but cannot starve the streams.
-            count if count > 0 && self.turns.is_multiple_of(4) => bulky.nth(self.turns / 4 % count),
-            _ => None,
+        let bulky_count = bulky.clone().count();
+        let chosen = if bulky_count == 0 {
+            None
+        } else if bulky_count == self.events.len() {
+            bulky.nth(self.turns % bulky_count)
+        } else if self.turns.is_multiple_of(BULK_TURN_INTERVAL) {
+            bulky.nth(self.turns / BULK_TURN_INTERVAL % bulky_count)
+        } else {
+            None
         };
         for (token, flags) in events.filter(|(token, _)| !token.bulky).chain(chosen) {
             match token.owner {
-                Owner::Alarm => {}
+                Owner::Timer => {}
                 Owner::Listener => {
                     self.backend.accept(&self.poller, token.index).context("cannot accept")?;
                 }

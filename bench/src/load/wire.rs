@@ -1,8 +1,8 @@
-//! What the generator and its backend say to each other.
+//! The protocol between the generator and its backend.
 //!
-//! A request is a header and a payload, and has one reply. Payloads and replies are stretches of
-//! one random table, so sending needs no filling and checking is a `memcmp`. Each request starts
-//! at a place of its own, so bytes that were shifted or belong to another connection do not match.
+//! A request is a header and a payload, and has one reply. Payloads and replies are slices of one
+//! pseudo-random table, so sending fills no buffer and checking is a `memcmp`. Each request starts
+//! at its own offset, so bytes that were shifted or belong to another connection do not match.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, Write};
@@ -16,17 +16,24 @@ pub(super) const CHUNK_BYTES: usize = 256 << 10;
 pub(super) const HEADER_BYTES: usize = 16;
 /// The first byte of a request. No HTTP method starts with it.
 pub(super) const MAGIC: u8 = 0xb7;
-/// A prime, so that no lost buffer is a whole number of periods. The table fits a level 2 cache.
+/// The table repeats after this many bytes. It is a prime, so that the size of a lost buffer is not
+/// a multiple of it, and it is small enough for the table to fit in a level 2 cache.
 const PERIOD: u32 = 65_521;
 
 static TABLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    // Written out, because a generator and a backend from different builds must agree.
-    let next = |x: &u64| Some(x.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
-    let period = std::iter::successors(Some(1), next).map(|x| (x >> 56) as u8);
-    period.take(PERIOD as usize).cycle().take(PERIOD as usize + CHUNK_BYTES).collect()
+    // This generator is written out instead of taken from a crate, because a client and a backend
+    // from different builds must compute the same table.
+    let mut state: u64 = 1;
+    let mut period = Vec::new();
+    for _ in 0..PERIOD {
+        period.push((state >> 56) as u8);
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+    }
+    // The extra bytes let a whole chunk start at any offset without wrapping.
+    period.into_iter().cycle().take(PERIOD as usize + CHUNK_BYTES).collect()
 });
 
-/// What remains of a stretch of the table, which repeats for ever.
+/// The part of a payload or reply that is still to be sent or checked, as a range of the table.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Span {
     at: u32,
@@ -71,7 +78,7 @@ impl Request {
         Span { at: at as u32, left: self.payload_bytes }
     }
 
-    /// Differs from the payload, so that a mirror does not pass for a backend.
+    /// The reply differs from the payload, so that an echo of the request fails the check.
     pub(super) fn reply(self) -> Span {
         Span { at: (self.payload().at + PERIOD / 3) % PERIOD, left: self.reply_bytes }
     }
@@ -86,8 +93,9 @@ impl Request {
     fn header(self) -> [u8; HEADER_BYTES] {
         let fields = [self.serial, self.payload_bytes, self.reply_bytes];
         let mix = |sum: u32, field: u32| (sum ^ field).wrapping_mul(0x9e37_79b1).rotate_left(15);
-        let seal = fields.into_iter().fold(1, mix) << 8 | u32::from(MAGIC);
-        let words = [seal, fields[0], fields[1], fields[2]].map(u32::to_le_bytes);
+        let checksum = fields.into_iter().fold(1, mix);
+        let first_word = (checksum << 8) | u32::from(MAGIC);
+        let words = [first_word, fields[0], fields[1], fields[2]].map(u32::to_le_bytes);
         words.as_flattened().try_into().expect("four words")
     }
 }
@@ -112,20 +120,21 @@ impl Outbox {
     }
 
     pub(super) fn push_request(&mut self, request: Request) {
-        let (header, body) = (request.header(), request.payload());
-        self.0.push_back(Message { header, header_sent: 0, body });
+        let header = request.header();
+        self.0.push_back(Message { header, header_sent: 0, body: request.payload() });
     }
 
     pub(super) fn push_reply(&mut self, request: Request) {
-        let (header, body) = ([0; HEADER_BYTES], request.reply());
-        self.0.push_back(Message { header, header_sent: HEADER_BYTES, body });
+        // A reply has no header, so the header is marked as already sent.
+        let header = [0; HEADER_BYTES];
+        self.0.push_back(Message { header, header_sent: HEADER_BYTES, body: request.reply() });
     }
 
-    /// Writes until it is empty, the socket is full, or a chunk of a longer message has gone.
+    /// Writes until the outbox is empty, the socket is full, or one chunk of a longer message is sent.
     pub(super) fn flush(&mut self, mut socket: &TcpStream) -> io::Result<()> {
         while let Some(message) = self.0.front_mut() {
-            let (header, body) =
-                (&message.header[message.header_sent..], message.body.next_chunk());
+            let header = &message.header[message.header_sent..];
+            let body = message.body.next_chunk();
             let written = match header {
                 [] => socket.write(body),
                 _ => socket.write_vectored(&[IoSlice::new(header), IoSlice::new(body)]),

@@ -1,4 +1,5 @@
-//! One hawser with two services: one whose backends are made to fail, and one that must not notice.
+//! Runs one hawser with two services, and injects faults. The backends of the faulty service are
+//! made to fail, and the healthy service must be unaffected.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -11,7 +12,7 @@ use hawser_e2e::{Probes, Server};
 use hawser_rig::{Driver, Event, Hawser, PATIENCE, Upgradable, run};
 use rustix::process::{Pid, Signal, kill_process};
 
-/// Some faults are too short to be acted on, and most are not.
+/// Each fault lasts for a random time below this. Most last long enough for hawser to react.
 const HOLD_MS_MAX: u64 = 4000;
 const LOG_TAIL_LINES: usize = 60;
 
@@ -25,7 +26,7 @@ pub(super) enum Fault {
     Evict,
     /// A backend is taken out of the file and put back.
     Reload,
-    /// SIGSTOP to hawser itself.
+    /// hawser itself is stopped with SIGSTOP.
     Pause,
     BrokenUpgrade,
     Upgrade,
@@ -43,45 +44,50 @@ impl Fault {
     }
 }
 
-pub(super) struct Site {
+pub(super) struct Testbed {
     pub(super) hawser: Upgradable,
-    pub(super) steady: SocketAddr,
-    pub(super) shaken: SocketAddr,
-    /// The first is the steady service's.
+    pub(super) healthy: SocketAddr,
+    pub(super) faulty: SocketAddr,
+    /// The first is the healthy service's backend, and the others are the faulty service's.
     servers: [Server; 4],
     broken_binary: PathBuf,
-    inflicted: BTreeMap<Fault, u32>,
+    injected: BTreeMap<Fault, u32>,
 }
 
-impl Site {
+impl Testbed {
     pub(super) fn start(driver: Driver) -> Self {
         let servers = [(); 4].map(|()| Server::start());
         let hawser = Upgradable::start(Hawser::builder(driver), &config(&servers, None));
         for server in &servers {
             hawser.wait_for_state(server.address, "ready", PATIENCE);
         }
-        let [steady, shaken] = ["steady", "shaken"].map(|service| {
-            let is_it = |event: &Event| event.is("listening") && event.text("service") == service;
-            let listening = hawser.wait_for_event(service, PATIENCE, is_it);
+        let [healthy, faulty] = ["steady", "shaken"].map(|service| {
+            let matches = |event: &Event| event.is("listening") && event.text("service") == service;
+            let listening = hawser.wait_for_event(service, PATIENCE, matches);
             listening.text("address").parse().expect("an address")
         });
         let broken_binary = hawser.script("exit 3");
-        Self { hawser, steady, shaken, servers, broken_binary, inflicted: BTreeMap::new() }
+        Self { hawser, healthy, faulty, servers, broken_binary, injected: BTreeMap::new() }
     }
 
-    /// Holds the fault for a while, undoes it, and rests.
-    pub(super) fn inflict(&mut self, fault: Fault, rng: &mut Rng) {
-        *self.inflicted.entry(fault).or_default() += 1;
-        let (hawser, servers) = (&self.hawser, &mut self.servers);
+    /// Applies the fault for a random time, undoes it, and waits for another random time.
+    pub(super) fn inject(&mut self, fault: Fault, rng: &mut Rng) {
+        *self.injected.entry(fault).or_default() += 1;
+        let hawser = &self.hawser;
+        let servers = &mut self.servers;
         let victim = rng.usize(1..servers.len());
         let address = servers[victim].address.to_string();
         let mut hold = || thread::sleep(Duration::from_millis(rng.u64(..HOLD_MS_MAX)));
         match fault {
             Fault::Freeze | Fault::FreezeAll => {
                 let frozen = if fault == Fault::Freeze { victim..=victim } else { 1..=3 };
-                servers[frozen.clone()].iter_mut().for_each(Server::freeze);
+                for server in &mut servers[frozen.clone()] {
+                    server.freeze();
+                }
                 hold();
-                servers[frozen].iter_mut().for_each(Server::thaw);
+                for server in &mut servers[frozen] {
+                    server.thaw();
+                }
             }
             Fault::Crash => {
                 servers[victim].kill();
@@ -94,8 +100,8 @@ impl Site {
                 servers[victim].set_probes(Probes::Answer);
             }
             Fault::Drain | Fault::Evict => {
-                let order = if fault == Fault::Drain { "drain" } else { "evict" };
-                run(&mut hawser.control([order, &address, "--force"]));
+                let command = if fault == Fault::Drain { "drain" } else { "evict" };
+                run(&mut hawser.control([command, &address, "--force"]));
                 hold();
                 run(&mut hawser.control(["enable", &address]));
             }
@@ -112,14 +118,18 @@ impl Site {
                 hold();
                 kill_process(pid, Signal::CONT).expect("continue our hawser");
             }
-            Fault::BrokenUpgrade => drop(hawser.fail_to_upgrade_to(&self.broken_binary)),
-            Fault::Upgrade => drop(hawser.upgrade()),
+            Fault::BrokenUpgrade => {
+                hawser.fail_to_upgrade_to(&self.broken_binary);
+            }
+            Fault::Upgrade => {
+                hawser.upgrade();
+            }
         }
         hold();
     }
 
     pub(super) fn describe_faults(&self) -> String {
-        let each = self.inflicted.iter().map(|(fault, count)| format!("{fault:?} {count}"));
+        let each = self.injected.iter().map(|(fault, count)| format!("{fault:?} {count}"));
         each.collect::<Vec<_>>().join(", ")
     }
 

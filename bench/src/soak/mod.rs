@@ -1,4 +1,4 @@
-//! `hawser-bench soak`: checked traffic through one hawser while backends fail and it is reloaded
+//! `hawser-bench soak` sends checked traffic through one hawser while backends fail and it is reloaded
 //! and upgraded.
 
 mod clients;
@@ -16,10 +16,11 @@ use hawser_e2e::Crowd;
 use hawser_rig::Driver;
 
 use self::clients::Clients;
-use self::faults::{Fault, Site};
+use self::faults::{Fault, Testbed};
 use self::usage::Usage;
 
-const CROWD: usize = 200;
+/// This many connections to the healthy service stay open for the whole run.
+const LONG_LIVED: usize = 200;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
@@ -40,49 +41,59 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     eprintln!("seed {seed}");
     let mut rng = Rng::with_seed(seed);
     crate::load::raise_descriptor_limit()?;
-    let mut site = Site::start(if options.epoll { Driver::Epoll } else { Driver::Uring });
-    let at_rest = Usage::of(&site.hawser)?;
+    let mut testbed = Testbed::start(if options.epoll { Driver::Epoll } else { Driver::Uring });
+    let at_rest = Usage::of(&testbed.hawser)?;
 
-    let (crowd, clients) = (Crowd::open(site.steady, CROWD), Clients::default());
+    let long_lived = Crowd::open(testbed.healthy, LONG_LIVED);
+    let clients = Clients::default();
     let samples = thread::scope(|scope| {
-        let _stop = clients.start(scope, site.steady, site.shaken, &mut rng);
-        shake(&mut site, &clients, options.duration, &mut rng)
+        let _stop = clients.start(scope, testbed.healthy, testbed.faulty, &mut rng);
+        inject_faults(&mut testbed, &clients, options.duration, &mut rng)
     });
-    let samples = samples.inspect_err(|_| site.print_log_tail())?;
+    if samples.is_err() {
+        testbed.print_log_tail();
+    }
+    let samples = samples?;
     clients.check()?;
-    let carried = crowd.finish();
-    let (whole, cut) = (clients.whole.load(Relaxed), clients.cut.load(Relaxed));
-    println!("{CROWD} connections lasted throughout, and passed {} MB.", carried / 1_000_000);
+    let megabytes = long_lived.finish() / 1_000_000;
+    let completed = clients.completed.load(Relaxed);
+    let cut = clients.cut.load(Relaxed);
+    println!("{LONG_LIVED} connections lasted throughout, and passed {megabytes} MB.");
     println!(
-        "{whole} more ended as planned, and {cut} were cut by faults. None hung or was corrupt."
+        "{completed} more ended as planned, and {cut} were cut by faults. None hung or was corrupt."
     );
-    println!("Faults: {}.", site.describe_faults());
+    println!("Faults: {}.", testbed.describe_faults());
 
-    usage::wait_for_return_to(at_rest, &site.hawser).context("after the last connection")?;
+    usage::wait_for_return_to(at_rest, &testbed.hawser).context("after the last connection")?;
     let is_flat = usage::report(&samples, options.duration);
     ensure!(is_flat, "memory or descriptors grew");
     Ok(())
 }
 
-/// Returns the usage of the process that served the middle two thirds of the run. Upgrades are kept
-/// out of those, because each would hide a leak.
-fn shake(
-    site: &mut Site,
+/// Injects faults for `duration`, and returns samples of hawser's usage in the middle two thirds of
+/// that time. No upgrade happens in that part, because a new process would hide a leak.
+fn inject_faults(
+    testbed: &mut Testbed,
     clients: &Clients,
     duration: Duration,
     rng: &mut Rng,
 ) -> anyhow::Result<Vec<Usage>> {
-    let (start, mut next_progress, mut samples) = (Instant::now(), PROGRESS_INTERVAL, Vec::new());
+    let start = Instant::now();
+    let mut next_progress = PROGRESS_INTERVAL;
+    let mut samples = Vec::new();
     // Even the shortest run has an upgrade.
-    site.inflict(Fault::Upgrade, rng);
+    testbed.inject(Fault::Upgrade, rng);
     while start.elapsed() < duration {
         let is_middle = (duration / 6..duration * 5 / 6).contains(&start.elapsed());
-        let fault = Fault::random(rng, !is_middle);
-        site.inflict(fault, rng);
-        clients.wind_up_some(rng);
+        let may_upgrade = !is_middle;
+        let fault = Fault::random(rng, may_upgrade);
+        testbed.inject(fault, rng);
+        clients.finish_some_transfers(rng);
         clients.check().with_context(|| format!("during or after {fault:?}"))?;
-        let usage = Usage::of(&site.hawser)?;
-        samples.extend(is_middle.then_some(usage));
+        let usage = Usage::of(&testbed.hawser)?;
+        if is_middle {
+            samples.push(usage);
+        }
         if start.elapsed() >= next_progress {
             next_progress += PROGRESS_INTERVAL;
             eprintln!("{} min: {usage}", start.elapsed().as_secs() / 60);

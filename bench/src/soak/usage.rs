@@ -1,4 +1,4 @@
-//! Whether memory and descriptors stay flat.
+//! Checks that hawser's memory and descriptors do not grow.
 
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
@@ -8,10 +8,12 @@ use hawser_rig::{PATIENCE, Upgradable};
 
 use crate::meter::Meter;
 
-/// Before this, pools and the list of recent events are still filling.
+/// Growth is not judged in a shorter run, because pools and the list of recent events are still
+/// filling.
 const JUDGED_FROM: Duration = Duration::from_secs(600);
 const GROWTH_MAX: f64 = 1.1;
-/// Each backend's probes hold one connection more or less, depending on its state.
+/// The count may differ by this much, because the number of probe connections to a backend depends
+/// on its state.
 const PROBE_DESCRIPTORS: f64 = 8.0;
 
 #[derive(Clone, Copy)]
@@ -45,11 +47,13 @@ impl fmt::Display for Usage {
     }
 }
 
-/// Idle pipes stay pooled for some 15 s.
+/// Waits until no connection is open and the descriptors are back to their number `at_rest`. That
+/// takes a while, because idle pipes stay in a pool for about 15 s.
 pub(super) fn wait_for_return_to(at_rest: Usage, hawser: &Upgradable) -> anyhow::Result<()> {
     let deadline = Instant::now() + 2 * PATIENCE;
     loop {
-        let (open, usage) = (hawser.status()["connections"].clone(), Usage::of(hawser)?);
+        let open = hawser.status()["connections"].clone();
+        let usage = Usage::of(hawser)?;
         if open == 0 && usage.descriptors <= at_rest.descriptors + PROBE_DESCRIPTORS {
             println!("At rest: {at_rest} before, and {usage} after.");
             return Ok(());
@@ -59,15 +63,20 @@ pub(super) fn wait_for_return_to(at_rest: Usage, hawser: &Upgradable) -> anyhow:
     }
 }
 
-/// Prints the median of each quarter of one process's life, and returns whether they are flat.
+/// Prints the median of each quarter of the samples, and returns whether the last is within
+/// [`GROWTH_MAX`] of the first.
 pub(super) fn report(samples: &[Usage], duration: Duration) -> bool {
     if duration < JUDGED_FROM || samples.len() < 4 {
         println!("The run was too short to judge growth.");
         return true;
     }
-    let quarters: Vec<_> = samples.rchunks_exact(samples.len() / 4).map(Usage::median).collect();
-    let (first, last) = (quarters[3], quarters[0]);
-    for (number, usage) in quarters[..4].iter().rev().enumerate() {
+    // Samples that do not fill a quarter are dropped from the start.
+    let mut quarters: Vec<_> =
+        samples.rchunks_exact(samples.len() / 4).take(4).map(Usage::median).collect();
+    quarters.reverse();
+    let first = quarters[0];
+    let last = quarters[3];
+    for (number, usage) in quarters.iter().enumerate() {
         println!("Quarter {} without upgrades: {usage}.", number + 1);
     }
     last.megabytes <= first.megabytes * GROWTH_MAX

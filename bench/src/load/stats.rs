@@ -1,4 +1,4 @@
-//! What a run achieved.
+//! The byte count and latencies of one run.
 
 use std::time::Duration;
 
@@ -6,21 +6,21 @@ use hdrhistogram::Histogram;
 
 const LATENCY_MAX: Duration = Duration::from_secs(3600);
 
-pub(crate) struct Tally {
-    /// In both directions, of exchanges that were completed and checked.
+pub(crate) struct RunStats {
+    /// The bytes in both directions of every exchange that was completed and checked.
     pub(crate) bytes: u64,
     pub(crate) elapsed: Duration,
     latency_ns: Histogram<u64>,
 }
 
-impl Default for Tally {
+impl Default for RunStats {
     fn default() -> Self {
         let latency_ns = Histogram::new_with_max(LATENCY_MAX.as_nanos() as u64, 3);
         Self { bytes: 0, elapsed: Duration::ZERO, latency_ns: latency_ns.expect("valid bounds") }
     }
 }
 
-impl Tally {
+impl RunStats {
     pub(super) fn record(&mut self, bytes: u64, latency: Option<Duration>) {
         self.bytes += bytes;
         if let Some(latency) = latency {
@@ -28,7 +28,7 @@ impl Tally {
         }
     }
 
-    /// Timed exchanges, which bulk transfers are not.
+    /// Returns the number of timed exchanges. Bulk transfers are not timed.
     pub(crate) fn requests(&self) -> u64 {
         self.latency_ns.len()
     }

@@ -1,0 +1,66 @@
+//! Starts contenders on the node.
+
+use std::net::SocketAddr;
+
+use hawser_rig::kube::Balancer;
+use hawser_rig::{Driver, Hawser};
+
+use super::contender::Contender;
+use super::testbed::Testbed;
+
+/// If more proxies started at once, their handshakes would stall the servers, and hawser probes a
+/// stalled server more often.
+const START_BATCH: usize = 3;
+
+pub(super) enum Proxy {
+    Hawser(Hawser),
+    Haproxy(Balancer),
+}
+
+impl Proxy {
+    /// Starts a new instance, whose first connection will go to the preferred server.
+    pub(super) fn start(testbed: &Testbed, contender: Contender) -> Self {
+        let plane = &testbed.plane;
+        let hawser = || plane.hawser(Driver::Uring, &testbed.user);
+        match contender {
+            Contender::Hawser => Self::Hawser(hawser().start()),
+            Contender::FastFailoverHawser => {
+                Self::Hawser(hawser().args(["--failover-after", "200ms"]).start())
+            }
+            Contender::TunedHaproxy => {
+                let mut backends = plane.addresses();
+                backends.rotate_left(testbed.preferred);
+                Self::Haproxy(Balancer::tuned_haproxy(&plane.node, &backends, &testbed.user))
+            }
+        }
+    }
+
+    /// Starts `count` instances and waits until all are ready.
+    pub(super) fn start_many(testbed: &Testbed, contender: Contender, count: usize) -> Vec<Self> {
+        let mut proxies = Vec::new();
+        while proxies.len() < count {
+            let batch_size = START_BATCH.min(count - proxies.len());
+            let batch: Vec<Self> =
+                (0..batch_size).map(|_| Self::start(testbed, contender)).collect();
+            for proxy in &batch {
+                proxy.wait_until_ready(testbed);
+            }
+            proxies.extend(batch);
+        }
+        proxies
+    }
+
+    pub(super) fn address(&self) -> SocketAddr {
+        match self {
+            Self::Hawser(hawser) => hawser.address(),
+            Self::Haproxy(haproxy) => haproxy.address,
+        }
+    }
+
+    /// Returns at once for HAProxy, which assumes at its start that its servers are up.
+    pub(super) fn wait_until_ready(&self, testbed: &Testbed) {
+        if let Self::Hawser(hawser) = self {
+            testbed.plane.wait_until_all_ready(hawser);
+        }
+    }
+}
