@@ -5,7 +5,7 @@ COPY . .
 RUN cargo rustc --locked --release --package hawser --bin hawser -- -C target-feature=+crt-static
 
 FROM scratch
-# For https probes that are given no CA.
+# HTTPS probes use these CAs when none is configured.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/target/release/hawser /usr/bin/
 COPY LICENSE /usr/share/doc/hawser/

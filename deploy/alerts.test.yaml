@@ -1,5 +1,5 @@
 # promtool test rules deploy/alerts.test.yaml
-# In each case, node "a" has the trouble and node "b" comes close to it.
+# In each case, node "a" meets the alert's condition and node "b" almost does.
 rule_files: [alerts.yaml]
 tests:
 - interval: 1m

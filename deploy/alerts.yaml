@@ -20,7 +20,7 @@ groups:
     annotations:
       summary: "{{ $labels.instance }} has no ready backend for {{ $labels.service }}. See `hawser status`."
 
-  # One alert for a server, however many nodes see it fail.
+  # Averaging over the nodes gives one alert for each server, however many nodes see it fail.
   - alert: HawserBackendFailing
     expr: |
       avg by (job, service, backend) (
@@ -65,7 +65,8 @@ groups:
     annotations:
       summary: "{{ $labels.instance }} will soon refuse clients. Raise max-connections or the limit on open files."
 
-  # A lone server's watch may be quiet for long. Several are asked in turn.
+  # With several ready servers, hawser asks one of them for the list every 30 to 60 s. With one, it
+  # has only a watch, which can be silent for a long time, so the alert needs at least two.
   - alert: HawserDiscoveryStale
     expr: |
       hawser_discovery_age_seconds > 3600

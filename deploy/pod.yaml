@@ -11,16 +11,16 @@ metadata:
     app.kubernetes.io/name: hawser
 spec:
   hostNetwork: true
-  # The node's resolver: the cluster's needs the API.
+  # Use the node's resolver, because the cluster's DNS depends on the API.
   dnsPolicy: Default
   priorityClassName: system-node-critical
-  # The kubelet reads only the number when it starts a static pod with no API.
+  # When the kubelet starts a static pod without the API, it reads this number and not the class.
   priority: 2000001000
   automountServiceAccountToken: false
   terminationGracePeriodSeconds: 10
   containers:
   - name: hawser
-    # Loaded onto the node. For an image in your registry, name it and use IfNotPresent.
+    # This image must be loaded onto the node. To pull from a registry, name the image and use IfNotPresent.
     image: hawser:0.1.0
     imagePullPolicy: Never
     args:
@@ -34,12 +34,13 @@ spec:
     - --workers=2
     resources:
       requests: {cpu: 25m, memory: 32Mi}
-    # Never /readyz: a restart while the servers are down would cut the connections that are held.
+    # Do not use /readyz here. It fails while the servers are down, and a restart would then cut
+    # the connections that hawser is keeping open.
     livenessProbe:
       httpGet: {host: 127.0.0.1, port: 9464, path: /livez}
       timeoutSeconds: 5
     securityContext:
-      # Root owns the kubelet's key.
+      # Only root can read the kubelet's key.
       runAsUser: 0
       allowPrivilegeEscalation: false
       readOnlyRootFilesystem: true
@@ -54,10 +55,10 @@ spec:
   volumes:
   - name: kubeconfig
     hostPath: {path: /etc/hawser/kubeconfig, type: File}
-  # With kubespray, /etc/kubernetes/ssl/ca.crt.
+  # With kubespray, the path is /etc/kubernetes/ssl/ca.crt.
   - name: ca
     hostPath: {path: /etc/kubernetes/pki/ca.crt, type: File}
-  # The directory, because a renewal makes a new file.
+  # The whole directory is mounted, because renewing the certificate creates a new file.
   - name: identity
     hostPath: {path: /var/lib/kubelet/pki, type: DirectoryOrCreate}
   - name: state
