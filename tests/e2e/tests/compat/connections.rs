@@ -1,4 +1,6 @@
 //! Connections in each of the states that are hard to hand over.
+//!
+//! The hand-over fixtures record exactly these, so the set must not change.
 
 use std::net::SocketAddr;
 

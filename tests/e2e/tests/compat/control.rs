@@ -102,21 +102,23 @@ fn the_daemon_obeys_the_released_requests() {
 #[test]
 fn the_cli_understands_the_released_replies() {
     let site = Site::new();
-    let replay = |released: &Value| {
+    let replay = |fixture: &Fixture, released: &Value| {
         let line = released["command_line"].as_str().unwrap();
         let today = run_cli(&site, line, |_| released["reply"].clone());
-        let exact = Fixture { name: "the fixture of this command", varying: &[] };
-        for field in ["exit_code", "output"] {
-            exact.assert_includes(&json!({line: released[field]}), &json!({line: today[field]}));
-        }
+        assert_eq!(today["exit_code"], released["exit_code"], "the exit code of `{line}`");
+        // The reply is the recorded one, so nothing in the output may vary.
+        let exact = Fixture { name: fixture.name, varying: &[] };
+        exact.assert_includes(&released["output"], &today["output"]);
     };
 
-    for exchange in STATUS.released().iter().chain(&EVENTS.released()) {
-        replay(exchange);
+    for fixture in [STATUS, EVENTS] {
+        for exchange in fixture.released() {
+            replay(&fixture, &exchange);
+        }
     }
     for exchanges in COMMANDS.released() {
         for exchange in exchanges.as_array().unwrap() {
-            replay(exchange);
+            replay(&COMMANDS, exchange);
         }
     }
 }

@@ -68,7 +68,11 @@ impl Fixture {
     #[track_caller]
     pub(crate) fn assert_includes(&self, released: &Value, today: &Value) {
         let differences = self.differences("", released, today).join("\n");
-        assert!(differences.is_empty(), "{}.json no longer holds:\n{differences}", self.name);
+        assert!(
+            differences.is_empty(),
+            "the fixture {} no longer holds:\n{differences}",
+            self.name
+        );
     }
 
     /// Returns a line for each part of `released` that `today` lacks or has changed.
@@ -91,8 +95,14 @@ impl Fixture {
                 for released in released {
                     let candidates =
                         today.iter().map(|today| self.differences(path, released, today));
-                    differences.extend(candidates.min_by_key(Vec::len).unwrap_or_default());
+                    let closest = candidates.min_by_key(Vec::len).unwrap_or_default();
+                    if released.is_string() && !closest.is_empty() {
+                        differences.push(format!("{path} lacks {released}"));
+                    } else {
+                        differences.extend(closest);
+                    }
                 }
+                differences.dedup();
             }
             _ if self.is_same(key, released, today) => {}
             _ => differences.push(format!("{path} was {released}, and is {today}")),

@@ -161,7 +161,8 @@ impl OldProcess {
             let recorded = site.placeholders.fill_json(recorded);
             if recorded["from"] == "new" {
                 let received = Frame::receive(&self.socket).expect("the successor's next message");
-                assert_eq!(received.message["message"], recorded["json"]["message"]);
+                let message = received.message;
+                assert_eq!(message["message"], recorded["json"]["message"], "{message}");
                 continue;
             }
             let mut frame = Frame::new(recorded["json"].clone());
