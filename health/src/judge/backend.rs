@@ -1,284 +1,255 @@
-//! One backend's state machine: from the findings of its tests to its state and rank.
+//! Everything that the judge knows about one backend, and the rank that follows from it.
 
 use std::time::{Duration, Instant};
 
-use super::clock::Clock;
-use super::hearing::Hearing;
-use super::latency::{LINK_PATIENCE_MAX, Latency};
-use super::schedule::HintBudget;
-use super::track::{Finding, Track};
-use super::vocabulary::{
-    Action, Outcome, Policy, Probe, Role, Standing, State, Test, Tests, Traffic,
-};
-use crate::Address;
+use hawser_net::Address;
 
-/// The wait before a backend that failed once is ready again. It doubles with each failure.
-const RETURN_WAIT: Duration = Duration::from_secs(1);
-const RETURN_WAIT_MAX: Duration = Duration::from_secs(60);
-const FALLS_FORGOTTEN_AFTER: Duration = Duration::from_secs(300);
-/// Without probes, only trying again can show that a backend is back.
-const RETRY_UNPROBED_AFTER: Duration = Duration::from_secs(5);
+use super::check::{CheckResult, CheckState};
+use super::eviction_check::EvictionCheck;
+use super::hint_budget::HintBudget;
+use super::latency::{Latency, MAX_LINK_FAIL_TIMEOUT};
+use super::types::{Outcome, Policy, Probe, Role, Standing, State, Test, Traffic};
+
+/// A server that slowed down before it failed may only be overloaded. Its fail timeout is longer by
+/// the minimum plus a random part of the spread (rule 4).
+const OVERLOAD_DELAY_MIN_SECONDS: f32 = 5.0;
+const OVERLOAD_DELAY_SPREAD_SECONDS: f32 = 10.0;
+/// A backend that is restored as down has been failing for this long, which is more than latency and
+/// overload can add to a fail timeout.
+const RESTORED_FAILURE_AGE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(super) struct Backend {
     pub(super) address: Address,
     pub(super) role: Role,
-    /// Since when it has had this role or, if `unlisted`, none.
-    pub(super) role_since: Instant,
+    /// It was removed from the list, and is remembered while it drains.
     pub(super) unlisted: bool,
-    pub(super) heartbeat: Track,
-    pub(super) readiness: Track,
-    pub(super) dial_failed_at: Option<Instant>,
-    /// Its heartbeat answers, but only as far as a certificate that we do not trust.
+    /// When `role` or `unlisted` last changed.
+    pub(super) listing_changed_at: Instant,
+    /// Another service on its host is down, so it ranks below the other ready backends.
+    pub(super) demoted: bool,
+    /// An operator has drained or evicted it.
+    pub(super) admin_disabled: bool,
+    /// A random number from 0 to 1 that delays some evictions, to spread a fleet's resets over time.
+    pub(super) jitter: f32,
+
+    pub(super) heartbeat: CheckState,
+    pub(super) readiness: CheckState,
+    /// Its last heartbeat was rejected, as happens when we do not trust its certificate.
     pub(super) untrusted: bool,
-    pub(super) unfit: bool,
-    /// Something else on its host is down, so it is second choice.
-    pub(super) handicapped: bool,
-    /// An operator has taken it out.
-    pub(super) withheld: bool,
+    /// Readiness reported [`Outcome::Unfit`], and has not passed since.
+    unfit: bool,
+    pub(super) dial_failed_at: Option<Instant>,
     pub(super) traffic: Traffic,
-    pub(super) hints: HintBudget,
-    /// A draw from 0 to 1, which spreads a fleet's resets over time.
-    pub(super) lot: f32,
+    pub(super) hint_budget: HintBudget,
 
     pub(super) state: State,
-    /// Since when it has been ready or recovering, hiccups aside.
+    /// Since when it has been ready or recovering. Being suspect in between does not reset this.
     pub(super) passing_since: Option<Instant>,
-    falls: u32,
-    reachable_since: Option<Instant>,
+    /// How often it has lately gone from passing to not ready or down. This sets its hold-down time.
+    pub(super) flaps: u32,
+    pub(super) reachable_since: Option<Instant>,
 
-    pub(super) hearing: Option<Hearing>,
-    /// Since when it has had connections, or its last eviction.
-    pub(super) occupied_since: Option<Instant>,
-    pub(super) held: bool,
-    pub(super) evictions: u32,
-}
-
-/// What a state rests on.
-#[derive(Clone, Copy)]
-enum Ground {
-    Test(Test),
-    Unlisted,
-    Dials,
+    pub(super) eviction_check: Option<EvictionCheck>,
+    /// Since when it has had connections. An eviction resets this.
+    pub(super) has_connections_since: Option<Instant>,
+    /// Whether the current hold has been reported, so that it is reported only once.
+    pub(super) hold_reported: bool,
+    evictions: u32,
 }
 
 impl Backend {
-    pub(super) fn new(now: Instant, address: Address, role: Role, lot: f32) -> Self {
+    pub(super) fn new(now: Instant, address: Address, role: Role, jitter: f32) -> Self {
         Self {
             address,
             role,
-            role_since: now,
             unlisted: false,
-            heartbeat: Track::default(),
-            readiness: Track::default(),
-            dial_failed_at: None,
+            listing_changed_at: now,
+            demoted: false,
+            admin_disabled: false,
+            jitter,
+            heartbeat: CheckState::default(),
+            readiness: CheckState::default(),
             untrusted: false,
             unfit: false,
-            handicapped: false,
-            withheld: false,
+            dial_failed_at: None,
             traffic: Traffic::default(),
-            hints: HintBudget::new(now),
-            lot,
+            hint_budget: HintBudget::new(now),
             state: State::Unknown,
             passing_since: None,
-            falls: 0,
+            flaps: 0,
             reachable_since: None,
-            hearing: None,
-            occupied_since: None,
-            held: false,
+            eviction_check: None,
+            has_connections_since: None,
+            hold_reported: false,
             evictions: 0,
         }
     }
 
-    pub(super) fn track(&self, test: Test) -> &Track {
+    pub(super) fn check(&self, test: Test) -> &CheckState {
         match test {
             Test::Heartbeat => &self.heartbeat,
             Test::Readiness => &self.readiness,
         }
     }
 
-    pub(super) fn track_mut(&mut self, test: Test) -> &mut Track {
+    pub(super) fn check_mut(&mut self, test: Test) -> &mut CheckState {
         match test {
             Test::Heartbeat => &mut self.heartbeat,
             Test::Readiness => &mut self.readiness,
         }
     }
 
-    pub(super) fn note_answer(&mut self, now: Instant, probe: Probe, outcome: Outcome) {
-        let is_condemned_by_silence =
+    /// Describes one test for the log, such as "heartbeat silent for 1.0 s".
+    pub(super) fn describe(&self, now: Instant, test: Test) -> String {
+        format!("{test} {}", self.check(test).describe(now))
+    }
+
+    pub(super) fn is_listed_member(&self) -> bool {
+        self.role == Role::Member && !self.unlisted
+    }
+
+    /// Returns whether it is not ready or down. Only an answer from the backend may end those states,
+    /// so the timers behind them must not be lengthened or restarted for a reason on our side.
+    pub(super) fn has_failed(&self) -> bool {
+        self.state >= State::NotReady
+    }
+
+    pub(super) fn record_answer(&mut self, now: Instant, probe: Probe, outcome: Outcome) {
+        match probe.test {
+            Test::Heartbeat => self.record_heartbeat(now, probe.asked_at, outcome),
+            Test::Readiness => self.record_readiness(now, probe.asked_at, outcome),
+        }
+    }
+
+    fn record_heartbeat(&mut self, now: Instant, sent_at: Instant, mut outcome: Outcome) {
+        // Only a live server can throttle or reject us, and a heartbeat tests no more (rule 5).
+        if matches!(outcome, Outcome::Passed | Outcome::Throttled | Outcome::Rejected(_)) {
+            self.untrusted = matches!(outcome, Outcome::Rejected(_));
+            outcome = Outcome::Passed;
+        }
+        let ended_outage = self.heartbeat.record_answer(now, sent_at, outcome);
+        if ended_outage {
+            self.restart_readiness(now);
+        }
+    }
+
+    fn record_readiness(&mut self, now: Instant, sent_at: Instant, mut outcome: Outcome) {
+        let failed_by_silence =
             self.state == State::NotReady && self.readiness.failed_since().is_none();
-        let outcome = match (probe.test, outcome) {
-            // To reject us a server must be alive, which is all that a heartbeat asks (rule 5).
-            (
-                Test::Heartbeat,
-                outcome @ (Outcome::Passed | Outcome::Throttled | Outcome::Rejected(_)),
-            ) => {
-                self.untrusted = matches!(outcome, Outcome::Rejected(_));
-                Outcome::Passed
+        match outcome {
+            Outcome::Passed => self.unfit = false,
+            Outcome::Unfit(_) => self.unfit = true,
+            // A 429 ends the silence, but the backend must stay not ready (rule 5).
+            Outcome::Throttled if failed_by_silence => {
+                let cause = "it was silent, and now turns the question away";
+                outcome = Outcome::Failed(cause.to_owned());
             }
-            // A 429 ends the silence, and must not end the verdict with it (rule 5).
-            (Test::Readiness, Outcome::Throttled) if is_condemned_by_silence => {
-                Outcome::Failed("it was silent, and now turns the question away".to_owned())
-            }
-            (_, outcome) => outcome,
-        };
-        if probe.test == Test::Readiness && matches!(outcome, Outcome::Passed | Outcome::Unfit(_)) {
-            self.unfit = outcome != Outcome::Passed;
+            _ => {}
         }
-        let recovered = self.track_mut(probe.test).note_answer(now, probe.asked_at, outcome);
-        if recovered && probe.test == Test::Heartbeat {
-            self.note_return(now);
+        self.readiness.record_answer(now, sent_at, outcome);
+    }
+
+    pub(super) fn record_sign_of_life(&mut self, heard_at: Instant) {
+        let ended_outage = self.heartbeat.record_sign_of_life(heard_at);
+        if ended_outage {
+            self.restart_readiness(heard_at);
         }
     }
 
-    pub(super) fn note_sign_of_life(&mut self, heard_at: Instant) {
-        if self.heartbeat.note_sign_of_life(heard_at) {
-            self.note_return(heard_at);
+    /// Readiness could not pass during an outage of the heartbeat, so that time must not count.
+    fn restart_readiness(&mut self, now: Instant) {
+        if self.state == State::Down {
+            // The last result may describe a process that has since been replaced.
+            self.readiness.clear_result();
+        } else {
+            self.readiness.restart_fail_timer(now);
         }
     }
 
-    /// While its heartbeat was out, readiness had no chance.
-    fn note_return(&mut self, now: Instant) {
-        match self.state {
-            State::Down => self.readiness.expire(),
-            _ => self.readiness.restart_clock(now),
-        }
+    /// Makes the workers reset this backend's connections, which they do when the count changes.
+    pub(super) fn count_eviction(&mut self) {
+        self.evictions = self.evictions.wrapping_add(1);
     }
 
-    /// Patience is the configured time, or more if the link needs it (rule 4).
-    pub(super) fn set_patience(&mut self, least: Duration) {
-        let measured = [&self.heartbeat, &self.readiness].map(|t| t.latency.map(|l| l.patience()));
-        let [heartbeat, readiness] = measured;
-        for (track, link) in [
-            (&mut self.heartbeat, heartbeat.or(readiness)),
-            (&mut self.readiness, heartbeat.max(readiness)),
-        ] {
-            // Only an answer may undo a verdict.
-            if self.state < State::NotReady || track.silent_since.is_none() {
-                track.patience = least.max(link.unwrap_or(LINK_PATIENCE_MAX));
-            }
-        }
+    /// Sets each test's fail timeout to `least`, or to more if the link needs it (rule 4).
+    pub(super) fn update_fail_timeouts(&mut self, least: Duration) {
+        let heartbeat = self.heartbeat.latency.as_ref().map(Latency::fail_timeout);
+        let readiness = self.readiness.latency.as_ref().map(Latency::fail_timeout);
+        self.update_fail_timeout(Test::Heartbeat, least, heartbeat.or(readiness));
+        self.update_fail_timeout(Test::Readiness, least, heartbeat.max(readiness));
     }
 
-    /// Whether the server slowed down before it fell silent, as an overloaded one does.
+    fn update_fail_timeout(&mut self, test: Test, least: Duration, for_link: Option<Duration>) {
+        if self.has_failed() && self.check(test).silent_since.is_some() {
+            return;
+        }
+        // A link that has not been measured yet is assumed to be slow.
+        let for_link = for_link.unwrap_or(MAX_LINK_FAIL_TIMEOUT);
+        self.check_mut(test).fail_timeout = least.max(for_link);
+    }
+
+    /// Returns whether the server's latest answers were slow, as those of an overloaded one are.
     pub(super) fn has_slowed(&self, test: Test) -> bool {
-        let risen = |track: &Track| track.latency.as_ref().is_some_and(Latency::has_risen);
-        risen(&self.heartbeat) || risen(self.track(test))
+        self.heartbeat.has_slowed() || self.check(test).has_slowed()
     }
 
-    /// When a failure that began at `since` has lasted long enough.
-    pub(super) fn failure_counts_at(&self, test: Test, since: Instant) -> Instant {
-        let further = if self.has_slowed(test) { 5.0 + 10.0 * self.lot } else { 0.0 };
-        let track = self.track(test);
-        track.clock_start(since) + track.patience + Duration::from_secs_f32(further)
+    /// Returns when the fail timer expires, for a failure of `test` that began at `failing_since`.
+    pub(super) fn fail_deadline(&self, test: Test, failing_since: Instant) -> Instant {
+        let check = self.check(test);
+        let mut deadline = check.fail_timer_start(failing_since) + check.fail_timeout;
+        if self.has_slowed(test) {
+            let delay = OVERLOAD_DELAY_MIN_SECONDS + OVERLOAD_DELAY_SPREAD_SECONDS * self.jitter;
+            deadline += Duration::from_secs_f32(delay);
+        }
+        deadline
     }
 
-    /// `accepted_elsewhere`: another backend passes readiness with our credentials (rule 5).
-    pub(super) fn update_state(
+    /// Sets `state`, together with test results that keep it until new probes are answered.
+    pub(super) fn restore_state(
         &mut self,
-        clock: &Clock,
-        policy: &Policy,
-        accepted_elsewhere: bool,
-    ) -> Option<Action> {
-        let (mut state, ground) = self.assess(clock, policy, accepted_elsewhere);
+        now: Instant,
+        state: State,
+        since: Instant,
+        reason: &str,
+        latency: Option<Duration>,
+    ) {
+        let failed =
+            |since| CheckResult::Failed { since, cause: format!("before the upgrade, {reason}") };
+        let mut heartbeat = CheckResult::Passed;
+        let mut readiness = CheckResult::Passed;
         match state {
-            State::Ready => state = self.serve_probation(clock),
-            State::Suspect => {}
-            State::NotReady | State::Down if self.passing_since.take().is_some() => self.falls += 1,
-            _ => self.passing_since = None,
-        }
-        if !self.heartbeat.has_passed() || state == State::Down {
-            self.reachable_since = None;
-        } else {
-            self.reachable_since.get_or_insert(clock.now);
-        }
-        let from = std::mem::replace(&mut self.state, state);
-        (from != state).then(|| {
-            let reason = self.explain(clock.now, ground);
-            Action::Changed { backend: self.address, from, to: state, reason }
-        })
-    }
-
-    /// The worst thing that is known decides.
-    fn assess(&self, clock: &Clock, policy: &Policy, accepted_elsewhere: bool) -> (State, Ground) {
-        let of_test = |test: Test, failed: State| {
-            let track = self.track(test);
-            let failing = track.failing_since(clock).map(|since| {
-                if clock.reached(self.failure_counts_at(test, since)) {
-                    failed
-                } else {
-                    State::Suspect
-                }
-            });
-            let state = match track.finding {
-                Finding::Rejected { .. } if accepted_elsewhere => State::NotReady,
-                Finding::Rejected { .. } => State::Unknown,
-                Finding::Failed { .. } if test == Test::Readiness => State::NotReady,
-                Finding::Refused { .. } => State::Down,
-                Finding::Leaving { .. } => failing.unwrap_or(State::Leaving),
-                Finding::Passed => failing.unwrap_or(State::Ready),
-                _ => failing.unwrap_or(State::Unknown),
-            };
-            (state, Ground::Test(test))
-        };
-        let assessed = match policy.tests {
-            Tests::None => {
-                let failing =
-                    self.dial_failed_at.is_some_and(|at| !clock.reached(at + RETRY_UNPROBED_AFTER));
-                (if failing { State::Down } else { State::Ready }, Ground::Dials)
+            State::Unknown => return,
+            State::Leaving if !self.unlisted => {
+                readiness = CheckResult::Leaving { since, cause: "it is shutting down".to_owned() };
             }
-            Tests::Connect => of_test(Test::Heartbeat, State::Down),
-            Tests::Both => {
-                let heartbeat = of_test(Test::Heartbeat, State::Down);
-                let readiness = of_test(Test::Readiness, State::NotReady);
-                // Passing readiness shows life too, so a heartbeat only ever makes things worse.
-                if heartbeat.0 >= readiness.0 && heartbeat.0 > State::Unknown {
-                    heartbeat
-                } else {
-                    readiness
-                }
+            State::Ready | State::Recovering | State::Leaving => {}
+            State::Suspect => heartbeat = failed(now),
+            State::NotReady => readiness = failed(now),
+            State::Down => {
+                heartbeat = failed(now.checked_sub(RESTORED_FAILURE_AGE).unwrap_or(since));
+                readiness = CheckResult::NoAnswerYet;
             }
+        }
+        self.heartbeat.result = heartbeat;
+        self.readiness.result = readiness;
+        if self.unlisted {
+            self.listing_changed_at = since;
+        }
+        if let Some(latency) = latency {
+            self.heartbeat.record_latency(now, now, latency);
+        }
+        self.state = state;
+        self.passing_since = match state {
+            State::Ready | State::Recovering | State::Suspect => Some(since),
+            _ => None,
         };
-        if self.unlisted && assessed.0 < State::Leaving {
-            (State::Leaving, Ground::Unlisted)
-        } else {
-            assessed
-        }
     }
 
-    /// A backend that flaps waits longer each time (rule 4).
-    fn serve_probation(&mut self, clock: &Clock) -> State {
-        let since = *self.passing_since.get_or_insert(clock.now);
-        if self.falls == 0 || clock.reached(since + FALLS_FORGOTTEN_AFTER) {
-            self.falls = 0;
-            return State::Ready;
-        }
-        if clock.reached(since + self.return_wait()) { State::Ready } else { State::Recovering }
-    }
-
-    fn return_wait(&self) -> Duration {
-        RETURN_WAIT
-            .saturating_mul(2_u32.saturating_pow(self.falls.saturating_sub(1)))
-            .min(RETURN_WAIT_MAX)
-    }
-
-    fn explain(&self, now: Instant, ground: Ground) -> String {
-        let evidence = match ground {
-            Ground::Test(test) => format!("{test} {}", self.track(test).describe(now)),
-            Ground::Unlisted => "it is no longer listed".to_owned(),
-            Ground::Dials if self.state == State::Down => "a dial failed".to_owned(),
-            Ground::Dials => "it is not probed, and no dial has failed lately".to_owned(),
-        };
-        match self.state {
-            State::Recovering => format!("{evidence}; ready in {} s", self.return_wait().as_secs()),
-            _ => evidence,
-        }
-    }
-
-    /// Lower is better (rules 1, 5, 7 and 8).
+    /// Returns its place in the order for new connections. Lower is better (rules 1, 5, 7 and 8).
     pub(super) fn rank(&self) -> u8 {
         match (self.state, self.role) {
-            (State::Ready, Role::Member) if !self.handicapped => 0,
+            (State::Ready, Role::Member) if !self.demoted => 0,
             (State::Ready, Role::Member) => 1,
             (State::Recovering, Role::Member) => 2,
             (State::Ready | State::Recovering, Role::Fallback) => 3,
@@ -292,21 +263,24 @@ impl Backend {
         }
     }
 
-    /// Whether it may get new connections (rule 7).
-    pub(super) fn is_usable(&self, policy: &Policy) -> bool {
-        !self.withheld && (self.passing_since.is_some() || !(policy.refuse_unready || self.unfit))
+    /// Returns whether it must get no new connections, even as a last resort (rule 7).
+    pub(super) fn is_excluded(&self, policy: &Policy) -> bool {
+        if self.admin_disabled {
+            return true;
+        }
+        self.passing_since.is_none() && (policy.refuse_unready || self.unfit)
     }
 
     pub(super) fn standing(&self, policy: &Policy) -> Standing {
-        let round_trip = self.heartbeat.round_trip();
+        let round_trip_millis = self.heartbeat.round_trip().as_millis() as u64;
         Standing {
             backend: self.address,
             state: self.state,
             rank: self.rank(),
-            usable: self.is_usable(policy),
+            usable: !self.is_excluded(policy),
             evictions: self.evictions,
-            round_trip: Duration::from_millis(round_trip.as_millis() as u64 / 10 * 10),
-            reachable_since: self.reachable_since.filter(|_| self.state != State::Suspect),
+            round_trip: Duration::from_millis(round_trip_millis / 10 * 10),
+            reachable_since: if self.state == State::Suspect { None } else { self.reachable_since },
         }
     }
 }

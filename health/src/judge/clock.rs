@@ -1,30 +1,40 @@
-//! The time of one step, which also works out when the next step is needed.
+//! The time of one step, and the deadline for the next step.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-/// Traffic is looked at, and a pause noticed, at least this often.
+/// The judge steps at least this often, to read the traffic counters and to detect a pause.
 const STEP_INTERVAL_MAX: Duration = Duration::from_secs(1);
 
 pub(super) struct Clock {
     pub(super) now: Instant,
-    next: Cell<Instant>,
+    next_deadline: Cell<Instant>,
 }
 
 impl Clock {
     pub(super) fn new(now: Instant) -> Self {
-        Self { now, next: Cell::new(now + STEP_INTERVAL_MAX) }
+        Self { now, next_deadline: Cell::new(now + STEP_INTERVAL_MAX) }
     }
 
-    /// Every comparison with the time goes through here, so no deadline can be forgotten.
-    pub(super) fn reached(&self, deadline: Instant) -> bool {
-        if deadline > self.now {
-            self.next.set(self.next.get().min(deadline));
+    /// Returns whether `deadline` has come. If it has not, a step is scheduled for it.
+    ///
+    /// Every decision that waits for a time uses this, so no timer can be forgotten.
+    pub(super) fn has_reached(&self, deadline: Instant) -> bool {
+        if deadline <= self.now {
+            return true;
         }
-        deadline <= self.now
+        self.wake_at(deadline);
+        false
     }
 
-    pub(super) fn next(&self) -> Instant {
-        self.next.get()
+    /// Schedules a step for `deadline`, if that is in the future.
+    pub(super) fn wake_at(&self, deadline: Instant) {
+        if self.now < deadline && deadline < self.next_deadline.get() {
+            self.next_deadline.set(deadline);
+        }
+    }
+
+    pub(super) fn next_deadline(&self) -> Instant {
+        self.next_deadline.get()
     }
 }

@@ -1,74 +1,98 @@
-//! What answers have taught us about a link and the server behind it (rule 4).
+//! Latency estimates for one test on one backend, and the fail timeout that they call for (rule 4).
 
 use std::time::{Duration, Instant};
 
-/// The most that a link can earn. It keeps a dead server's eviction under 15 s on any link.
-pub(super) const LINK_PATIENCE_MAX: Duration = Duration::from_secs(11);
+/// The longest fail timeout that latency can cause. It keeps the eviction of a dead server under
+/// 15 s on any link.
+pub(super) const MAX_LINK_FAIL_TIMEOUT: Duration = Duration::from_secs(11);
 /// A new connection needs four round trips, and each may have to be repeated twice.
-const ROUND_TRIPS_OF_PATIENCE: u32 = 12;
-const PEAKS_OF_PATIENCE: u32 = 3;
+const ROUND_TRIPS_IN_FAIL_TIMEOUT: u32 = 12;
+const PEAKS_IN_FAIL_TIMEOUT: u32 = 3;
+
 const PEAK_HALF_LIFE: Duration = Duration::from_secs(60);
-/// An answer later than this is an outage, not jitter, and must not dull us for minutes.
+/// A later answer shows an outage and not jitter, and must not slow down failover for minutes.
 const PEAK_MAX: Duration = Duration::from_secs(1);
-/// Long enough that a server which stays slow counts as slowed for about a minute.
-const FLOOR_HALF_LIFE: Duration = Duration::from_secs(600);
-/// More than three retransmissions can explain on a slow link.
-const RISE_FLOORS: u32 = 12;
-const RISE_MARGIN: Duration = Duration::from_millis(100);
-const RISE_REMEMBERED_FOR_ANSWERS: u8 = 2;
+
+/// With this half-life, a server that stays slow counts as having slowed for about a minute.
+const BASELINE_HALF_LIFE: Duration = Duration::from_secs(600);
+/// An answer shows a slowdown if it takes longer than this multiple of the baseline plus the margin.
+/// That is more than three retransmissions can explain on a slow link.
+const SLOWDOWN_FACTOR: u32 = 12;
+const SLOWDOWN_MARGIN: Duration = Duration::from_millis(100);
+/// A slowdown is forgotten after this many normal answers.
+const ANSWERS_TO_CLEAR_SLOWDOWN: u8 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Latency {
-    /// Newest first.
+    /// The last three samples, newest first.
     recent: [Duration; 3],
-    /// What a rise is measured from. It falls at once and rises slowly.
-    floor: Duration,
-    /// The slowest recent answer, which is where jitter and loss show.
+    /// The normal latency, against which a slowdown is measured. It falls at once and rises slowly.
+    baseline: Duration,
+    /// The slowest recent answer, which reflects jitter and packet loss. It decays over time.
     peak: Duration,
     measured_at: Instant,
-    risen_for: u8,
+    answers_until_slowdown_clears: u8,
 }
 
 impl Latency {
     pub(super) fn new(now: Instant, sample: Duration) -> Self {
-        let peak = sample.min(PEAK_MAX);
-        Self { recent: [sample; 3], floor: sample, peak, measured_at: now, risen_for: 0 }
+        Self {
+            recent: [sample; 3],
+            baseline: sample,
+            peak: sample.min(PEAK_MAX),
+            measured_at: now,
+            answers_until_slowdown_clears: 0,
+        }
     }
 
-    /// `overtaken`: a later probe has passed, so this one was held up by its stream, not the server.
-    pub(super) fn add(&mut self, now: Instant, sample: Duration, overtaken: bool) {
-        let elapsed = now - std::mem::replace(&mut self.measured_at, now);
-        let kept = |half_life| (-elapsed.div_duration_f32(half_life)).exp2();
-        self.peak = self.peak.mul_f32(kept(PEAK_HALF_LIFE)).max(sample.min(PEAK_MAX));
-        if overtaken {
-            return;
+    pub(super) fn add(&mut self, now: Instant, sample: Duration) {
+        let elapsed = now - self.measured_at;
+        self.add_to_peak(now, sample);
+
+        if sample > self.baseline * SLOWDOWN_FACTOR + SLOWDOWN_MARGIN {
+            self.answers_until_slowdown_clears = ANSWERS_TO_CLEAR_SLOWDOWN;
+        } else if self.answers_until_slowdown_clears > 0 {
+            self.answers_until_slowdown_clears -= 1;
         }
-        self.risen_for = if sample > self.floor * RISE_FLOORS + RISE_MARGIN {
-            RISE_REMEMBERED_FOR_ANSWERS
-        } else {
-            self.risen_for.saturating_sub(1)
-        };
-        let rise = sample.saturating_sub(self.floor).mul_f32(1.0 - kept(FLOOR_HALF_LIFE));
-        self.floor = sample.min(self.floor + rise);
-        self.recent = [sample, self.recent[0], self.recent[1]];
+
+        let excess = sample.saturating_sub(self.baseline);
+        let rise = excess.mul_f32(1.0 - decay(elapsed, BASELINE_HALF_LIFE));
+        self.baseline = sample.min(self.baseline + rise);
+
+        self.recent.rotate_right(1);
+        self.recent[0] = sample;
+    }
+
+    /// Counts a sample as jitter of the link, without treating it as the server's speed.
+    pub(super) fn add_to_peak(&mut self, now: Instant, sample: Duration) {
+        let decayed_peak = self.peak.mul_f32(decay(now - self.measured_at, PEAK_HALF_LIFE));
+        self.peak = decayed_peak.max(sample.min(PEAK_MAX));
+        self.measured_at = now;
     }
 
     pub(super) fn last(&self) -> Duration {
         self.recent[0]
     }
 
-    /// What an exchange takes at present when nothing is lost.
+    /// Returns how long an exchange takes at present when no packet is lost.
     pub(super) fn round_trip(&self) -> Duration {
-        self.recent.into_iter().fold(Duration::MAX, Duration::min)
+        let [first, second, third] = self.recent;
+        first.min(second).min(third)
     }
 
-    /// How long a live server might be silent on this link.
-    pub(super) fn patience(&self) -> Duration {
-        (self.round_trip() * ROUND_TRIPS_OF_PATIENCE + self.peak * PEAKS_OF_PATIENCE)
-            .min(LINK_PATIENCE_MAX)
+    /// Returns how long a live server might be silent on this link.
+    pub(super) fn fail_timeout(&self) -> Duration {
+        let for_round_trips = self.round_trip() * ROUND_TRIPS_IN_FAIL_TIMEOUT;
+        let for_jitter = self.peak * PEAKS_IN_FAIL_TIMEOUT;
+        (for_round_trips + for_jitter).min(MAX_LINK_FAIL_TIMEOUT)
     }
 
-    pub(super) fn has_risen(&self) -> bool {
-        self.risen_for > 0
+    pub(super) fn has_slowed(&self) -> bool {
+        self.answers_until_slowdown_clears > 0
     }
+}
+
+/// Returns the fraction of an exponentially decaying value that is left after `elapsed`.
+fn decay(elapsed: Duration, half_life: Duration) -> f32 {
+    (-elapsed.div_duration_f32(half_life)).exp2()
 }

@@ -1,181 +1,193 @@
-//! When to ask: cheap questions often, dear ones seldom, and all of them at once on a hint.
+//! When probes are sent: cheap ones often, expensive ones seldom, and both at once on a hint.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::Judge;
 use super::backend::Backend;
+use super::check::CheckState;
 use super::clock::Clock;
-use super::vocabulary::{Action, Hint, Probe, State, Test, Tests};
+use super::pool::Pool;
+use super::types::{Action, Hint, Probe, State, Test, Tests};
+use crate::backoff::Backoff;
 
-const HEARTBEAT_IN_USE: Duration = Duration::from_secs(1);
-const HEARTBEAT_STANDBY: Duration = Duration::from_secs(5);
-const READINESS_IN_USE: Duration = Duration::from_secs(5);
-const READINESS_STANDBY: Duration = Duration::from_secs(60);
+const HEARTBEAT_INTERVAL_IN_USE: Duration = Duration::from_secs(1);
+const HEARTBEAT_INTERVAL_STANDBY: Duration = Duration::from_secs(5);
+const READINESS_INTERVAL_IN_USE: Duration = Duration::from_secs(5);
+const READINESS_INTERVAL_STANDBY: Duration = Duration::from_secs(60);
 /// A backend with short connections is still in use between them.
 const IN_USE_AFTER_LAST_BYTE: Duration = Duration::from_secs(10);
+/// Each interval is multiplied by a random factor from 0.85 to 1.15.
+const INTERVAL_FACTOR_MIN: f32 = 0.85;
+const INTERVAL_FACTOR_SPREAD: f32 = 0.3;
 
-/// One stream may merely be in retransmission back-off, so these many probes follow each other
-/// closely, each on a new connection.
-const QUICK_TRIES: u32 = 4;
-/// Otherwise a probe that is out is waited for. A second one needs a handshake, and a fleet's
-/// handshakes keep a slow server slow. TCP goes on retransmitting meanwhile.
-const RETRY_SILENT_AFTER: Duration = Duration::from_secs(10);
-/// For a test that is answered, but not passed.
-const RETRY_AFTER: Duration = Duration::from_secs(1);
-const RETRY_AFTER_MAX: Duration = Duration::from_secs(5);
+/// One silent connection may only be in TCP's retransmission back-off. So before an eviction, up to
+/// this many probes in all follow each other closely, each on a connection of its own.
+const FAST_PROBES_MAX: u32 = 4;
+const FAST_RETRY_INTERVAL_MAX: Duration = Duration::from_secs(1);
+/// Apart from fast retries, an unanswered probe is awaited for this long, while TCP retransmits it.
+/// Another probe would need a handshake, and a fleet's handshakes keep a slow server slow.
+const SILENT_RETRY_INTERVAL: Duration = Duration::from_secs(10);
+/// The interval for a test that is answered but does not pass.
+const FAILED_RETRY: Backoff =
+    Backoff { initial: Duration::from_secs(1), max: Duration::from_secs(5) };
 
-const HINT_BURST: u32 = 3;
-const HINT_INTERVAL: Duration = Duration::from_secs(5);
-/// How many other backends are asked when one is in trouble.
-pub(super) const WITNESSES_MAX: usize = 3;
-
-#[derive(Debug)]
-pub(super) struct HintBudget {
-    /// When all that was spent will have been earned back.
-    full_at: Instant,
+/// Which connection a probe uses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ProbeConnection {
+    /// The kept connection, or a new one if that is busy or broken.
+    Kept,
+    New,
 }
 
-impl HintBudget {
-    pub(super) fn new(now: Instant) -> Self {
-        Self { full_at: now }
-    }
-
-    fn spend(&mut self, now: Instant) -> bool {
-        let full_at = self.full_at.max(now) + HINT_INTERVAL;
-        let affordable = full_at <= now + HINT_INTERVAL * HINT_BURST;
-        if affordable {
-            self.full_at = full_at;
-        }
-        affordable
+impl ProbeConnection {
+    /// Returns the connection on which other backends are probed to compare them with `troubled`.
+    ///
+    /// After a rejection it must be a new one, because an open TLS connection may predate a change
+    /// of credentials or the certificate's expiry, and would still pass (rule 5).
+    pub(super) fn to_compare_with(troubled: &CheckState) -> Self {
+        if troubled.is_rejected() { Self::New } else { Self::Kept }
     }
 }
 
-impl Tests {
-    pub(super) fn all(self) -> &'static [Test] {
-        match self {
-            Self::None => &[],
-            Self::Connect => &[Test::Heartbeat],
-            Self::Both => &[Test::Heartbeat, Test::Readiness],
-        }
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Activity {
+    InUse,
+    Standby,
+}
 
-    /// The test whose passing means ready.
-    pub(super) fn strongest(self) -> Option<Test> {
-        self.all().last().copied()
+pub(super) fn send_due_probes(pool: &mut Pool, clock: &Clock) {
+    let first_choice = (0..pool.backends.len()).min_by_key(|&index| pool.backends[index].rank());
+    for index in 0..pool.backends.len() {
+        let is_in_use = first_choice == Some(index) || has_traffic(&pool.backends[index], clock);
+        let activity = if is_in_use { Activity::InUse } else { Activity::Standby };
+        for &test in pool.policy.tests.all() {
+            if is_due(pool, clock, &pool.backends[index], test, activity) {
+                send_probe(pool, clock, index, test, ProbeConnection::Kept);
+            }
+            if is_in_use {
+                probe_alternatives_if_troubled(pool, clock, index, test);
+            }
+        }
     }
 }
 
-impl Judge {
-    pub(super) fn ask_what_is_due(&mut self, clock: &Clock) {
-        let favourite = (0..self.backends.len()).min_by_key(|&at| self.backends[at].rank());
-        for at in 0..self.backends.len() {
-            let traffic = self.backends[at].traffic;
-            let in_use = Some(at) == favourite
-                || traffic.open > 0
-                || traffic.heard_at.is_some_and(|heard| clock.now < heard + IN_USE_AFTER_LAST_BYTE);
-            for &test in self.policy.tests.all() {
-                if self.is_due(clock, at, test, in_use) {
-                    self.ask(clock, at, test, false);
-                }
-                if in_use {
-                    self.check_alternatives(clock, at, test);
-                }
-            }
-        }
+pub(super) fn probe_on_hint(pool: &mut Pool, clock: &Clock, index: usize, hint: Hint) {
+    let tests = pool.policy.tests.all();
+    let backend = &mut pool.backends[index];
+    // A hint adds nothing to a test that is already being retried or awaits an answer.
+    let is_being_retried = backend.state > State::Leaving;
+    if is_being_retried || tests.iter().all(|&test| backend.check(test).silent_since.is_some()) {
+        return;
     }
-
-    pub(super) fn follow_hint(&mut self, clock: &Clock, at: usize, hint: Hint) {
-        let backend = &mut self.backends[at];
-        // A test that is being asked or retried anyway needs no hint.
-        let is_idle = |backend: &Backend, test| {
-            backend.track(test).silent_since.is_none() && backend.state <= State::Leaving
+    if !backend.hint_budget.try_spend(clock.now) {
+        return;
+    }
+    for &test in tests {
+        let backend = &pool.backends[index];
+        if backend.check(test).silent_since.is_some() {
+            continue;
+        }
+        let connection = match hint {
+            // Slow dials are expected of a server that has slowed, and a handshake adds to its load.
+            Hint::DialSlow if backend.has_slowed(test) => ProbeConnection::Kept,
+            // A kept connection can work while new ones fail.
+            Hint::DialSlow | Hint::DialFailed => ProbeConnection::New,
+            Hint::Disturbance => ProbeConnection::Kept,
         };
-        let tests = self.policy.tests.all();
-        if tests.iter().any(|&test| is_idle(backend, test)) && backend.hints.spend(clock.now) {
-            for &test in tests {
-                if is_idle(&self.backends[at], test) {
-                    // A kept connection can work while new ones fail. A slowed server is known to
-                    // be slow with them, and would only get slower.
-                    let fresh = hint == Hint::DialFailed
-                        || (hint == Hint::DialSlow && !self.backends[at].has_slowed(test));
-                    self.ask(clock, at, test, fresh);
-                }
-            }
-        }
+        send_probe(pool, clock, index, test, connection);
     }
+}
 
-    /// New connections are about to go elsewhere, where the last result may be a minute old. This
-    /// also shows early whether the trouble is shared.
-    fn check_alternatives(&mut self, clock: &Clock, troubled: usize, test: Test) {
-        let track = self.backends[troubled].track(test);
-        let Some(since) = track.failing_since(clock).or(track.draining_since()) else { return };
-        let fresh = track.is_rejected();
-        let is_alternative = |at, other: &Backend| {
-            at != troubled && (other.state <= State::Unknown || other.track(test).is_passing(clock))
-        };
-        for at in self.best(WITNESSES_MAX, is_alternative) {
-            let track = self.backends[at].track(test);
-            if track.silent_since.is_none()
-                && track.asked_at.is_none_or(|asked_at| asked_at < since)
-            {
-                self.ask(clock, at, test, fresh);
-            }
-        }
+pub(super) fn send_probe(
+    pool: &mut Pool,
+    clock: &Clock,
+    index: usize,
+    test: Test,
+    connection: ProbeConnection,
+) {
+    let backend = &mut pool.backends[index];
+    let fresh = connection == ProbeConnection::New;
+    let probe = Probe { backend: backend.address, test, asked_at: clock.now, fresh };
+    let check = backend.check_mut(test);
+    // Several rules can ask for the same probe in one step.
+    if check.last_sent_at == Some(clock.now) && !fresh {
+        return;
     }
+    let interval_factor = INTERVAL_FACTOR_MIN + INTERVAL_FACTOR_SPREAD * pool.random.f32();
+    check.record_probe(clock.now, interval_factor);
+    if let Some(overdue_at) = check.overdue_at() {
+        clock.wake_at(overdue_at);
+    }
+    pool.actions.push(Action::Ask(probe));
+}
 
-    pub(super) fn ask(&mut self, clock: &Clock, at: usize, test: Test, fresh: bool) {
-        let backend = &mut self.backends[at];
-        let probe = Probe { backend: backend.address, test, asked_at: clock.now, fresh };
-        let track = backend.track_mut(test);
-        if track.asked_at == Some(clock.now) && !fresh {
-            return;
-        }
-        track.note_asked(clock.now, 0.85 + 0.3 * self.random.f32());
-        // Books the step at which this probe would be overdue.
-        track.failing_since(clock);
-        self.actions.push(Action::Ask(probe));
-    }
+fn has_traffic(backend: &Backend, clock: &Clock) -> bool {
+    let traffic = backend.traffic;
+    traffic.open > 0 || traffic.heard_at.is_some_and(|at| clock.now < at + IN_USE_AFTER_LAST_BYTE)
+}
 
-    fn is_due(&self, clock: &Clock, at: usize, test: Test, in_use: bool) -> bool {
-        let backend = &self.backends[at];
-        let track = backend.track(test);
-        let Some(asked_at) = track.asked_at else { return true };
-        let heartbeat = &backend.heartbeat;
-        let is_dead = heartbeat.failing_since(clock).or(heartbeat.draining_since()).is_some();
-        if test == Test::Readiness && is_dead {
-            return false;
+/// When a backend in use has trouble, new connections go to backends whose last result may be a
+/// minute old, so those are probed now. This also shows early whether the trouble is shared (rule 1).
+fn probe_alternatives_if_troubled(pool: &mut Pool, clock: &Clock, index: usize, test: Test) {
+    let check = pool.backends[index].check(test);
+    let Some(trouble_since) = check.failing_since(clock).or(check.draining_since()) else { return };
+    let connection = ProbeConnection::to_compare_with(check);
+    let alternatives = pool.best_alternatives(index, |other| {
+        other.state <= State::Unknown || other.check(test).is_passing(clock)
+    });
+    for alternative in alternatives {
+        let check = pool.backends[alternative].check(test);
+        let was_probed_since = check.last_sent_at.is_some_and(|sent_at| sent_at >= trouble_since);
+        if check.silent_since.is_none() && !was_probed_since {
+            send_probe(pool, clock, alternative, test, connection);
         }
-        if self.needs_quick_try(clock, backend, test) {
-            let gap = track.allowance().min(RETRY_AFTER).max(track.round_trip() * 2);
-            return clock.reached(asked_at + gap);
-        }
-        let is_dear = test == Test::Readiness || self.policy.tests == Tests::Connect;
-        let wait = match (is_dear, in_use) {
-            _ if track.silent_since.is_some() => RETRY_SILENT_AFTER,
-            _ if !track.has_passed() => {
-                let doublings = track.tries.saturating_sub(QUICK_TRIES).min(3);
-                (RETRY_AFTER * (1 << doublings)).max(track.allowance()).min(RETRY_AFTER_MAX)
-            }
-            (true, true) => READINESS_IN_USE,
-            (true, false) => READINESS_STANDBY,
-            // Each heartbeat of an untrusted backend costs it a handshake.
-            (false, true) if !backend.untrusted => HEARTBEAT_IN_USE,
-            (false, _) => HEARTBEAT_STANDBY,
-        };
-        clock.reached(asked_at + wait.mul_f32(track.jitter))
     }
+}
 
-    /// Quick tries are there to prevent a needless eviction, so they are made only if one is near:
-    /// there are connections to lose, and another backend has passed since the trouble began.
-    fn needs_quick_try(&self, clock: &Clock, backend: &Backend, test: Test) -> bool {
-        let track = backend.track(test);
-        let Some(since) = track.failing_since(clock) else { return false };
-        let has_passed_since = |other: &Backend| other.track(test).passed_probe_at >= Some(since);
-        backend.traffic.open > 0
-            && track.tries < QUICK_TRIES
-            && !track.is_rejected()
-            // More handshakes are the last thing that a slowing server needs.
-            && !backend.has_slowed(test)
-            && self.backends.iter().any(has_passed_since)
+fn is_due(pool: &Pool, clock: &Clock, backend: &Backend, test: Test, activity: Activity) -> bool {
+    let check = backend.check(test);
+    let Some(last_sent_at) = check.last_sent_at else { return true };
+    let heartbeat_has_trouble = backend.heartbeat.failing_since(clock).is_some()
+        || backend.heartbeat.draining_since().is_some();
+    if test == Test::Readiness && heartbeat_has_trouble {
+        return false;
     }
+    let wait = if needs_fast_retry(pool, clock, backend, test) {
+        check.response_timeout().min(FAST_RETRY_INTERVAL_MAX).max(check.round_trip() * 2)
+    } else {
+        interval(backend, test, pool.policy.tests, activity).mul_f32(check.interval_factor)
+    };
+    clock.has_reached(last_sent_at + wait)
+}
+
+fn interval(backend: &Backend, test: Test, tests: Tests, activity: Activity) -> Duration {
+    let check = backend.check(test);
+    if check.silent_since.is_some() {
+        return SILENT_RETRY_INTERVAL;
+    }
+    if !check.has_passed() {
+        let backoff = FAILED_RETRY.delay(check.probes_since_pass.saturating_sub(FAST_PROBES_MAX));
+        return backoff.max(check.response_timeout()).min(FAILED_RETRY.max);
+    }
+    let is_expensive = test == Test::Readiness || tests == Tests::Connect;
+    match activity {
+        Activity::InUse if is_expensive => READINESS_INTERVAL_IN_USE,
+        Activity::Standby if is_expensive => READINESS_INTERVAL_STANDBY,
+        // Each heartbeat of an untrusted backend costs it a handshake.
+        Activity::InUse if backend.untrusted => HEARTBEAT_INTERVAL_STANDBY,
+        Activity::InUse => HEARTBEAT_INTERVAL_IN_USE,
+        Activity::Standby => HEARTBEAT_INTERVAL_STANDBY,
+    }
+}
+
+/// Fast retries exist to prevent a needless eviction, so they are sent only when one is likely:
+/// there are connections to lose, and another backend has passed since the failure began.
+fn needs_fast_retry(pool: &Pool, clock: &Clock, backend: &Backend, test: Test) -> bool {
+    let check = backend.check(test);
+    let Some(failing_since) = check.failing_since(clock) else { return false };
+    backend.traffic.open > 0
+        && check.probes_since_pass < FAST_PROBES_MAX
+        && !check.is_rejected()
+        // More handshakes would add to the load of a server that has slowed.
+        && !backend.has_slowed(test)
+        && pool.backends.iter().any(|other| other.check(test).has_passed_since(failing_since))
 }
