@@ -1,18 +1,18 @@
-//! The connection table, eviction, the choice of a backend, and the judge, each on its own.
+//! Times the connection table, eviction, the choice of a backend and the judge, each on its own.
 
 use std::hint::black_box;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
-use hawser_dataplane::bench_support::{List, Table, next_route};
+use criterion::{Criterion, criterion_group, criterion_main};
+use hawser_dataplane::bench_support::{List, Selection, Table, next_route};
 use hawser_dataplane::{Backend, Eligibility, Route};
 use hawser_health::judge::{Action, Judge, Outcome, Policy, Role, Tests, Traffic};
 use hawser_net::Address;
 use hawser_net::egress::DialTarget;
 
-/// About the size of a connection's entry.
+/// This stands in for a connection's entry, and is of about the same size.
 type Entry = [u64; 24];
 
 const TABLE_SIZES: [usize; 2] = [100, 9_000];
@@ -34,17 +34,18 @@ fn close_all(table: &mut Table<Entry>, list: &mut List) {
     }
 }
 
-/// The bookkeeping alone. `hawser-bench compare` times an eviction with its system calls.
+/// Times the bookkeeping alone. `hawser-bench compare` times an eviction with its system calls.
 fn connections(criterion: &mut Criterion) {
     for (name, count) in [("open and close one among", 1), ("open and evict ten among", 10)] {
         for others in TABLE_SIZES {
-            let (mut table, mut theirs, mut ours) =
-                (Table::default(), List::default(), List::default());
-            open(&mut table, &mut theirs, others);
+            let mut table = Table::default();
+            let mut other_backend = List::default();
+            let mut backend = List::default();
+            open(&mut table, &mut other_backend, others);
             criterion.bench_function(&format!("{name}/{others}"), |bencher| {
                 bencher.iter(|| {
-                    open(&mut table, &mut ours, count);
-                    close_all(&mut table, &mut ours);
+                    open(&mut table, &mut backend, count);
+                    close_all(&mut table, &mut backend);
                 });
             });
         }
@@ -55,7 +56,7 @@ fn address(port: u16) -> Address {
     SocketAddr::from(([127, 0, 0, 1], port)).into()
 }
 
-fn choosing(criterion: &mut Criterion) {
+fn backend_choice(criterion: &mut Criterion) {
     for count in BACKEND_COUNTS {
         let route = |port| Route {
             backend: Arc::new(Backend::new(address(port), 1, Instant::now())),
@@ -67,21 +68,19 @@ fn choosing(criterion: &mut Criterion) {
             reachable_since: None,
         };
         let routes: Vec<_> = (1..=count).map(route).collect();
-        for (name, spread) in [("choose by affinity", false), ("choose by least connections", true)]
+        for (name, least_connections) in
+            [("choose by affinity", false), ("choose by least connections", true)]
         {
-            criterion.bench_with_input(
-                BenchmarkId::new(name, count),
-                &routes,
-                |bencher, routes| {
-                    bencher.iter(|| next_route(black_box(routes), spread, false, 0, |_| true));
-                },
-            );
+            let selection = Selection { least_connections, ..Selection::default() };
+            criterion.bench_function(&format!("{name}/{count}"), |bencher| {
+                bencher.iter(|| next_route(black_box(&routes), selection, |_| true));
+            });
         }
     }
 }
 
-/// One step at the judge's own deadline, with healthy backends that answer at once.
-fn judging(criterion: &mut Criterion) {
+/// Times one step at the judge's own deadline, with healthy backends that answer at once.
+fn judge_step(criterion: &mut Criterion) {
     for count in BACKEND_COUNTS {
         let policy = Policy {
             failover_after: Duration::from_secs(1),
@@ -109,5 +108,5 @@ fn judging(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(parts, connections, choosing, judging);
+criterion_group!(parts, connections, backend_choice, judge_step);
 criterion_main!(parts);

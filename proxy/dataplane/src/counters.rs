@@ -3,54 +3,77 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-/// Bucket `n` of a dial histogram ends at `2^n` ms, as in RKE2 and k3s. One more takes the rest.
+/// The number of bounded buckets in a [`DialHistogram`]. Bucket `n` ends at `2^n` ms, as in the
+/// metrics of RKE2 and k3s.
 pub const DIAL_BUCKETS: usize = 15;
 
+/// One worker's totals over all services.
 #[derive(Default)]
 pub struct Counters {
-    /// Goes up whenever the worker is woken, which shows that it is alive.
+    /// Iterations of the event loop. It rises whenever the worker is woken, so it shows liveness.
     pub turns: Counter,
+    /// Clients for which the worker began a dial.
     pub connections: Counter,
+    /// Bytes relayed through a buffer, in both directions.
     pub copied_bytes: Counter,
+    /// Bytes relayed through a pipe, in both directions.
     pub spliced_bytes: Counter,
 }
 
-/// One worker's, for one service.
+/// One worker's totals for one service.
 #[derive(Default)]
 pub struct ServiceCounters {
+    /// The time that dials took to reach a backend.
     pub dials_succeeded: DialHistogram,
+    /// The time that dials took to fail.
     pub dials_failed: DialHistogram,
-    /// By `Reset`.
+    /// Connections that ended with a RST, indexed by [`ResetCause`].
     pub resets: [Counter; ResetCause::ALL.len()],
 }
 
-/// From accepting a client to reaching a backend or giving up.
+impl ServiceCounters {
+    pub(crate) fn count_reset(&self, cause: ResetCause) {
+        self.resets[cause as usize].add(1);
+    }
+}
+
+/// A histogram of the time from accepting a client to the end of its dial.
 #[derive(Default)]
 pub struct DialHistogram {
+    /// The dials in each bucket, not cumulative. The last bucket has no upper bound.
     pub buckets: [Counter; DIAL_BUCKETS + 1],
+    /// The sum of all the times.
     pub total_micros: Counter,
 }
 
 impl DialHistogram {
-    pub(super) fn add(&self, took: Duration) {
-        let millis = took.as_micros().div_ceil(1000);
-        self.buckets[(millis.next_power_of_two().ilog2() as usize).min(DIAL_BUCKETS)].add(1);
-        self.total_micros.add(took.as_micros() as usize);
+    pub(crate) fn add(&self, elapsed: Duration) {
+        let millis = elapsed.as_micros().div_ceil(1000);
+        let bucket = millis.next_power_of_two().ilog2() as usize;
+        self.buckets[bucket.min(DIAL_BUCKETS)].add(1);
+        self.total_micros.add(elapsed.as_micros() as usize);
     }
 }
 
 /// Why a connection ended with a RST.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ResetCause {
+    /// Its backend was evicted.
     Evicted,
+    /// The backend's leg was reset or timed out.
     ByBackend,
+    /// The client's leg was reset or timed out.
     ByClient,
+    /// The backend stopped acknowledging this connection while it still answered probes.
     FlowLost,
+    /// No backend could be reached.
     Unserved,
+    /// The worker stopped while the connection was open.
     Stopping,
 }
 
 impl ResetCause {
+    /// Every cause with its label in the metrics, in the order of [`ServiceCounters::resets`].
     pub const ALL: [(Self, &str); 6] = [
         (Self::Evicted, "evicted"),
         (Self::ByBackend, "backend"),
@@ -61,15 +84,16 @@ impl ResetCause {
     ];
 }
 
-/// Has one writer, so counting needs no locked instruction.
+/// A total that only one thread writes, so that counting needs no locked instruction.
 #[derive(Default)]
 pub struct Counter(AtomicU64);
 
 impl Counter {
-    pub(super) fn add(&self, amount: usize) {
+    pub(crate) fn add(&self, amount: usize) {
         self.0.store(self.get().wrapping_add(amount as u64), Relaxed);
     }
 
+    /// Returns the total so far.
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }

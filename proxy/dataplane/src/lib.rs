@@ -1,42 +1,68 @@
-//! Accepts, dials and relays on worker threads. It knows nothing of Kubernetes or of health.
+//! The data plane of hawser: worker threads that accept TCP clients, dial backends and relay bytes
+//! between them. It knows nothing of Kubernetes or of health checks.
+//!
+//! The rest of the program starts a [`WorkerPool`] and publishes a [`Plan`], which lists the
+//! listeners and their backends. Workers answer with [`Report`]s and [`Counters`]. A worker takes
+//! no lock, never logs, and allocates nothing to relay a message.
+//!
+//! # Where things happen
+//!
+//! Each worker runs the event loop in `worker/event_loop.rs`, which passes events to these parts:
+//!
+//! | A connection is | in |
+//! |---|---|
+//! | accepted | `worker/acceptor.rs` |
+//! | given to the least loaded worker | `worker/dispatcher.rs` |
+//! | dialled | `worker/dialer.rs`, with one `worker/dial_attempt.rs` for each backend tried |
+//! | given a backend | `worker/routing_table.rs`, by the rules in `balance.rs` |
+//! | relayed | `relay.rs`; bulk transfers wait their turn in `worker/splice_queue.rs` |
+//! | reported when its backend does not respond | `worker/stall_detector.rs` |
+//! | kept alive, or reset when the network has lost it | `worker/flow_scanner.rs` |
+//! | evicted | `worker/evictor.rs` |
+//! | migrated to another process in an upgrade | `worker/migration.rs` |
+//!
+//! `driver/` hides the difference between io_uring and epoll, `shared.rs` is all that the threads
+//! share, and `sys/` holds all `unsafe` code.
+//!
+//! # Terms
+//!
+//! - A **leg** is one of a connection's two sockets: the client's or the backend's.
+//! - A **half** is one direction of a connection, named for the leg that it reads.
+//! - A **dial** is the search for a backend for one client. It makes one or more **attempts**.
+//! - A **session** is a connection that has reached its backend and is being relayed.
+//! - A **turn** is one iteration of a worker's event loop.
+//! - To **evict** a backend is to reset its connections, so that their clients reconnect.
 
+#![warn(missing_docs)]
+
+mod balance;
 pub mod bench_support;
-mod choice;
 mod counters;
 mod driver;
-mod lost_flow;
-mod mailbox;
-mod pipes;
+mod message_queue;
+mod migrated;
+mod pipe_pool;
 mod plan;
 mod pool;
 mod relay;
+mod report;
+mod settings;
+mod shared;
 mod socket;
 mod sys;
 mod table;
+#[cfg(test)]
+mod tests;
 mod worker;
 
-pub use counters::{Counter, Counters};
-pub use counters::{DIAL_BUCKETS, DialHistogram, ResetCause, ServiceCounters};
-pub use mailbox::Mailbox;
-pub use plan::{
-    Backend, DialError, Eligibility, FailedDial, MigratedBackend, MigratedConnection, MigratedHalf,
-    Mode, Plan, Report, Route, ServicePlan, Symptom,
-};
-pub use pool::{CANARY_GREETING, DriverChoice, PoolSettings, WorkerPool};
+pub use counters::{Counter, Counters, DIAL_BUCKETS, DialHistogram, ResetCause, ServiceCounters};
+pub use hawser_net::Eligibility;
+pub use message_queue::MessageQueue;
+pub use migrated::{MigratedBackend, MigratedConnection, MigratedHalf};
+pub use plan::{Backend, Mode, Plan, Route, ServicePlan};
+pub use pool::WorkerPool;
+pub use report::{DialError, FailedDial, Report, Symptom};
+pub use settings::{DriverChoice, PoolSettings, WorkerSizes};
 pub use socket::{bind, listen};
 pub use sys::steer;
-pub use worker::Leaks;
-
-/// Each worker's share of kernel resources.
-#[derive(Clone, Copy, Debug)]
-pub struct WorkerSizes {
-    pub ring_entries: u32,
-    pub buffers: u16,
-    pub pipes: usize,
-}
-
-impl Default for WorkerSizes {
-    fn default() -> Self {
-        Self { ring_entries: 256, buffers: 64, pipes: 32 }
-    }
-}
+pub use worker::{CANARY_GREETING, Leaks};

@@ -1,7 +1,4 @@
-//! What the workers are told, and what they tell back.
-//!
-//! A plan is a whole state rather than a list of orders: a worker that misses one loses nothing,
-//! and a backend leaves the choice in the same step in which it is evicted.
+//! The plan: what the workers are told to do.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -9,166 +6,117 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
-use hawser_net::Address;
-pub use hawser_net::Eligibility;
-use hawser_net::egress::{DialTarget, Proxy, Refusal};
-use rustix::io::Errno;
+use hawser_net::egress::DialTarget;
+use hawser_net::{Address, Eligibility};
 
-use super::counters::ServiceCounters;
+use crate::counters::ServiceCounters;
 
+/// The whole routing state: every listener, and the backends behind it.
+///
+/// A plan is a state and not a list of commands. So a worker that misses one loses nothing, and a
+/// backend stops getting new connections in the same step in which it is evicted.
 #[derive(Clone, Default)]
 pub struct Plan {
+    /// The services to accept clients for. The sessions of a service that is left out carry on.
     pub services: Vec<ServicePlan>,
+    /// Whether the workers accept, only relay, hand over their connections, or stop.
     pub mode: Mode,
 }
 
+/// What the workers do with clients and connections.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
+    /// Accept clients and relay them.
     #[default]
     Serve,
-    /// Relay what is open, and accept nothing.
+    /// Relay the open connections, and accept nothing.
     Drain,
-    /// Give up every connection, and accept nothing. Numbered, for a worker that missed a plan.
+    /// Export every connection for migration, and accept nothing. Each pause needs a new number,
+    /// so that a worker that missed the plan between two pauses still tells them apart.
     Pause(u32),
-    /// Reset what is open, and end.
+    /// Reset the open connections, and end the thread.
     Stop,
 }
 
+/// One service: a set of listeners, and the backends that their clients are sent to.
 #[derive(Clone)]
 pub struct ServicePlan {
+    /// Identifies the service across plans, in reports and in migrated connections.
     pub id: u32,
+    /// The listening sockets. Every worker accepts from all of them.
     pub listeners: Vec<Arc<OwnedFd>>,
-    /// Spread over the routes of the best rank. Otherwise the first route gets everything.
+    /// Whether to spread clients over the routes of the best rank. Otherwise the first route gets
+    /// all of them.
     pub least_connections: bool,
-    /// The first verdicts are about to arrive, so clients wait for them.
+    /// Whether the first health results are still to come. Until then, clients wait undialled.
     pub settling: bool,
-    /// One for each worker.
+    /// The service's counters, one set for each worker.
     pub counters: Arc<[CachePadded<ServiceCounters>]>,
-    /// Best first.
+    /// The backends, best first.
     pub routes: Vec<Route>,
 }
 
+/// One backend of a service, with how to reach it and what is known of its health.
 #[derive(Clone)]
 pub struct Route {
+    /// The backend. Workers recognise it by this pointer, so every plan must use the same `Arc`.
     pub backend: Arc<Backend>,
+    /// The address to connect to, and the egress proxy if there is one.
     pub target: DialTarget,
-    /// Lower is better.
+    /// The preference for this backend. Lower is better.
     pub rank: u8,
+    /// Whether the backend may be dialled.
     pub eligibility: Eligibility,
-    /// Raising this resets the backend's connections.
+    /// How often the backend has been evicted. Raising it resets the backend's connections.
     pub evictions: u32,
+    /// The round-trip time to the backend, which workers allow for before they call it slow.
     pub round_trip: Duration,
-    /// Since when the backend has been answering probes.
+    /// Since when the backend has been answering probes, or `None` if it is not answering.
     pub reachable_since: Option<Instant>,
 }
 
-/// A backend's traffic, as all workers see it.
+/// A backend's address and its traffic over all workers.
 pub struct Backend {
+    /// The address by which reports and migrated connections name the backend.
     pub address: Address,
-    /// Connections and dials in progress.
     open: CachePadded<AtomicU32>,
-    created: Instant,
-    /// Microseconds after `created`, or zero. Each worker writes a cache line of its own.
-    heard: Box<[CachePadded<AtomicU64>]>,
+    created_at: Instant,
+    /// When each worker last received a byte, in microseconds after `created_at`, or zero if it
+    /// never has. Each worker writes to a cache line of its own.
+    received_at_micros: Box<[CachePadded<AtomicU64>]>,
 }
 
 impl Backend {
+    /// Makes a backend that has had no traffic, for a pool of `workers` workers.
     pub fn new(address: Address, workers: usize, now: Instant) -> Self {
-        let heard = (0..workers).map(|_| CachePadded::default()).collect();
-        Self { address, open: CachePadded::default(), created: now, heard }
+        let received_at_micros = (0..workers).map(|_| CachePadded::default()).collect();
+        Self { address, open: CachePadded::default(), created_at: now, received_at_micros }
     }
 
+    /// Returns the number of connections to this backend, including dial attempts in progress.
     pub fn connections(&self) -> u32 {
         self.open.load(Relaxed)
     }
 
-    /// When a byte last arrived from this backend on any connection.
+    /// Returns when a byte last arrived from this backend on any connection, if one ever has.
     pub fn last_received_at(&self) -> Option<Instant> {
-        let micros = self.heard.iter().map(|heard| heard.load(Relaxed)).max()?;
-        (micros > 0).then(|| self.created + Duration::from_micros(micros))
+        let micros = self.received_at_micros.iter().map(|micros| micros.load(Relaxed)).max()?;
+        if micros == 0 {
+            return None;
+        }
+        Some(self.created_at + Duration::from_micros(micros))
     }
 
-    pub(super) fn note_opened(&self) {
+    pub(crate) fn note_opened(&self) {
         self.open.fetch_add(1, Relaxed);
     }
 
-    pub(super) fn note_closed(&self) {
+    pub(crate) fn note_closed(&self) {
         self.open.fetch_sub(1, Relaxed);
     }
 
-    pub(super) fn note_heard(&self, worker: usize, now: Instant) {
-        self.heard[worker].store(now.duration_since(self.created).as_micros() as u64, Relaxed);
+    pub(crate) fn note_received(&self, worker: usize, now: Instant) {
+        let micros = now.duration_since(self.created_at).as_micros() as u64;
+        self.received_at_micros[worker].store(micros, Relaxed);
     }
-}
-
-/// A connection between two workers, who may be in different processes.
-pub struct MigratedConnection {
-    pub service: u32,
-    pub client: OwnedFd,
-    /// Nothing if it has yet to be dialled.
-    pub backend: Option<MigratedBackend>,
-}
-
-pub struct MigratedBackend {
-    pub address: Address,
-    pub socket: OwnedFd,
-    /// From the client, and from the backend.
-    pub halves: [MigratedHalf; 2],
-}
-
-#[derive(Default)]
-pub struct MigratedHalf {
-    /// Read and not yet written.
-    pub unsent: Vec<u8>,
-    /// Its FIN has been passed on.
-    pub ended: bool,
-}
-
-/// Workers never log, because a log sink can block. They report, and a full mailbox drops it.
-#[derive(Debug)]
-pub enum Report {
-    Symptom {
-        service: u32,
-        backend: Address,
-        symptom: Symptom,
-    },
-    /// A client was reset because no backend could be reached.
-    Unserved {
-        service: u32,
-        failures: Vec<FailedDial>,
-    },
-    FlowLost {
-        service: u32,
-        backend: Address,
-    },
-    /// Clients are being turned away: for this error, or else at the connection limit.
-    Refusing(Option<Errno>),
-}
-
-#[derive(Debug)]
-pub struct FailedDial {
-    pub backend: Address,
-    pub proxy: Option<Arc<Proxy>>,
-    pub cause: DialError,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DialError {
-    /// Of connecting to the backend or, if there is one, to the proxy.
-    Socket(Errno),
-    Tunnel(Refusal),
-    /// The proxy was still trying.
-    TunnelSilent,
-    /// We changed our mind.
-    Withdrawn,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Symptom {
-    DialFailed,
-    DialSlow,
-    /// A connection was accepted, and then reset or ignored without a byte in answer.
-    Unserved,
-    Reset,
-    Unanswered,
 }

@@ -1,233 +1,199 @@
-//! Starts the workers on the best driver that works, and is the rest of the program's handle on
-//! them.
+//! Starts and stops the worker threads, and is the rest of the program's handle on them.
 
 use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use arc_swap::{ArcSwap, ArcSwapOption};
-use crossbeam_utils::CachePadded;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use super::WorkerSizes;
-use super::counters::Counters;
-use super::driver::{Driver, Epoll, Uring};
-use super::mailbox::Mailbox;
-use super::plan::{MigratedConnection, Mode, Plan, Report};
-use super::worker::{Leaks, Worker};
+use crate::counters::Counters;
+use crate::driver::{Driver, Epoll, Uring};
+use crate::message_queue::MessageQueue;
+use crate::migrated::MigratedConnection;
+use crate::plan::{Mode, Plan};
+use crate::report::Report;
+use crate::settings::{DriverChoice, PoolSettings};
+use crate::shared::{Shared, WorkerHandle, WorkerMessage};
+use crate::worker::{Leaks, Worker};
 
-/// What a worker says to the canary, in place of relaying it.
-pub const CANARY_GREETING: &[u8; 6] = b"hawser";
-const HANDOFFS_MAX: usize = 256;
-const REPORTS_MAX: usize = 256;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum DriverChoice {
-    /// io_uring where it works, otherwise epoll
-    #[default]
-    Auto,
-    /// io_uring, or fail
-    Uring,
-    /// epoll, with no io_uring call
-    Epoll,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct PoolSettings {
-    pub workers: usize,
-    /// Pin each worker to a core of its own, if there is exactly one for each.
-    pub pin: bool,
-    pub driver: DriverChoice,
-    pub max_connections: u32,
-    /// How many sockets a worker may have dialling beyond one for each client.
-    pub extra_dials: usize,
-    pub sizes: WorkerSizes,
-}
-
-/// All that the threads share. Nothing here is written for a message, except by its only writer.
-pub(super) struct Shared {
-    pub(super) settings: PoolSettings,
-    pub(super) plan: ArcSwap<Plan>,
-    /// A client from this address is our own check that connections reach us.
-    pub(super) canary: ArcSwapOption<SocketAddr>,
-    pub(super) desks: Box<[Desk]>,
-    pub(super) reports: Mailbox<Report>,
-    /// One delivery from each worker when it pauses.
-    pub(super) given_up: Mailbox<Vec<MigratedConnection>>,
-}
-
-/// The part of a worker that others can reach.
-pub(super) struct Desk {
-    pub(super) clients: Mailbox<Mail>,
-    /// Its connections, including those still in its mailbox.
-    pub(super) load: CachePadded<AtomicU32>,
-    pub(super) counters: CachePadded<Counters>,
-}
-
-pub(super) enum Mail {
-    Client(Client),
-    Carried(Vec<MigratedConnection>),
-}
-
-pub(super) struct Client {
-    pub(super) service: u32,
-    pub(super) socket: OwnedFd,
-}
-
+/// The running workers. Dropping the pool stops them.
 pub struct WorkerPool {
-    pub(super) shared: Arc<Shared>,
+    shared: Arc<Shared>,
+    /// A thread returns `None` if its worker could not be set up.
     threads: RefCell<Vec<JoinHandle<Option<Leaks>>>>,
+    /// The name of the driver in use: `uring` or `epoll`.
     pub driver: &'static str,
-    /// Why that driver.
+    /// Why that driver was chosen, in words for the log.
     pub reason: String,
 }
 
 impl WorkerPool {
+    /// Starts the workers, and returns once all are running. They accept nothing until a plan is
+    /// published.
     pub fn start(settings: PoolSettings) -> io::Result<Self> {
-        let requested = || "chosen with --io".to_owned();
+        const REQUESTED: &str = "chosen with --io";
         match settings.driver {
-            DriverChoice::Uring => Self::start_on::<Uring>(settings, "uring", requested()),
-            DriverChoice::Epoll => Self::start_on::<Epoll>(settings, "epoll", requested()),
+            DriverChoice::Uring => Self::start_on::<Uring>(settings, REQUESTED),
+            DriverChoice::Epoll => Self::start_on::<Epoll>(settings, REQUESTED),
             DriverChoice::Auto => {
-                Self::start_on::<Uring>(settings, "uring", "io_uring is available".to_owned())
-                    .or_else(|error| {
+                match Self::start_on::<Uring>(settings, "io_uring is available") {
+                    Ok(pool) => Ok(pool),
+                    Err(error) => {
                         let reason = format!("io_uring is unusable ({error})");
-                        Self::start_on::<Epoll>(settings, "epoll", reason)
-                    })
+                        Self::start_on::<Epoll>(settings, &reason)
+                    }
+                }
             }
         }
     }
 
+    /// Returns the number of workers.
     pub fn workers(&self) -> usize {
-        self.shared.desks.len()
+        self.shared.workers.len()
     }
 
+    /// Replaces the plan and wakes the workers. It does not wait for them to apply it.
     pub fn publish(&self, plan: Plan) {
         self.shared.plan.store(Arc::new(plan));
         self.wake();
     }
 
+    /// Has a client that connects from the address `from` answered with
+    /// [`CANARY_GREETING`](crate::CANARY_GREETING) and closed, not relayed. `None` ends that.
     pub fn expect_canary(&self, from: Option<SocketAddr>) {
         self.shared.canary.store(from.map(Arc::new));
     }
 
-    pub fn reports(&self) -> &Mailbox<Report> {
+    /// Returns the queue on which the workers' reports arrive.
+    pub fn reports(&self) -> &MessageQueue<Report> {
         &self.shared.reports
     }
 
+    /// Returns the number of open client connections, including those still being dialled.
     pub fn connections(&self) -> u32 {
-        self.shared.desks.iter().map(|desk| desk.load.load(Relaxed)).sum()
+        self.shared.workers.iter().map(WorkerHandle::load).sum()
     }
 
+    /// Returns each worker's counters, in the order of the workers.
     pub fn counters(&self) -> impl Iterator<Item = &Counters> {
-        self.shared.desks.iter().map(|desk| &*desk.counters)
+        self.shared.workers.iter().map(|worker| &*worker.counters)
     }
 
+    /// Returns the limit on [`connections`](Self::connections).
     pub fn max_connections(&self) -> u32 {
         self.shared.settings.max_connections
     }
 
-    /// Makes every worker take a turn.
+    /// Wakes every worker, which raises its [`Counters::turns`] unless it is stuck.
     pub fn wake(&self) {
-        self.shared.desks.iter().for_each(|desk| desk.clients.ring());
+        for worker in &self.shared.workers {
+            worker.inbox.wake();
+        }
     }
 
-    /// Once `Mode::Pause` is published, waits the moment that workers need to give up everything.
+    /// Takes every connection from the workers, blocking for the moment that they need.
+    ///
+    /// Call it once after each new [`Mode::Pause`] is published. Otherwise it blocks forever.
     pub fn collect_connections(&self) -> Vec<MigratedConnection> {
-        let mut all: Vec<_> =
-            (0..self.workers()).flat_map(|_| self.shared.given_up.wait()).collect();
-        for desk in &self.shared.desks {
-            let before = all.len();
-            for mail in desk.clients.drain() {
-                match mail {
-                    Mail::Client(Client { service, socket }) => {
-                        all.push(MigratedConnection { service, client: socket, backend: None })
-                    }
-                    Mail::Carried(carried) => all.extend(carried),
+        let mut connections = Vec::new();
+        for _ in 0..self.workers() {
+            connections.extend(self.shared.exported.receive_blocking());
+        }
+        // A paused worker does not read its inbox, so more connections may be waiting there.
+        for worker in &self.shared.workers {
+            let count_before = connections.len();
+            for message in worker.inbox.drain() {
+                match message {
+                    WorkerMessage::Client(client) => connections.push(MigratedConnection {
+                        service: client.service,
+                        client: client.socket,
+                        backend: None,
+                    }),
+                    WorkerMessage::Migrated(migrated) => connections.extend(migrated),
                 }
             }
-            desk.load.fetch_sub((all.len() - before) as u32, Relaxed);
+            worker.remove_load((connections.len() - count_before) as u32);
         }
-        all
+        connections
     }
 
-    /// Deals connections out evenly. The workers must not be paused.
+    /// Spreads migrated connections evenly over the workers, which must not be paused.
     pub fn adopt(&self, mut connections: Vec<MigratedConnection>) {
-        for (dealt, desk) in self.shared.desks.iter().enumerate() {
-            let share = connections
-                .split_off(connections.len() - connections.len() / (self.workers() - dealt));
-            desk.load.fetch_add(share.len() as u32, Relaxed);
-            desk.clients.post_patiently(Mail::Carried(share));
+        for (index, worker) in self.shared.workers.iter().enumerate() {
+            let workers_left = self.workers() - index;
+            let share_len = connections.len() / workers_left;
+            let share = connections.split_off(connections.len() - share_len);
+            worker.add_load(share.len() as u32);
+            worker.inbox.send_blocking(WorkerMessage::Migrated(share));
         }
     }
 
-    /// Resets what is still open, and returns each worker's totals once it has ended.
+    /// Resets the connections that are still open, waits for the workers to end, and returns each
+    /// one's totals. A second call returns an empty list.
     pub fn stop(&self) -> Vec<(&Counters, Leaks)> {
         self.publish(Plan { services: Vec::new(), mode: Mode::Stop });
-        let ended = self.threads.take().into_iter().map(|thread| thread.join().ok().flatten());
-        self.counters().zip(ended).filter_map(|(counters, left)| Some((counters, left?))).collect()
+        let mut totals = Vec::new();
+        for (counters, thread) in self.counters().zip(self.threads.take()) {
+            if let Ok(Some(leaks)) = thread.join() {
+                totals.push((counters, leaks));
+            }
+        }
+        totals
     }
 
-    /// Everything but the threads.
-    pub(super) fn new(
-        settings: PoolSettings,
-        driver: &'static str,
-        reason: String,
-    ) -> io::Result<Self> {
-        let desk = |_| {
-            let clients = Mailbox::new(HANDOFFS_MAX)?;
-            Ok(Desk { clients, load: CachePadded::default(), counters: CachePadded::default() })
-        };
-        let shared = Arc::new(Shared {
-            settings,
-            plan: ArcSwap::default(),
-            canary: ArcSwapOption::empty(),
-            desks: (0..settings.workers).map(desk).collect::<io::Result<_>>()?,
-            reports: Mailbox::new(REPORTS_MAX)?,
-            given_up: Mailbox::new(settings.workers)?,
-        });
-        Ok(Self { shared, threads: RefCell::default(), driver, reason })
+    /// Makes a pool that has no threads yet.
+    pub(crate) fn new<D: Driver>(settings: PoolSettings, reason: &str) -> io::Result<Self> {
+        Ok(Self {
+            shared: Arc::new(Shared::new(settings)?),
+            threads: RefCell::default(),
+            driver: D::NAME,
+            reason: reason.to_owned(),
+        })
     }
 
-    fn start_on<D: Driver>(
-        settings: PoolSettings,
-        driver: &'static str,
-        reason: String,
-    ) -> io::Result<Self> {
+    #[cfg(test)]
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.shared
+    }
+
+    fn start_on<D: Driver>(settings: PoolSettings, reason: &str) -> io::Result<Self> {
         let cores = allowed_cores();
         let pin = settings.pin && cores.len() == settings.workers;
-        let mut pool = Self::new(settings, driver, reason)?;
-        // Locked memory can run out at any ring, and all workers must use the same driver.
+        let mut pool = Self::new::<D>(settings, reason)?;
+        // Locked memory can run out at any worker's ring. All workers must use the same driver, so
+        // one failure drops the pool, which stops the workers that did start.
         for index in 0..settings.workers {
-            pool.spawn::<D>(index, cores.get(index).copied().filter(|_| pin))?;
+            let core = if pin { cores.get(index).copied() } else { None };
+            pool.spawn::<D>(index, core)?;
         }
         Ok(pool)
     }
 
+    /// Starts one worker's thread, and waits to learn whether its worker could be set up.
     fn spawn<D: Driver>(&mut self, index: usize, core: Option<usize>) -> io::Result<()> {
         let shared = Arc::clone(&self.shared);
-        let (started, outcome) = mpsc::sync_channel(1);
+        let (result_sender, result_receiver) = mpsc::sync_channel(1);
         let body = move || {
             if let Some(core) = core {
-                let mut cores = CpuSet::new();
-                cores.set(core);
-                // Only a matter of speed.
-                let _ = sched_setaffinity(None, &cores);
+                pin_this_thread(core);
             }
-            // A ring belongs to the thread that made it.
-            let worker = Worker::<D>::new(&shared, index).map_err(|error| started.send(Err(error)));
-            let worker = worker.ok()?;
-            let _ = started.send(Ok(()));
-            Some(worker.run())
+            // Only the thread that created a ring may use it, so the worker is set up here.
+            match Worker::<D>::new(&shared, index) {
+                Ok(worker) => {
+                    let _ = result_sender.send(Ok(()));
+                    Some(worker.run())
+                }
+                Err(error) => {
+                    let _ = result_sender.send(Err(error));
+                    None
+                }
+            }
         };
-        self.threads
-            .get_mut()
-            .push(thread::Builder::new().name(format!("worker-{index}")).spawn(body)?);
-        outcome.recv().map_err(io::Error::other)?
+        let thread = thread::Builder::new().name(format!("worker-{index}")).spawn(body)?;
+        self.threads.get_mut().push(thread);
+        result_receiver.recv().map_err(io::Error::other)?
     }
 }
 
@@ -240,4 +206,11 @@ impl Drop for WorkerPool {
 fn allowed_cores() -> Vec<usize> {
     let allowed = sched_getaffinity(None).unwrap_or_default();
     (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect()
+}
+
+fn pin_this_thread(core: usize) {
+    let mut cores = CpuSet::new();
+    cores.set(core);
+    // Pinning affects only speed, so a failure is ignored.
+    let _ = sched_setaffinity(None, &cores);
 }

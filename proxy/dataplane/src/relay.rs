@@ -1,7 +1,10 @@
-//! Moves one connection's bytes: two independent halves, each named for the leg that it reads.
+//! Moves one connection's bytes, on either driver.
+//!
+//! A relay is two independent halves, each named for the leg that it reads. That leg is the half's
+//! source, and the other leg is its sink. A half copies small messages and splices bulk transfers.
 //!
 //! A half never reads while it has bytes unsent. That is the back-pressure, and it bounds what a
-//! stalled reader can cost to one buffer's or one pipe's worth.
+//! stalled reader can cost to one buffer's or one pipe's worth of memory.
 
 use std::os::fd::BorrowedFd;
 
@@ -9,223 +12,261 @@ use rustix::io::Errno;
 use rustix::net::{SendFlags, Shutdown, send, shutdown};
 use rustix::pipe::{SpliceFlags, splice};
 
-use super::counters::Counters;
-use super::driver::{BUFFER_BYTES, Driver, Event, Leg, Socket, Wait};
-use super::pipes::{Pipe, Pipes};
-use super::plan::MigratedHalf;
+use crate::counters::Counters;
+use crate::driver::{BUFFER_BYTES, Driver, Event, Interest, Leg, Socket};
+use crate::migrated::MigratedHalf;
+use crate::pipe_pool::{Pipe, PipePool};
 
 /// Copying is cheaper than splicing below about this size.
 const SHORT_SPLICE_BYTES: usize = 16 * 1024;
 /// Bulk transfers have short reads too, so it takes several in a row to go back to copying.
 const SHORT_SPLICES_TO_COPY: u8 = 4;
 
-/// What a relay borrows from its worker.
-pub(super) struct Io<'a, D> {
-    pub(super) driver: &'a mut D,
-    pub(super) pipes: &'a mut Pipes,
-    pub(super) counters: &'a Counters,
+/// What a relay borrows from its worker in order to move bytes.
+pub(crate) struct RelayIo<'a, D> {
+    pub(crate) driver: &'a mut D,
+    pub(crate) pipes: &'a mut PipePool,
+    pub(crate) counters: &'a Counters,
 }
 
+/// The result of an event or a splice on one leg.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Progress {
+pub(crate) enum Progress {
+    /// The caller has nothing to do.
     Nothing,
-    /// Bytes were read from the event's leg.
-    Bytes,
-    /// There is bulk to splice from the event's leg, which waits for `catch_up`.
-    Postponed,
-    /// Both halves have ended and everything was passed on.
+    /// Bytes were read from the leg.
+    BytesRead,
+    /// The leg has bytes to splice. The caller must call `splice_if_ready` when it has time.
+    SpliceReady,
+    /// Both halves have ended and every byte was passed on. The caller must close both legs.
     Finished,
-    /// This leg was reset or timed out, so the other must be reset.
-    Broken(Leg),
+    /// The given leg was reset or timed out. The caller must reset the other.
+    Failed(Leg),
 }
 
-pub(super) struct Relay {
+pub(crate) struct Relay {
+    /// The halves, indexed by the [`Leg`] that they read.
     halves: [Half; 2],
     fault: Option<Fault>,
 }
 
 struct Half {
     source: Socket,
-    flow: Flow,
-    /// While this is above zero the half splices.
+    state: HalfState,
+    /// The half splices while this is above zero, and copies otherwise.
     short_splices_left: u8,
-    /// `Wait::Changes` is armed on the source. Most connections never need it.
-    watched: bool,
-    /// Nothing is armed for input, because a splice is due.
-    readable: bool,
+    /// Whether `Interest::StateChanges` is armed on the source. Most connections never need it.
+    is_monitored: bool,
+    /// Whether the half is waiting for `splice_if_ready`. No read is armed meanwhile.
+    is_splice_ready: bool,
 }
 
-enum Flow {
+enum HalfState {
     Reading,
+    /// The sink is full.
     Blocked(Unsent),
     Ended,
 }
 
+/// Bytes that were read from the source and that the sink has yet to take.
 enum Unsent {
-    /// Copied out, because a stalled reader must not keep one of the shared buffers.
-    Bytes {
+    /// The bytes are copied out, because a stalled reader must not hold one of the shared buffers.
+    Copied {
         bytes: Box<[u8]>,
         sent: u32,
     },
     Piped(Pipe),
 }
 
-/// A leg that failed, whose last bytes are still being passed on.
+/// A leg that has failed, and whose last bytes are still being passed on.
 #[derive(Clone, Copy)]
 struct Fault {
     leg: Leg,
-    /// A write took the error, so the end of the stream that a read now finds is no FIN.
-    hidden: bool,
+    /// Whether a write consumed the socket's error. A read then finds an ordinary end of stream,
+    /// which must not be passed on as a FIN.
+    hides_reset: bool,
+}
+
+impl Half {
+    fn new(source: Socket) -> Self {
+        Self {
+            source,
+            state: HalfState::Reading,
+            short_splices_left: 0,
+            is_monitored: false,
+            is_splice_ready: false,
+        }
+    }
+
+    /// Ends the half and takes out its unsent bytes. Returns `None` if its pipe cannot be read.
+    fn export(&mut self, pipes: &mut PipePool) -> Option<MigratedHalf> {
+        let unsent = match std::mem::replace(&mut self.state, HalfState::Ended) {
+            HalfState::Ended => return Some(MigratedHalf { unsent: Vec::new(), ended: true }),
+            HalfState::Reading => Vec::new(),
+            HalfState::Blocked(Unsent::Copied { bytes, sent }) => bytes[sent as usize..].to_vec(),
+            HalfState::Blocked(Unsent::Piped(mut pipe)) => {
+                let bytes = pipe.read_all();
+                pipes.put(pipe);
+                bytes.ok()?
+            }
+        };
+        Some(MigratedHalf { unsent, ended: false })
+    }
 }
 
 impl Relay {
-    pub(super) fn start(
+    /// Starts to relay between `legs`, beginning with the bytes that `halves` has in flight.
+    pub(crate) fn start(
         legs: [Socket; 2],
         halves: [MigratedHalf; 2],
-        io: &mut Io<impl Driver>,
+        io: &mut RelayIo<impl Driver>,
     ) -> Self {
-        let half = |source| Half {
-            source,
-            flow: Flow::Reading,
-            short_splices_left: 0,
-            watched: false,
-            readable: false,
-        };
-        let mut relay = Self { halves: legs.map(half), fault: None };
-        for (leg, MigratedHalf { unsent, ended }) in
-            [Leg::Client, Leg::Backend].into_iter().zip(halves)
-        {
-            if ended {
-                relay.half(leg).flow = Flow::Ended;
-                relay.watch(leg, io);
+        let mut relay = Self { halves: legs.map(Half::new), fault: None };
+        for (leg, half) in [Leg::Client, Leg::Backend].into_iter().zip(halves) {
+            if half.ended {
+                relay.half(leg).state = HalfState::Ended;
+                relay.monitor(leg, io);
+            } else if half.unsent.is_empty() {
+                relay.arm_read(leg, io);
             } else {
-                let unsent =
-                    (!unsent.is_empty()).then(|| Unsent::Bytes { bytes: unsent.into(), sent: 0 });
-                relay.after_write(leg, Ok(unsent), io);
+                let unsent = Unsent::Copied { bytes: half.unsent.into(), sent: 0 };
+                relay.half(leg).state = HalfState::Blocked(unsent);
+                relay.monitor_both(leg, io);
             }
         }
         relay
     }
 
-    /// Takes out what another relay needs to go on. Nothing if the connection is already broken.
-    pub(super) fn pack(&mut self, pipes: &mut Pipes) -> Option<[MigratedHalf; 2]> {
-        let pack = |half: &mut Half| {
-            let unsent = match std::mem::replace(&mut half.flow, Flow::Ended) {
-                Flow::Ended => return Some(MigratedHalf { unsent: Vec::new(), ended: true }),
-                Flow::Reading => Vec::new(),
-                Flow::Blocked(Unsent::Bytes { bytes, sent }) => bytes[sent as usize..].to_vec(),
-                Flow::Blocked(Unsent::Piped(mut pipe)) => {
-                    let bytes = pipe.empty();
-                    pipes.put(pipe);
-                    bytes.ok()?
-                }
-            };
-            Some(MigratedHalf { unsent, ended: false })
-        };
-        let [client, backend] = self.halves.each_mut().map(pack);
-        Some([client?, backend?]).filter(|_| self.fault.is_none())
+    /// Takes out what another relay needs to carry on, after which this one can only be closed.
+    /// Returns `None` if the connection has already failed.
+    pub(crate) fn export(&mut self, pipes: &mut PipePool) -> Option<[MigratedHalf; 2]> {
+        let from_client = self.half(Leg::Client).export(pipes);
+        let from_backend = self.half(Leg::Backend).export(pipes);
+        if self.fault.is_some() {
+            return None;
+        }
+        Some([from_client?, from_backend?])
     }
 
-    /// Drops what is unsent.
-    pub(super) fn into_sockets(self, pipes: &mut Pipes) -> [Socket; 2] {
+    /// Returns the legs, and drops any unsent bytes.
+    pub(crate) fn into_sockets(self, pipes: &mut PipePool) -> [Socket; 2] {
         self.halves.map(|half| {
-            if let Flow::Blocked(Unsent::Piped(pipe)) = half.flow {
+            if let HalfState::Blocked(Unsent::Piped(pipe)) = half.state {
                 pipes.put(pipe);
             }
             half.source
         })
     }
 
-    pub(super) fn socket(&self, leg: Leg) -> &Socket {
+    pub(crate) fn socket(&self, leg: Leg) -> &Socket {
         &self.halves[leg as usize].source
     }
 
-    pub(super) fn is_reading(&self, leg: Leg) -> bool {
-        matches!(self.halves[leg as usize].flow, Flow::Reading)
+    pub(crate) fn is_reading(&self, leg: Leg) -> bool {
+        matches!(self.halves[leg as usize].state, HalfState::Reading)
     }
 
-    pub(super) fn has_ended(&self, leg: Leg) -> bool {
-        matches!(self.halves[leg as usize].flow, Flow::Ended)
+    pub(crate) fn has_ended(&self, leg: Leg) -> bool {
+        matches!(self.halves[leg as usize].state, HalfState::Ended)
     }
 
-    pub(super) fn on_event(
+    pub(crate) fn on_event(
         &mut self,
         leg: Leg,
         event: &Event,
-        io: &mut Io<impl Driver>,
+        io: &mut RelayIo<impl Driver>,
     ) -> Progress {
         match event {
             Event::Received => self.copy(leg, io),
             Event::Readable => {
-                self.half(leg).readable = true;
-                Progress::Postponed
+                self.half(leg).is_splice_ready = true;
+                Progress::SpliceReady
             }
-            Event::Writable => self.resume(leg.other(), io),
-            Event::Broken => self.fail(Fault { leg, hidden: false }),
-            Event::Failed(_) | Event::Accepted(_) => Progress::Broken(leg),
+            Event::Writable => self.retry_write(leg.other(), io),
+            Event::ErrorPending => self.on_fault(Fault { leg, hides_reset: false }),
+            Event::Failed(_) | Event::Accepted(_) => Progress::Failed(leg),
         }
     }
 
-    /// Does the work that `Progress::Postponed` announced, if it is still to be done.
-    pub(super) fn catch_up(&mut self, leg: Leg, most: usize, io: &mut Io<impl Driver>) -> Progress {
-        let is_readable = std::mem::take(&mut self.half(leg).readable);
-        if is_readable { self.splice(leg, most, io) } else { Progress::Nothing }
+    /// Does the splice that `Progress::SpliceReady` announced. It does nothing if none is due, as
+    /// when the announcement came from an earlier connection in the same slot.
+    pub(crate) fn splice_if_ready(
+        &mut self,
+        leg: Leg,
+        max_bytes: usize,
+        io: &mut RelayIo<impl Driver>,
+    ) -> Progress {
+        let half = self.half(leg);
+        if !half.is_splice_ready {
+            return Progress::Nothing;
+        }
+        half.is_splice_ready = false;
+        self.splice(leg, max_bytes, io)
     }
 
     fn half(&mut self, leg: Leg) -> &mut Half {
         &mut self.halves[leg as usize]
     }
 
-    fn copy(&mut self, from: Leg, io: &mut Io<impl Driver>) -> Progress {
+    /// Sends on the bytes that the driver has just received.
+    fn copy(&mut self, from: Leg, io: &mut RelayIo<impl Driver>) -> Progress {
         let bytes = io.driver.received();
         if bytes.is_empty() {
-            return self.end(from, io);
+            return self.on_end_of_stream(from, io);
         }
         io.counters.copied_bytes.add(bytes.len());
+        // A receive that fills its buffer is the sign of a bulk transfer.
         if bytes.len() == BUFFER_BYTES {
             self.half(from).short_splices_left = SHORT_SPLICES_TO_COPY;
         }
         let sink = io.driver.fd(self.socket(from.other()));
-        let unsent = send_all(sink, bytes).map(|sent| {
-            (sent < bytes.len()).then(|| Unsent::Bytes { bytes: bytes[sent..].into(), sent: 0 })
-        });
-        self.after_write(from, unsent, io).unwrap_or(Progress::Bytes)
+        let unsent = match send_until_full(sink, bytes) {
+            Ok(sent) if sent < bytes.len() => {
+                Ok(Some(Unsent::Copied { bytes: bytes[sent..].into(), sent: 0 }))
+            }
+            Ok(_) => Ok(None),
+            Err(errno) => Err(errno),
+        };
+        self.after_write(from, unsent, io).unwrap_or(Progress::BytesRead)
     }
 
-    fn splice(&mut self, from: Leg, most: usize, io: &mut Io<impl Driver>) -> Progress {
+    /// Moves bytes from the source to the sink through a pipe. With no pipe to be had, the half
+    /// goes back to copying.
+    fn splice(&mut self, from: Leg, max_bytes: usize, io: &mut RelayIo<impl Driver>) -> Progress {
         let Some(mut pipe) = io.pipes.take() else {
             self.half(from).short_splices_left = 0;
-            self.read(from, io);
+            self.arm_read(from, io);
             return Progress::Nothing;
         };
         let source = io.driver.fd(self.socket(from));
-        let filled = splice(source, None, &pipe.input, None, most, SpliceFlags::NONBLOCK);
-        pipe.held = filled.unwrap_or(0);
-        io.counters.spliced_bytes.add(pipe.held);
+        let filled = splice(source, None, &pipe.write_end, None, max_bytes, SpliceFlags::NONBLOCK);
+        pipe.len = filled.unwrap_or(0);
+        io.counters.spliced_bytes.add(pipe.len);
         let half = self.half(from);
         half.short_splices_left = match filled {
-            // Splice also stops at urgent data, so only a receive can tell that the stream ended.
+            // A splice also stops at urgent data, so only a receive can tell that the stream ended.
             Ok(0) => 0,
             Ok(SHORT_SPLICE_BYTES..) => SHORT_SPLICES_TO_COPY,
             Ok(_) | Err(Errno::AGAIN | Errno::INTR) => half.short_splices_left - 1,
             Err(_) => {
                 io.pipes.put(pipe);
-                return Progress::Broken(from);
+                return Progress::Failed(from);
             }
         };
-        let progress = if pipe.held > 0 { Progress::Bytes } else { Progress::Nothing };
+        let progress = if pipe.len > 0 { Progress::BytesRead } else { Progress::Nothing };
         let unsent = self.flush(from, Unsent::Piped(pipe), io);
         self.after_write(from, unsent, io).unwrap_or(progress)
     }
 
-    fn resume(&mut self, from: Leg, io: &mut Io<impl Driver>) -> Progress {
-        match std::mem::replace(&mut self.half(from).flow, Flow::Reading) {
-            Flow::Blocked(unsent) => {
+    /// Writes a blocked half's bytes, now that its sink may have room.
+    fn retry_write(&mut self, from: Leg, io: &mut RelayIo<impl Driver>) -> Progress {
+        match std::mem::replace(&mut self.half(from).state, HalfState::Reading) {
+            HalfState::Blocked(unsent) => {
                 let unsent = self.flush(from, unsent, io);
                 self.after_write(from, unsent, io).unwrap_or(Progress::Nothing)
             }
-            flow => {
-                self.half(from).flow = flow;
+            not_blocked => {
+                self.half(from).state = not_blocked;
                 Progress::Nothing
             }
         }
@@ -236,108 +277,131 @@ impl Relay {
         &self,
         from: Leg,
         unsent: Unsent,
-        io: &mut Io<impl Driver>,
+        io: &mut RelayIo<impl Driver>,
     ) -> Result<Option<Unsent>, Errno> {
         let sink = io.driver.fd(self.socket(from.other()));
         match unsent {
-            Unsent::Bytes { bytes, sent } => {
-                let sent = sent + send_all(sink, &bytes[sent as usize..])? as u32;
-                Ok(((sent as usize) < bytes.len()).then_some(Unsent::Bytes { bytes, sent }))
+            Unsent::Copied { bytes, sent } => {
+                let sent = sent + send_until_full(sink, &bytes[sent as usize..])? as u32;
+                if (sent as usize) < bytes.len() {
+                    return Ok(Some(Unsent::Copied { bytes, sent }));
+                }
+                Ok(None)
             }
             Unsent::Piped(mut pipe) => {
-                let held = pipe.held;
-                let written = write_all(held, |done| {
-                    splice(&pipe.output, None, sink, None, held - done, SpliceFlags::NONBLOCK)
-                });
-                pipe.held -= written.unwrap_or(0);
-                if written.is_ok() && pipe.held > 0 {
+                let Ok(written) = splice_until_full(sink, &pipe) else {
+                    io.pipes.put(pipe);
+                    // A partial splice can swallow the socket's real error, so an EPIPE here does
+                    // not prove that a FIN came first. Every error counts as a reset.
+                    return Err(Errno::CONNRESET);
+                };
+                pipe.len -= written;
+                if pipe.len > 0 {
                     return Ok(Some(Unsent::Piped(pipe)));
                 }
                 io.pipes.put(pipe);
-                // A partial splice can swallow the error, so an EPIPE here proves no FIN.
-                written.map(|_| None).map_err(|_| Errno::CONNRESET)
+                Ok(None)
             }
         }
     }
 
-    /// Arms the half's next step. Returns the connection's end, if this is it.
+    /// Arms the half's next step, given what a write left unsent. Returns `None` unless the write
+    /// ran into a fault, whose result then replaces the caller's own.
     fn after_write(
         &mut self,
         from: Leg,
         unsent: Result<Option<Unsent>, Errno>,
-        io: &mut Io<impl Driver>,
+        io: &mut RelayIo<impl Driver>,
     ) -> Option<Progress> {
         match unsent {
-            Ok(None) => self.read(from, io),
+            Ok(None) => self.arm_read(from, io),
             Ok(Some(unsent)) => {
-                self.half(from).flow = Flow::Blocked(unsent);
-                // A RST waits for nobody: what the other side has no room for is lost with it.
-                if let Some(Fault { leg, .. }) = self.fault {
-                    return Some(Progress::Broken(leg));
+                self.half(from).state = HalfState::Blocked(unsent);
+                // A RST is not held back for a slow reader. Bytes that do not fit are lost with it.
+                if let Some(fault) = self.fault {
+                    return Some(Progress::Failed(fault.leg));
                 }
-                self.watch(from, io);
-                self.watch(from.other(), io);
+                self.monitor_both(from, io);
             }
             Err(errno) => {
-                self.half(from).flow = Flow::Ended;
-                // EPIPE means that a FIN came before the RST.
-                return Some(self.fail(Fault { leg: from.other(), hidden: errno != Errno::PIPE }));
+                self.half(from).state = HalfState::Ended;
+                // EPIPE means that a FIN came before the RST, so the end of that stream is real.
+                let fault = Fault { leg: from.other(), hides_reset: errno != Errno::PIPE };
+                return Some(self.on_fault(fault));
             }
         }
         None
     }
 
-    fn read(&mut self, from: Leg, io: &mut Io<impl Driver>) {
+    fn arm_read(&mut self, from: Leg, io: &mut RelayIo<impl Driver>) {
         let half = self.half(from);
-        let wait = if half.short_splices_left > 0 { Wait::Readable } else { Wait::Receive };
-        io.driver.arm(&half.source, wait);
+        let interest =
+            if half.short_splices_left > 0 { Interest::Readable } else { Interest::Receive };
+        io.driver.arm(&half.source, interest);
     }
 
-    /// A leg that is not being read must be watched, or its RST would go unnoticed.
-    fn watch(&mut self, leg: Leg, io: &mut Io<impl Driver>) {
+    /// Monitors a blocked half's source for a RST, and its sink for room.
+    fn monitor_both(&mut self, from: Leg, io: &mut RelayIo<impl Driver>) {
+        self.monitor(from, io);
+        self.monitor(from.other(), io);
+    }
+
+    /// Asks for an event whenever a leg's state changes. Without that, a RST on a leg that is not
+    /// being read would go unnoticed.
+    fn monitor(&mut self, leg: Leg, io: &mut RelayIo<impl Driver>) {
         let half = self.half(leg);
-        if !std::mem::replace(&mut half.watched, true) {
-            io.driver.arm(&half.source, Wait::Changes);
+        if !half.is_monitored {
+            half.is_monitored = true;
+            io.driver.arm(&half.source, Interest::StateChanges);
         }
     }
 
-    fn end(&mut self, from: Leg, io: &mut Io<impl Driver>) -> Progress {
-        self.half(from).flow = Flow::Ended;
-        let other_ended = matches!(self.half(from.other()).flow, Flow::Ended);
-        match self.fault {
-            // Closing sends the last FIN.
-            None if other_ended => return Progress::Finished,
-            Some(Fault { leg, hidden: true }) if leg == from => return Progress::Broken(leg),
-            _ => {}
+    /// Ends a half whose source has no more bytes, and passes on its FIN if it really sent one.
+    fn on_end_of_stream(&mut self, from: Leg, io: &mut RelayIo<impl Driver>) -> Progress {
+        self.half(from).state = HalfState::Ended;
+        if self.fault.is_none() && self.has_ended(from.other()) {
+            // Closing the legs sends the last FIN.
+            return Progress::Finished;
         }
-        // If this fails the sink is broken, which its own half or its watch is about to report.
+        let source_fault = self.fault.filter(|fault| fault.leg == from);
+        if source_fault.is_some_and(|fault| fault.hides_reset) {
+            return Progress::Failed(from);
+        }
+        // If this fails, the sink has an error, which its read or its monitoring will report.
         let _ = shutdown(io.driver.fd(self.socket(from.other())), Shutdown::Write);
-        if self.fault.is_some_and(|fault| fault.leg == from) {
-            return Progress::Broken(from);
+        if source_fault.is_some() {
+            return Progress::Failed(from);
         }
-        self.watch(from, io);
+        self.monitor(from, io);
         Progress::Nothing
     }
 
-    /// A server often says why just before it resets, so what has already arrived is read first.
-    fn fail(&mut self, fault: Fault) -> Progress {
+    /// Records that a leg has failed. A server often sends an error message just before it resets,
+    /// so a leg that is being read is read to its end before the reset is passed on.
+    fn on_fault(&mut self, fault: Fault) -> Progress {
         let first = self.fault.get_or_insert(fault);
-        first.hidden |= fault.hidden;
+        first.hides_reset |= fault.hides_reset;
         let first_leg = first.leg;
-        match self.half(fault.leg).flow {
-            Flow::Reading if first_leg == fault.leg => Progress::Nothing,
-            _ => Progress::Broken(first_leg),
+        if first_leg == fault.leg && self.is_reading(fault.leg) {
+            return Progress::Nothing;
         }
+        Progress::Failed(first_leg)
     }
 }
 
-fn send_all(sink: BorrowedFd<'_>, bytes: &[u8]) -> Result<usize, Errno> {
-    write_all(bytes.len(), |done| send(sink, &bytes[done..], SendFlags::NOSIGNAL))
+fn send_until_full(sink: BorrowedFd<'_>, bytes: &[u8]) -> Result<usize, Errno> {
+    write_until_full(bytes.len(), |done| send(sink, &bytes[done..], SendFlags::NOSIGNAL))
 }
 
-/// Writes until all of `len` is written or the sink is full, and returns how much was. Only
-/// `EAGAIN` promises a later `Writable`; a short write alone does not.
-fn write_all(
+fn splice_until_full(sink: BorrowedFd<'_>, pipe: &Pipe) -> Result<usize, Errno> {
+    write_until_full(pipe.len, |done| {
+        splice(&pipe.read_end, None, sink, None, pipe.len - done, SpliceFlags::NONBLOCK)
+    })
+}
+
+/// Writes until `len` bytes are written or the sink is full, and returns how many were. It goes on
+/// after a short write, because only `EAGAIN` guarantees a later `Event::Writable`.
+fn write_until_full(
     len: usize,
     mut write: impl FnMut(usize) -> Result<usize, Errno>,
 ) -> Result<usize, Errno> {

@@ -11,20 +11,24 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 /// The kernel caps this at `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 
-// The kernel gives up after five minutes. A lost flow is found much sooner, by its unanswered
-// keepalives, but only while its backend is known to be reachable.
+// With these, the kernel times a silent connection out after five minutes. The flow scanner finds a
+// lost flow much sooner, by its unanswered keepalives, but only while its backend is reachable.
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(10);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 const KEEPALIVE_COUNT: u32 = 58;
 
-/// Opens a listener. Accepted sockets inherit its options, which saves calls for each client.
+/// Opens a non-blocking listener. If `shared`, it sets `SO_REUSEPORT`, so that other sockets can
+/// listen on the same address.
+///
+/// Accepted sockets inherit the listener's options, which saves system calls for each client.
 pub fn listen(address: SocketAddr, shared: bool) -> io::Result<OwnedFd> {
     let socket = bind(address, shared)?;
     net::listen(&socket, BACKLOG)?;
     Ok(socket)
 }
 
-/// All of `listen` but its last step, so it takes no traffic from anyone.
+/// Does all that [`listen`] does except the final `listen(2)`. It tests whether an address can be
+/// had without taking any traffic from another listener.
 pub fn bind(address: SocketAddr, shared: bool) -> Result<OwnedFd, Errno> {
     let socket = stream_socket(address)?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
@@ -32,19 +36,20 @@ pub fn bind(address: SocketAddr, shared: bool) -> Result<OwnedFd, Errno> {
         sockopt::set_socket_reuseport(&socket, true)?;
     }
     if address.is_ipv6() {
-        // So that `[::]` and `0.0.0.0` can both be listened on, whatever the host's default.
+        // This lets `[::]` and `0.0.0.0` both be listened on, whatever the host's default.
         sockopt::set_ipv6_v6only(&socket, true)?;
     }
-    // A client on loopback cannot vanish without a FIN, and gets keepalives only after that.
+    // A client on loopback cannot vanish without a FIN. The flow scanner turns keepalive on for it
+    // after that.
     if !address.ip().is_loopback() {
-        keep_alive(socket.as_fd())?;
+        enable_keepalive(socket.as_fd())?;
     }
     net::bind(&socket, &address)?;
     Ok(socket)
 }
 
-/// Begins to connect.
-pub(super) fn dial(address: SocketAddr) -> Result<OwnedFd, Errno> {
+/// Starts a non-blocking connect. The socket becomes writable when it has succeeded or failed.
+pub(crate) fn start_connect(address: SocketAddr) -> Result<OwnedFd, Errno> {
     let socket = stream_socket(address)?;
     match net::connect(&socket, &address) {
         Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
@@ -52,38 +57,42 @@ pub(super) fn dial(address: SocketAddr) -> Result<OwnedFd, Errno> {
     }
 }
 
-/// Sends a message that fits the empty buffer of a new connection.
-pub(super) fn send_small(socket: BorrowedFd<'_>, bytes: &[u8]) -> Result<(), Errno> {
+/// Sends a message that fits the empty send buffer of a new connection. A short write is an error.
+pub(crate) fn send_small(socket: BorrowedFd<'_>, bytes: &[u8]) -> Result<(), Errno> {
     let sent = net::send(socket, bytes, net::SendFlags::NOSIGNAL)?;
     if sent == bytes.len() { Ok(()) } else { Err(Errno::NOBUFS) }
 }
 
-/// Why a connect failed.
-pub(super) fn take_error(socket: BorrowedFd<'_>) -> Errno {
-    sockopt::socket_error(socket).flatten().err().unwrap_or(Errno::CONNABORTED)
+/// Returns and clears the error with which a connect failed.
+pub(crate) fn take_error(socket: BorrowedFd<'_>) -> Errno {
+    match sockopt::socket_error(socket) {
+        Ok(Err(errno)) | Err(errno) => errno,
+        Ok(Ok(())) => Errno::CONNABORTED,
+    }
 }
 
-/// There is no `TCP_USER_TIMEOUT` here: it would cut a healthy peer whose window is closed.
-pub(super) fn keep_alive(socket: BorrowedFd<'_>) -> Result<(), Errno> {
+/// This sets no `TCP_USER_TIMEOUT`, which would disconnect a healthy peer whose window is closed.
+pub(crate) fn enable_keepalive(socket: BorrowedFd<'_>) -> Result<(), Errno> {
     sockopt::set_tcp_keepidle(socket, KEEPALIVE_IDLE)?;
     sockopt::set_tcp_keepintvl(socket, KEEPALIVE_INTERVAL)?;
     sockopt::set_tcp_keepcnt(socket, KEEPALIVE_COUNT)?;
     sockopt::set_socket_keepalive(socket, true)
 }
 
-pub(super) fn stop_keepalive(socket: BorrowedFd<'_>) -> Result<(), Errno> {
+pub(crate) fn disable_keepalive(socket: BorrowedFd<'_>) -> Result<(), Errno> {
     sockopt::set_socket_keepalive(socket, false)
 }
 
-/// Sends a RST. Disconnecting does so at once, where `close` waits for armed operations to end.
-pub(super) fn abort(socket: BorrowedFd<'_>) {
+/// Sends a RST. `connect(AF_UNSPEC)` does so at once, whereas `close` sends nothing until the armed
+/// operations have ended. If it fails, a linger time of zero makes the later `close` send the RST.
+pub(crate) fn send_reset(socket: BorrowedFd<'_>) {
     if net::connect_unspec(socket).is_err() {
         let _ = sockopt::set_socket_linger(socket, Some(Duration::ZERO));
     }
 }
 
-/// Whether this host ran out of something, which says nothing about the backend.
-pub(super) fn is_shortage(errno: Errno) -> bool {
+/// Returns whether this host ran out of a resource, which says nothing about the backend.
+pub(crate) fn is_local_shortage(errno: Errno) -> bool {
     matches!(
         errno,
         Errno::MFILE

@@ -1,14 +1,15 @@
-//! A worker's connections, threaded on one list for each backend so that evicting a backend
-//! visits no other's.
+//! A slab whose entries can be linked into lists, with every operation in constant time. It holds a
+//! worker's connections, with one list for each backend.
 
-use std::ops::{Index, IndexMut};
+use std::ops::Index;
 
 use slab::Slab;
 
+/// The position of an entry in a [`Table`]. It is reused once the entry has been freed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot(u32);
 
-/// Oldest first.
+/// A doubly linked list of a [`Table`]'s slots, in the order in which they were linked.
 #[derive(Default)]
 pub struct List {
     first: Option<Slot>,
@@ -16,11 +17,13 @@ pub struct List {
 }
 
 impl List {
+    /// Returns the slot that has been on the list longest.
     pub fn first(&self) -> Option<Slot> {
         self.first
     }
 }
 
+/// Values that are addressed by [`Slot`]. Each slot can be on one [`List`] at most.
 pub struct Table<T> {
     nodes: Slab<Node<T>>,
 }
@@ -38,25 +41,27 @@ impl<T> Default for Table<T> {
 }
 
 impl<T> Table<T> {
-    /// A slot to be filled with `put`.
+    /// Returns an empty slot, to be filled with [`put`](Self::put).
     pub fn reserve(&mut self) -> Slot {
         Slot(self.nodes.insert(Node { value: None, previous: None, next: None }) as u32)
     }
 
+    /// Fills a reserved slot.
     pub fn put(&mut self, slot: Slot, value: T) {
         self.node(slot).value = Some(value);
     }
 
-    /// Empties a slot, which stays reserved until `free`.
+    /// Empties a filled slot, which stays reserved until [`free`](Self::free).
     pub fn take(&mut self, slot: Slot) -> T {
         self.node(slot).value.take().expect("the slot is filled")
     }
 
-    /// The slot must be on no list.
+    /// Releases a slot for reuse. It must not be on a list.
     pub fn free(&mut self, slot: Slot) {
         self.nodes.remove(slot.0 as usize);
     }
 
+    /// Returns `None` if the slot is free or empty.
     pub(crate) fn get_mut(&mut self, slot: Slot) -> Option<&mut T> {
         self.nodes.get_mut(slot.0 as usize)?.value.as_mut()
     }
@@ -69,6 +74,7 @@ impl<T> Table<T> {
         self.nodes.iter().map(|(index, _)| Slot(index as u32))
     }
 
+    /// Appends a slot to `list`.
     pub fn link(&mut self, list: &mut List, slot: Slot) {
         let previous = list.last.replace(slot);
         self.node(slot).previous = previous;
@@ -78,9 +84,11 @@ impl<T> Table<T> {
         }
     }
 
+    /// Removes a slot from `list`, which it must be on.
     pub fn unlink(&mut self, list: &mut List, slot: Slot) {
         let node = self.node(slot);
-        let (previous, next) = (node.previous.take(), node.next.take());
+        let previous = node.previous.take();
+        let next = node.next.take();
         match previous {
             Some(previous) => self.node(previous).next = next,
             None => list.first = next,
@@ -101,12 +109,6 @@ impl<T> Index<Slot> for Table<T> {
 
     fn index(&self, slot: Slot) -> &T {
         self.nodes[slot.0 as usize].value.as_ref().expect("the slot is filled")
-    }
-}
-
-impl<T> IndexMut<Slot> for Table<T> {
-    fn index_mut(&mut self, slot: Slot) -> &mut T {
-        self.node(slot).value.as_mut().expect("the slot is filled")
     }
 }
 

@@ -1,4 +1,5 @@
-//! The epoll driver, for where io_uring is denied. It turns readiness into the same events.
+//! The epoll driver, for hosts where io_uring is denied. It does the accept or the receive itself
+//! when a socket is ready, and so yields the same events as the io_uring driver.
 
 use std::collections::VecDeque;
 use std::io;
@@ -11,76 +12,82 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketFlags, accept_with, recv};
 use slab::Slab;
 
-use super::{BUFFER_BYTES, Descriptor, Driver, Event, Owner, Socket, Wait, WorkerSizes};
+use super::interface::{
+    BUFFER_BYTES, Descriptor, Driver, Event, Interest, Owner, PollMode, Socket,
+};
+use crate::settings::WorkerSizes;
 
 const EVENTS_PER_TURN: usize = 256;
 const ACCEPTS_PER_TURN: u8 = 32;
 
-/// After these, a short read does not prove that nothing more is there to read.
-const IRREGULAR: EventFlags =
+/// A FIN, an error or urgent data. After one of these, a short read does not prove that there is
+/// nothing more to read.
+const EXCEPTIONAL: EventFlags =
     EventFlags::RDHUP.union(EventFlags::HUP).union(EventFlags::ERR).union(EventFlags::PRI);
-const INPUT: EventFlags = IRREGULAR.union(EventFlags::IN);
+const INPUT: EventFlags = EXCEPTIONAL.union(EventFlags::IN);
 const OUTPUT: EventFlags = EventFlags::OUT.union(EventFlags::HUP).union(EventFlags::ERR);
 
 pub(crate) struct Epoll {
     epoll: OwnedFd,
     entries: Slab<Entry>,
     events: Vec<epoll::Event>,
-    /// Entries to look at in this turn and in the next. An index may be stale: what is due is
-    /// always read from the entry.
-    due: VecDeque<usize>,
-    due_next: Vec<usize>,
+    /// The entries to look at in this turn. An index may be stale, which is harmless, because what
+    /// to do is always read from the entry.
+    ready: VecDeque<usize>,
+    /// The entries to look at in the next turn even if epoll reports nothing for them.
+    ready_next_turn: Vec<usize>,
     buffer: Vec<u8>,
     accepts_left: u8,
-    frozen: bool,
-    next_serial: u32,
+    is_suspended: bool,
+    last_generation: u32,
 }
 
 struct Entry {
     fd: Descriptor,
     owner: Owner,
-    /// Tells its events from those of the socket that had its index. That one stays in epoll for
-    /// as long as another process has a copy of it, as any child has until it executes.
-    serial: u32,
-    input: Option<Wait>,
-    output: Option<Wait>,
-    /// Edges not acted on yet.
+    /// Tells this socket's events from those of an earlier socket with the same index. A closed
+    /// socket stays in epoll while another process has a copy, as any child has until its `exec`.
+    generation: u32,
+    input: Option<Interest>,
+    output: Option<Interest>,
+    /// The edges that epoll has reported and that have not been acted on.
     input_edges: EventFlags,
     output_edges: EventFlags,
-    registered: bool,
-
-    /// Why the kernel would not watch this socket.
-    refusal: Option<Errno>,
+    is_registered: bool,
+    /// The error with which `epoll_ctl` refused this socket. It is delivered as `Event::Failed`.
+    registration_error: Option<Errno>,
 }
 
 impl Driver for Epoll {
+    const NAME: &'static str = "epoll";
+
     fn new(_: WorkerSizes) -> io::Result<Self> {
         Ok(Self {
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             entries: Slab::new(),
             events: Vec::with_capacity(EVENTS_PER_TURN),
-            due: VecDeque::new(),
-            due_next: Vec::new(),
+            ready: VecDeque::new(),
+            ready_next_turn: Vec::new(),
             buffer: Vec::with_capacity(BUFFER_BYTES),
             accepts_left: 0,
-            frozen: false,
-            next_serial: 0,
+            is_suspended: false,
+            last_generation: 0,
         })
     }
 
     fn add(&mut self, fd: Descriptor, owner: Owner) -> Socket {
-        self.next_serial = self.next_serial.wrapping_add(1);
-        Socket(self.entries.insert(Entry {
+        self.last_generation = self.last_generation.wrapping_add(1);
+        Socket::new(self.entries.insert(Entry {
             fd,
             owner,
-            serial: self.next_serial,
+            generation: self.last_generation,
             input: None,
             output: None,
             input_edges: EventFlags::empty(),
             output_edges: EventFlags::empty(),
-            registered: false,
-            refusal: None,
-        }) as u32)
+            is_registered: false,
+            registration_error: None,
+        }))
     }
 
     fn set_owner(&mut self, socket: &Socket, owner: Owner) {
@@ -91,104 +98,106 @@ impl Driver for Epoll {
         self.entries[socket.index()].fd.as_fd()
     }
 
-    fn arm(&mut self, socket: &Socket, wait: Wait) {
+    fn arm(&mut self, socket: &Socket, interest: Interest) {
         let entry = &mut self.entries[socket.index()];
-        match wait {
-            Wait::Accept | Wait::Receive | Wait::Readable => entry.input = Some(wait),
-            Wait::Connected | Wait::Changes => entry.output = Some(wait),
+        match interest {
+            Interest::Accept | Interest::Receive | Interest::Readable => {
+                entry.input = Some(interest);
+            }
+            Interest::Connected | Interest::StateChanges => entry.output = Some(interest),
         }
-        let interest = match (wait, entry.output) {
-            (Wait::Accept, _) => EventFlags::IN | EventFlags::EXCLUSIVE,
-            (_, None) => INPUT | EventFlags::ET,
-            (_, Some(_)) => INPUT | OUTPUT | EventFlags::ET,
-        };
-        let data = EventData::new_u64(u64::from(entry.serial) << 32 | u64::from(socket.0));
-        let watched = match wait {
-            _ if !entry.registered => epoll::add(&self.epoll, &entry.fd, data, interest),
-            Wait::Accept | Wait::Receive => Ok(()),
-            // Modifying makes the kernel report the present state as a new edge.
-            _ => epoll::modify(&self.epoll, &entry.fd, data, interest),
-        };
-        entry.registered |= watched.is_ok();
-        entry.refusal = entry.refusal.or(watched.err());
-        if wait == Wait::Readable {
+        match entry.register(&self.epoll, socket.index(), interest) {
+            Ok(()) => entry.is_registered = true,
+            Err(errno) => {
+                entry.registration_error.get_or_insert(errno);
+            }
+        }
+        // Earlier edges may be stale, and registering has made epoll report the present state.
+        if interest == Interest::Readable {
             entry.input_edges = EventFlags::empty();
         }
-        if entry.refusal.is_some() || (wait == Wait::Receive && !entry.input_edges.is_empty()) {
-            self.due_next.push(socket.index());
+        let may_have_bytes = interest == Interest::Receive && !entry.input_edges.is_empty();
+        if may_have_bytes || entry.registration_error.is_some() {
+            self.ready_next_turn.push(socket.index());
         }
     }
 
     fn close(&mut self, socket: Socket) {
         let entry = self.entries.remove(socket.index());
         // Closing removes a socket from epoll only if no other descriptor refers to it.
-        if entry.registered && matches!(entry.fd, Descriptor::Shared(_)) {
+        if entry.is_registered && matches!(entry.fd, Descriptor::Shared(_)) {
             let _ = epoll::delete(&self.epoll, &entry.fd);
         }
     }
 
-    // Nothing is ever in flight here, so being frozen only means not reading.
-    fn set_frozen(&mut self, frozen: bool) {
-        self.frozen = frozen;
+    // With epoll no operation is ever in flight, so a suspension only has to stop the reading.
+    fn suspend_connections(&mut self) {
+        self.is_suspended = true;
     }
 
-    fn is_quiet(&self) -> bool {
+    fn resume_connections(&mut self) {
+        self.is_suspended = false;
+    }
+
+    fn is_quiescent(&self) -> bool {
         true
     }
 
     fn take(&mut self, socket: Socket) -> OwnedFd {
-        let fd = self.entries.remove(socket.index()).fd.into_own();
+        let fd = self.entries.remove(socket.index()).fd.into_owned();
         let _ = epoll::delete(&self.epoll, &fd);
         fd
     }
 
-    fn turn(&mut self, block: bool) -> io::Result<()> {
-        let at_once = Timespec::default();
-        let timeout = (!block || !self.due_next.is_empty()).then_some(&at_once);
-        match epoll::wait(&self.epoll, spare_capacity(&mut self.events), timeout) {
+    fn poll(&mut self, mode: PollMode) -> io::Result<()> {
+        let may_sleep = mode == PollMode::Wait && self.ready_next_turn.is_empty();
+        let timeout = if may_sleep { None } else { Some(Timespec::default()) };
+        match epoll::wait(&self.epoll, spare_capacity(&mut self.events), timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(errno) => return Err(errno.into()),
         }
         for epoll::Event { flags, data, .. } in self.events.drain(..) {
-            let (serial, index) = ((data.u64() >> 32) as u32, data.u64() as u32 as usize);
-            if let Some(entry) = self.entries.get_mut(index).filter(|entry| entry.serial == serial)
+            let (index, generation) = decode_data(data);
+            if let Some(entry) = self.entries.get_mut(index)
+                && entry.generation == generation
             {
                 entry.input_edges |= flags & INPUT;
                 entry.output_edges |= flags & OUTPUT;
-                self.due.push_back(index);
+                self.ready.push_back(index);
             }
         }
-        // One place in the queue for each socket, or a busy one would gain a place every turn.
-        self.due.extend(self.due_next.drain(..));
-        if self.due.len() > 1 {
-            let mut due = Vec::from(std::mem::take(&mut self.due));
-            due.sort_unstable();
-            due.dedup();
-            self.due = due.into();
+        self.ready.extend(self.ready_next_turn.drain(..));
+        // Each socket gets one place in the queue. Otherwise a busy one would gain one every turn.
+        if self.ready.len() > 1 {
+            let mut ready = Vec::from(std::mem::take(&mut self.ready));
+            ready.sort_unstable();
+            ready.dedup();
+            self.ready = ready.into();
         }
         self.accepts_left = ACCEPTS_PER_TURN;
         Ok(())
     }
 
-    fn next(&mut self) -> Option<(Owner, Event)> {
+    fn next_event(&mut self) -> Option<(Owner, Event)> {
         self.buffer.clear();
-        while let Some(index) = self.due.pop_front() {
+        while let Some(index) = self.ready.pop_front() {
             let Some(entry) = self.entries.get_mut(index) else { continue };
             let owner = entry.owner;
-            if self.frozen && owner.is_connection() {
+            if self.is_suspended && owner.is_connection() {
                 continue;
             }
-            if let Some(errno) = entry.refusal.take() {
+            if let Some(errno) = entry.registration_error.take() {
                 return Some((owner, Event::Failed(errno)));
             }
             if let Some(event) = entry.output_event() {
-                self.due.push_front(index);
+                // The same socket may have input too.
+                self.ready.push_front(index);
                 return Some((owner, event));
             }
             let Some(event) = entry.input_event(&mut self.buffer) else { continue };
             if matches!(event, Event::Accepted(_)) && self.accepts_left > 0 {
                 self.accepts_left -= 1;
-                self.due.push_back(index);
+                self.ready.push_back(index);
             }
             return Some((owner, event));
         }
@@ -200,20 +209,43 @@ impl Driver for Epoll {
     }
 
     fn buffers_lent(&self) -> usize {
-        (!self.buffer.is_empty()).into()
+        if self.buffer.is_empty() { 0 } else { 1 }
     }
 }
 
 impl Entry {
+    /// Tells epoll about an interest that has just been armed, if it needs to know.
+    fn register(&self, epoll: &OwnedFd, index: usize, interest: Interest) -> Result<(), Errno> {
+        let flags = if interest == Interest::Accept {
+            EventFlags::IN | EventFlags::EXCLUSIVE
+        } else if self.output.is_some() {
+            INPUT | OUTPUT | EventFlags::ET
+        } else {
+            INPUT | EventFlags::ET
+        };
+        let data = encode_data(index, self.generation);
+        if !self.is_registered {
+            return epoll::add(epoll, &self.fd, data, flags);
+        }
+        match interest {
+            Interest::Accept | Interest::Receive => Ok(()),
+            // Modifying makes the kernel report the present state as a new edge.
+            Interest::Readable | Interest::Connected | Interest::StateChanges => {
+                epoll::modify(epoll, &self.fd, data, flags)
+            }
+        }
+    }
+
     fn output_event(&mut self) -> Option<Event> {
         let edges = std::mem::replace(&mut self.output_edges, EventFlags::empty());
         if edges.is_empty() {
             return None;
         }
-        if self.output? == Wait::Connected {
+        let interest = self.output?;
+        if interest == Interest::Connected {
             self.output = None;
         }
-        Some(if edges.contains(EventFlags::ERR) { Event::Broken } else { Event::Writable })
+        Some(if edges.contains(EventFlags::ERR) { Event::ErrorPending } else { Event::Writable })
     }
 
     fn input_event(&mut self, buffer: &mut Vec<u8>) -> Option<Event> {
@@ -221,28 +253,46 @@ impl Entry {
             return None;
         }
         let result = match self.input? {
-            Wait::Accept => accept_with(&self.fd, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)
-                .map(Event::Accepted),
-            Wait::Receive => self.receive(buffer),
+            Interest::Accept => self.accept(),
+            Interest::Receive => self.receive(buffer),
             _ => Ok(Event::Readable),
         };
-        match result {
-            Ok(accepted @ Event::Accepted(_)) => return Some(accepted),
+        let event = match result {
+            Ok(event) => event,
             Err(Errno::AGAIN) => {
                 self.input_edges = EventFlags::empty();
                 return None;
             }
-            _ => {}
+            Err(errno) => Event::Failed(errno),
+        };
+        // Only an accept stays armed after it has yielded an event.
+        if !matches!(event, Event::Accepted(_)) {
+            self.input = None;
         }
-        self.input = None;
-        Some(result.unwrap_or_else(Event::Failed))
+        Some(event)
+    }
+
+    fn accept(&self) -> Result<Event, Errno> {
+        let client = accept_with(&self.fd, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
+        Ok(Event::Accepted(client))
     }
 
     fn receive(&mut self, buffer: &mut Vec<u8>) -> Result<Event, Errno> {
         recv(&self.fd, spare_capacity(buffer), RecvFlags::empty())?;
-        if buffer.len() < BUFFER_BYTES && !self.input_edges.intersects(IRREGULAR) {
+        // A short read has emptied the socket, which saves a second read that would find nothing.
+        if buffer.len() < BUFFER_BYTES && !self.input_edges.intersects(EXCEPTIONAL) {
             self.input_edges = EventFlags::empty();
         }
         Ok(Event::Received)
     }
+}
+
+/// An event's data is its entry's generation in the high half and its index in the low half.
+fn encode_data(index: usize, generation: u32) -> EventData {
+    EventData::new_u64((u64::from(generation) << 32) | index as u64)
+}
+
+/// Returns the entry's index and its generation.
+fn decode_data(data: EventData) -> (usize, u32) {
+    (data.u64() as u32 as usize, (data.u64() >> 32) as u32)
 }

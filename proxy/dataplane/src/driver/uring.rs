@@ -7,32 +7,41 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use slab::Slab;
 
-use super::{BUFFER_BYTES, Descriptor, Driver, Event, Owner, Socket, Wait, WorkerSizes};
+use super::interface::{
+    BUFFER_BYTES, Descriptor, Driver, Event, Interest, Owner, PollMode, Socket,
+};
+use crate::settings::WorkerSizes;
 use crate::sys::{Completion, Operation, Ring};
+
+const INPUT_SIDE: usize = 0;
+const OUTPUT_SIDE: usize = 1;
 
 pub(crate) struct Uring {
     ring: Ring,
     /// An entry stays until its last completion, so a completion's index is never stale.
     entries: Slab<Entry>,
-    frozen: bool,
+    is_suspended: bool,
 }
 
 struct Entry {
     fd: Descriptor,
     owner: Owner,
-    /// What is armed on the input side and on the output side.
-    armed: [Option<Wait>; 2],
-    closing: bool,
+    /// The operations in flight, at `INPUT_SIDE` and `OUTPUT_SIDE`.
+    armed: [Option<Interest>; 2],
+    /// Whether the worker has closed the socket, which stays open until nothing is in flight.
+    is_closing: bool,
 }
 
 impl Driver for Uring {
+    const NAME: &'static str = "uring";
+
     fn new(sizes: WorkerSizes) -> io::Result<Self> {
         let ring = Ring::new(sizes.ring_entries, sizes.buffers, BUFFER_BYTES)?;
-        Ok(Self { ring, entries: Slab::new(), frozen: false })
+        Ok(Self { ring, entries: Slab::new(), is_suspended: false })
     }
 
     fn add(&mut self, fd: Descriptor, owner: Owner) -> Socket {
-        Socket(self.entries.insert(Entry { fd, owner, armed: [None; 2], closing: false }) as u32)
+        Socket::new(self.entries.insert(Entry { fd, owner, armed: [None; 2], is_closing: false }))
     }
 
     fn set_owner(&mut self, socket: &Socket, owner: Owner) {
@@ -43,48 +52,54 @@ impl Driver for Uring {
         self.entries[socket.index()].fd.as_fd()
     }
 
-    fn arm(&mut self, socket: &Socket, wait: Wait) {
-        self.start(socket.index(), wait, operation(wait));
+    fn arm(&mut self, socket: &Socket, interest: Interest) {
+        self.start(socket.index(), interest, operation(interest));
     }
 
     fn close(&mut self, socket: Socket) {
         let entry = &mut self.entries[socket.index()];
-        entry.closing = true;
+        entry.is_closing = true;
         entry.cancel(socket.index(), &mut self.ring);
-        self.release_if_done(socket.index());
+        self.remove_if_unarmed(socket.index());
     }
 
-    fn set_frozen(&mut self, frozen: bool) {
-        self.frozen = frozen;
-        for (index, entry) in
-            self.entries.iter().filter(|(_, entry)| frozen && entry.owner.is_connection())
-        {
-            entry.cancel(index, &mut self.ring);
+    fn suspend_connections(&mut self) {
+        self.is_suspended = true;
+        for (index, entry) in &self.entries {
+            if entry.owner.is_connection() {
+                entry.cancel(index, &mut self.ring);
+            }
         }
     }
 
-    fn is_quiet(&self) -> bool {
-        let is_busy = |entry: &Entry| {
-            entry.closing || (entry.owner.is_connection() && entry.armed != [None; 2])
-        };
+    fn resume_connections(&mut self) {
+        self.is_suspended = false;
+    }
+
+    fn is_quiescent(&self) -> bool {
+        let is_busy =
+            |entry: &Entry| entry.is_closing || (entry.owner.is_connection() && entry.is_armed());
         !self.entries.iter().any(|(_, entry)| is_busy(entry))
     }
 
     fn take(&mut self, socket: Socket) -> OwnedFd {
         let entry = self.entries.remove(socket.index());
         assert_eq!(entry.armed, [None; 2]);
-        entry.fd.into_own()
+        entry.fd.into_owned()
     }
 
-    fn turn(&mut self, block: bool) -> io::Result<()> {
-        self.ring.submit(block)
+    fn poll(&mut self, mode: PollMode) -> io::Result<()> {
+        match mode {
+            PollMode::Wait => self.ring.submit_and_wait(1),
+            PollMode::NoWait => self.ring.submit_and_wait(0),
+        }
     }
 
-    fn next(&mut self) -> Option<(Owner, Event)> {
-        // Bounded by the completion queue, which fills only during `turn`.
+    fn next_event(&mut self) -> Option<(Owner, Event)> {
+        // This loop ends, because the completion queue fills only during `poll`.
         loop {
-            let completion = self.ring.next()?;
-            if let Some(event) = self.complete(completion) {
+            let completion = self.ring.next_completion()?;
+            if let Some(event) = self.on_completion(completion) {
                 return Some(event);
             }
         }
@@ -100,55 +115,61 @@ impl Driver for Uring {
 }
 
 impl Uring {
-    fn start(&mut self, index: usize, wait: Wait, operation: Operation) {
+    fn start(&mut self, index: usize, interest: Interest, operation: Operation) {
         let entry = &mut self.entries[index];
-        if self.frozen && entry.owner.is_connection() {
+        if self.is_suspended && entry.owner.is_connection() {
             return;
         }
-        let earlier = entry.armed[side(wait)].replace(wait);
+        let earlier = entry.armed[side(interest)].replace(interest);
         debug_assert_eq!(earlier, None);
-        self.ring.start(key(index, wait), entry.fd.as_fd(), operation);
+        self.ring.start(encode_key(index, interest), entry.fd.as_fd(), operation);
     }
 
-    fn release_if_done(&mut self, index: usize) {
-        if self.entries[index].armed == [None; 2] {
+    fn remove_if_unarmed(&mut self, index: usize) {
+        if !self.entries[index].is_armed() {
             self.entries.remove(index);
         }
     }
 
-    fn complete(&mut self, completion: Completion) -> Option<(Owner, Event)> {
-        let Completion { key, result, accepted, more } = completion;
-        let (index, side) = ((key >> 1) as usize, (key & 1) as usize);
+    /// Returns `None` if the completion is of no concern to the worker.
+    fn on_completion(&mut self, completion: Completion) -> Option<(Owner, Event)> {
+        let Completion { key, result, accepted, is_still_armed } = completion;
+        let (index, side) = decode_key(key);
         let entry = &mut self.entries[index];
         let owner = entry.owner;
-        let wait = if more { entry.armed[side] } else { entry.armed[side].take() };
-        let wait = wait.expect("a completion belongs to an armed operation");
-        if entry.closing {
-            self.release_if_done(index);
+        let interest = entry.armed[side].expect("a completion belongs to an armed operation");
+        if !is_still_armed {
+            entry.armed[side] = None;
+        }
+        if entry.is_closing {
+            self.remove_if_unarmed(index);
             return accepted.map(|client| (owner, Event::Accepted(client)));
         }
         // The kernel ends a multishot operation when the completion queue overflows.
-        if !more && result.is_ok() && matches!(wait, Wait::Accept | Wait::Changes) {
-            self.start(index, wait, operation(wait));
+        let is_multishot = matches!(interest, Interest::Accept | Interest::StateChanges);
+        if is_multishot && !is_still_armed && result.is_ok() {
+            self.start(index, interest, operation(interest));
         }
-        let event = match (wait, result) {
-            // Every buffer is back before the next submission, and this socket is first in line.
-            (Wait::Receive, Err(Errno::NOBUFS)) => {
-                self.start(index, wait, Operation::ReceiveFirst);
+        let event = match (interest, result) {
+            // The buffers ran out. All are back before the next submission, and the retry takes
+            // one ahead of the ordinary receives, so that this socket cannot starve.
+            (Interest::Receive, Err(Errno::NOBUFS)) => {
+                self.start(index, interest, Operation::ReceiveFirst);
                 return None;
             }
-            // The kernel gave up on a poll that it kept waking in vain; the socket is fine.
-            (_, Err(Errno::AGAIN | Errno::INTR | Errno::CANCELED)) if !more => {
-                self.start(index, wait, operation(wait));
+            // The kernel abandons a poll that it keeps waking in vain, although the socket is fine.
+            // A suspension's cancellations end here too, and `start` then does nothing.
+            (_, Err(Errno::AGAIN | Errno::INTR | Errno::CANCELED)) if !is_still_armed => {
+                self.start(index, interest, operation(interest));
                 return None;
             }
             (_, Err(errno)) => Event::Failed(errno),
-            (Wait::Accept, Ok(_)) => Event::Accepted(accepted?),
-            (Wait::Receive, Ok(_)) => Event::Received,
-            (Wait::Readable, Ok(_)) => Event::Readable,
-            (Wait::Connected | Wait::Changes, Ok(mask)) => {
-                let broken = mask & u32::from(PollFlags::ERR.bits()) != 0;
-                if broken { Event::Broken } else { Event::Writable }
+            (Interest::Accept, Ok(_)) => Event::Accepted(accepted?),
+            (Interest::Receive, Ok(_)) => Event::Received,
+            (Interest::Readable, Ok(_)) => Event::Readable,
+            (Interest::Connected | Interest::StateChanges, Ok(mask)) => {
+                let has_error = mask & u32::from(PollFlags::ERR.bits()) != 0;
+                if has_error { Event::ErrorPending } else { Event::Writable }
             }
         };
         Some((owner, event))
@@ -156,27 +177,40 @@ impl Uring {
 }
 
 impl Entry {
+    fn is_armed(&self) -> bool {
+        self.armed != [None; 2]
+    }
+
     fn cancel(&self, index: usize, ring: &mut Ring) {
-        for wait in self.armed.into_iter().flatten() {
-            ring.cancel(key(index, wait), operation(wait));
+        for interest in self.armed.into_iter().flatten() {
+            ring.cancel(encode_key(index, interest), operation(interest));
         }
     }
 }
 
-fn side(wait: Wait) -> usize {
-    matches!(wait, Wait::Connected | Wait::Changes).into()
+fn side(interest: Interest) -> usize {
+    match interest {
+        Interest::Accept | Interest::Receive | Interest::Readable => INPUT_SIDE,
+        Interest::Connected | Interest::StateChanges => OUTPUT_SIDE,
+    }
 }
 
-fn key(index: usize, wait: Wait) -> u64 {
-    (index << 1 | side(wait)) as u64
+/// An operation's key is its entry's index, followed by one bit for its side.
+fn encode_key(index: usize, interest: Interest) -> u64 {
+    ((index << 1) | side(interest)) as u64
 }
 
-fn operation(wait: Wait) -> Operation {
-    match wait {
-        Wait::Accept => Operation::Accept,
-        Wait::Receive => Operation::Receive,
-        Wait::Readable => Operation::PollOnce(PollFlags::IN),
-        Wait::Connected => Operation::PollOnce(PollFlags::OUT),
-        Wait::Changes => Operation::PollEdges(PollFlags::OUT),
+/// Returns the entry's index and the side.
+fn decode_key(key: u64) -> (usize, usize) {
+    ((key >> 1) as usize, (key & 1) as usize)
+}
+
+fn operation(interest: Interest) -> Operation {
+    match interest {
+        Interest::Accept => Operation::Accept,
+        Interest::Receive => Operation::Receive,
+        Interest::Readable => Operation::PollOnce(PollFlags::IN),
+        Interest::Connected => Operation::PollOnce(PollFlags::OUT),
+        Interest::StateChanges => Operation::PollEdges(PollFlags::OUT),
     }
 }

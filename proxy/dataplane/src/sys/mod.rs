@@ -1,7 +1,7 @@
 //! Safe wrappers around the kernel interfaces that no crate offers safely. All `unsafe` is here.
 #![allow(unsafe_code)]
 
-mod buffers;
+mod buffer_ring;
 mod reuseport;
 mod ring;
 mod tcp_state;

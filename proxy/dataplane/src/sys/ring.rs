@@ -13,14 +13,16 @@ use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 
-use super::buffers::{self, Buffers};
+use super::buffer_ring::{self, BufferRing};
 
 /// Marks the `user_data` of accepts, whose results are descriptors.
 const ACCEPT_BIT: u64 = 1 << 63;
-/// The `user_data` of cancellations, whose own results say nothing about their targets.
-const IGNORED: u64 = u64::MAX >> 1;
+/// The `user_data` of cancellations, whose results say nothing about their targets.
+const CANCEL_USER_DATA: u64 = u64::MAX >> 1;
+/// `IORING_RECVSEND_POLL_FIRST`: wait for the socket to be readable before trying to receive.
 const RECV_POLL_FIRST: u16 = 1;
-/// Completions can outnumber submissions by far. More than this wait in the kernel.
+/// The size of the completion queue, as a multiple of the submission queue. Completions can far
+/// outnumber submissions, and the kernel holds back those that do not fit.
 const COMPLETIONS_PER_ENTRY: u32 = 4;
 
 #[derive(Clone, Copy)]
@@ -29,35 +31,36 @@ pub(crate) enum Operation {
     Accept,
     /// Receives once, when there is something to receive.
     Receive,
-    /// Receives once, ahead of every `Receive` submitted with it.
+    /// Receives once without polling first, so it gets a buffer ahead of every `Receive` that is
+    /// submitted with it.
     ReceiveFirst,
+    /// Completes once, when the socket is ready.
     PollOnce(PollFlags),
     /// Reports the present state, then every change, until cancelled.
     PollEdges(PollFlags),
 }
 
 pub(crate) struct Completion {
+    /// The key with which the operation was started.
     pub(crate) key: u64,
     pub(crate) result: Result<u32, Errno>,
+    /// The new socket, if the operation is an accept that succeeded.
     pub(crate) accepted: Option<OwnedFd>,
-    /// The operation is still armed.
-    pub(crate) more: bool,
+    /// Whether more completions of the same operation will follow.
+    pub(crate) is_still_armed: bool,
 }
 
 pub(crate) struct Ring {
     ring: IoUring,
-    buffers: Buffers,
+    buffers: BufferRing,
     enter_flags: EnterFlags,
-    /// What did not fit in the submission queue: at most a few entries for each socket.
+    /// The entries that did not fit in the submission queue, at most a few for each socket.
     overflow: VecDeque<squeue::Entry>,
 }
 
 impl Ring {
     /// Fails, naming the step, if the kernel denies io_uring or lacks a feature.
     pub(crate) fn new(entries: u32, buffer_count: u16, buffer_size: usize) -> io::Result<Self> {
-        let during = |step: &'static str| {
-            move |error: io::Error| io::Error::new(error.kind(), format!("{step}: {error}"))
-        };
         // Deferred task work is the newest feature used: a kernel that has it has the rest.
         let ring: IoUring = IoUring::builder()
             .setup_single_issuer()
@@ -65,18 +68,18 @@ impl Ring {
             .setup_submit_all()
             .setup_cqsize(entries * COMPLETIONS_PER_ENTRY)
             .build(entries)
-            .map_err(during("io_uring_setup"))?;
+            .map_err(|error| name_step("io_uring_setup", &error))?;
         if !ring.params().is_feature_nodrop() {
             return Err(io::Error::other("this kernel's io_uring can drop completions"));
         }
-        let buffers = Buffers::register(&ring.submitter(), buffer_count, buffer_size)
-            .map_err(during("io_uring_register"))?;
+        let buffers = BufferRing::register(&ring.submitter(), buffer_count, buffer_size)
+            .map_err(|error| name_step("io_uring_register", &error))?;
         let mut enter_flags = EnterFlags::GETEVENTS;
-        // Otherwise an idle worker shows up as a core in iowait.
+        // Without this flag, an idle worker shows up as a core in iowait.
         enter_flags.set(EnterFlags::NO_IOWAIT, ring.params().is_feature_no_iowait());
         let mut ring = Self { ring, buffers, enter_flags, overflow: VecDeque::new() };
         // A seccomp profile can allow the set-up and still deny this.
-        ring.enter(0).map_err(during("io_uring_enter"))?;
+        ring.enter(0).map_err(|error| name_step("io_uring_enter", &error))?;
         Ok(ring)
     }
 
@@ -85,7 +88,7 @@ impl Ring {
     pub(crate) fn start(&mut self, key: u64, fd: BorrowedFd<'_>, operation: Operation) {
         let fd = Fd(fd.as_raw_fd());
         let receive = |priority| {
-            let entry = opcode::Recv::new(fd, ptr::null_mut(), 0).buf_group(buffers::GROUP);
+            let entry = opcode::Recv::new(fd, ptr::null_mut(), 0).buf_group(buffer_ring::GROUP);
             entry.ioprio(priority).build().flags(squeue::Flags::BUFFER_SELECT)
         };
         let poll = |flags: PollFlags| opcode::PollAdd::new(fd, flags.bits().into());
@@ -101,55 +104,66 @@ impl Ring {
         self.push(entry.user_data(user_data(key, operation)));
     }
 
-    /// The operation still ends with a completion of its own, which may be a success.
+    /// Queues a cancellation. The operation still ends with its own completion, which may be a
+    /// success.
     pub(crate) fn cancel(&mut self, key: u64, operation: Operation) {
-        self.push(opcode::AsyncCancel::new(user_data(key, operation)).build().user_data(IGNORED));
+        self.push(
+            opcode::AsyncCancel::new(user_data(key, operation)).build().user_data(CANCEL_USER_DATA),
+        );
     }
 
-    /// Submits what is queued and, if `block`, waits for a completion.
-    pub(crate) fn submit(&mut self, block: bool) -> io::Result<()> {
+    /// Submits what is queued, and waits for `completions` completions. It returns early if it is
+    /// interrupted, or if the kernel takes no more entries until completions are reaped.
+    pub(crate) fn submit_and_wait(&mut self, completions: u32) -> io::Result<()> {
         self.buffers.give_back();
         // Each round moves a whole queue out of `overflow`, which nothing refills meanwhile.
         while !self.overflow.is_empty() {
             if self.enter(0)? == 0 {
                 return Ok(());
             }
-            while self.overflow.front().cloned().is_some_and(|entry| self.try_push(&entry)) {
+            while let Some(entry) = self.overflow.front().cloned() {
+                if !self.try_push(&entry) {
+                    break;
+                }
                 self.overflow.pop_front();
             }
         }
-        self.enter(block.into()).map(drop)
+        self.enter(completions)?;
+        Ok(())
     }
 
-    /// The next completion. The previous one's buffer goes back to the kernel.
-    pub(crate) fn next(&mut self) -> Option<Completion> {
+    /// Returns the next completion, and gives the previous one's buffer back to the kernel.
+    pub(crate) fn next_completion(&mut self) -> Option<Completion> {
         self.buffers.give_back();
-        let entry = self.ring.completion().find(|entry| entry.user_data() != IGNORED)?;
+        let entry = self.ring.completion().find(|entry| entry.user_data() != CANCEL_USER_DATA)?;
         let result =
             u32::try_from(entry.result()).map_err(|_| Errno::from_raw_os_error(-entry.result()));
         if let Some(id) = cqueue::buffer_select(entry.flags()) {
             // SAFETY: the completion was just taken off this ring, and is seen only once.
             unsafe { self.buffers.take(id, result.unwrap_or(0) as usize) };
         }
-        let accepted = (entry.user_data() & ACCEPT_BIT != 0 && result.is_ok()).then(|| {
+        let is_accept = entry.user_data() & ACCEPT_BIT != 0;
+        let accepted = if is_accept && result.is_ok() {
             // SAFETY: only accepts carry the bit, and their result is a descriptor nobody owns yet.
-            unsafe { OwnedFd::from_raw_fd(entry.result()) }
-        });
+            Some(unsafe { OwnedFd::from_raw_fd(entry.result()) })
+        } else {
+            None
+        };
         let key = entry.user_data() & !ACCEPT_BIT;
-        Some(Completion { key, result, accepted, more: cqueue::more(entry.flags()) })
+        Some(Completion { key, result, accepted, is_still_armed: cqueue::more(entry.flags()) })
     }
 
-    /// The bytes of the last completion.
+    /// Returns the bytes that the last completion received, which may be none.
     pub(crate) fn received(&self) -> &[u8] {
         self.buffers.bytes()
     }
 
     pub(crate) fn buffers_lent(&self) -> usize {
-        self.buffers.is_lent().into()
+        if self.buffers.is_lent() { 1 } else { 0 }
     }
 
     fn push(&mut self, entry: squeue::Entry) {
-        // Order is kept, so a cancellation never overtakes its target.
+        // Entries keep their order, so that a cancellation never overtakes its target.
         if !self.overflow.is_empty() || !self.try_push(&entry) {
             self.overflow.push_back(entry);
         }
@@ -168,14 +182,18 @@ impl Ring {
         let entered =
             unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, wait_for, flags, None) };
         match entered.as_ref().map_err(Errno::from_io_error) {
-            // The caller reaps what there is and comes back.
+            // These errors are temporary. The caller reaps the completions and tries again.
             Err(Some(Errno::INTR | Errno::BUSY | Errno::AGAIN)) => Ok(0),
             _ => entered,
         }
     }
 }
 
+fn name_step(step: &str, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{step}: {error}"))
+}
+
 fn user_data(key: u64, operation: Operation) -> u64 {
-    assert!(key < IGNORED);
+    assert!(key < CANCEL_USER_DATA);
     if matches!(operation, Operation::Accept) { key | ACCEPT_BIT } else { key }
 }

@@ -4,22 +4,24 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
+/// The value of `tcpi_state` for `TCP_CLOSE_WAIT`.
 const CLOSE_WAIT: u8 = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Acknowledgements {
-    /// Retransmissions, keepalives or window probes sent since the peer last acknowledged one.
+    /// The number of retransmissions, keepalives or window probes since the last acknowledgement.
     pub(crate) unanswered: u8,
+    /// The time since the last acknowledgement.
     pub(crate) since_last: Duration,
 }
 
 pub(crate) struct TcpState {
     pub(crate) acknowledgements: Acknowledgements,
-    /// Its FIN has arrived, whether or not we have read that far.
+    /// Whether the peer's FIN has arrived, even if bytes before it are still unread.
     pub(crate) peer_has_closed: bool,
 }
 
-/// Whether the peer has yet to acknowledge something that was written, or our FIN.
+/// Returns whether the peer has yet to acknowledge bytes or a FIN that were sent on this socket.
 pub(crate) fn has_undelivered(socket: BorrowedFd<'_>) -> bool {
     let mut bytes: libc::c_int = 0;
     // SAFETY: this request writes one `int`, to a place that outlives the call.
@@ -28,12 +30,14 @@ pub(crate) fn has_undelivered(socket: BorrowedFd<'_>) -> bool {
 }
 
 pub(crate) fn tcp_state(socket: BorrowedFd<'_>) -> io::Result<TcpState> {
-    // SAFETY: `tcp_info` is plain integers, for which all zeroes is a value.
+    // SAFETY: `tcp_info` holds only integers, so all zeroes is a valid value.
     let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
     let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
-    let (fd, out) = (socket.as_raw_fd(), (&raw mut info).cast());
+    let fd = socket.as_raw_fd();
+    let out = (&raw mut info).cast();
     // SAFETY: the kernel writes at most `len` bytes, which is the size of `info`.
-    if unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, out, &mut len) } != 0 {
+    let result = unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, out, &mut len) };
+    if result != 0 {
         return Err(io::Error::last_os_error());
     }
     let acknowledgements = Acknowledgements {

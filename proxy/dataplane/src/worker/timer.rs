@@ -1,4 +1,5 @@
-//! A worker's one kernel timer. It is only ever moved earlier, so busy turns never touch it.
+//! A worker's one kernel timer. Until it fires it is only ever moved earlier, so a busy worker
+//! seldom makes a system call for it.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -8,40 +9,42 @@ use rustix::time::{
     timerfd_settime,
 };
 
-use crate::driver::{Descriptor, Driver, Owner, Socket, Wait};
+use crate::driver::{Descriptor, Driver, Interest, Owner, Socket};
 
 pub(super) struct Timer {
-    fd: Socket,
-    set_for: Option<Instant>,
+    timerfd: Socket,
+    fires_at: Option<Instant>,
 }
 
 impl Timer {
     pub(super) fn new(driver: &mut impl Driver) -> io::Result<Self> {
         let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
         let fd = timerfd_create(TimerfdClockId::Monotonic, flags)?;
-        let fd = driver.add(Descriptor::Own(fd), Owner::Timer);
-        driver.arm(&fd, Wait::Readable);
-        Ok(Self { fd, set_for: None })
+        let timerfd = driver.add(Descriptor::Owned(fd), Owner::Timer);
+        driver.arm(&timerfd, Interest::Readable);
+        Ok(Self { timerfd, fires_at: None })
     }
 
-    pub(super) fn wake_by(&mut self, when: Instant, driver: &impl Driver) {
-        if self.set_for.is_some_and(|set_for| set_for <= when) {
+    /// Makes the timer fire at `deadline`, unless it is already set to fire by then.
+    pub(super) fn wake_by(&mut self, deadline: Instant, driver: &impl Driver) {
+        if self.fires_at.is_some_and(|fires_at| fires_at <= deadline) {
             return;
         }
-        self.set_for = Some(when);
-        // Zero would disarm it.
-        let delay = when.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1));
+        self.fires_at = Some(deadline);
+        // A delay of zero would disarm the timer.
+        let delay = deadline.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1));
         let it_value =
             Timespec { tv_sec: delay.as_secs() as _, tv_nsec: delay.subsec_nanos() as _ };
         let setting = Itimerspec { it_interval: Timespec::default(), it_value };
-        timerfd_settime(driver.fd(&self.fd), TimerfdTimerFlags::empty(), &setting)
+        timerfd_settime(driver.fd(&self.timerfd), TimerfdTimerFlags::empty(), &setting)
             .expect("the timer and the delay are valid");
     }
 
-    /// After this the caller sets the timer again for whatever is still to come.
+    /// Clears the timer after it has fired. It remembers no later deadline, so the caller must set
+    /// it again for the earliest one that remains.
     pub(super) fn acknowledge(&mut self, driver: &mut impl Driver) {
-        let _ = rustix::io::read(driver.fd(&self.fd), &mut [0; 8]);
-        self.set_for = None;
-        driver.arm(&self.fd, Wait::Readable);
+        let _ = rustix::io::read(driver.fd(&self.timerfd), &mut [0; 8]);
+        self.fires_at = None;
+        driver.arm(&self.timerfd, Interest::Readable);
     }
 }

@@ -7,21 +7,30 @@ use io_uring::Submitter;
 use io_uring::types::BufRingEntry;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
+/// The id under which the buffers are registered, and by which a receive asks for one.
 pub(super) const GROUP: u16 = 0;
 
-/// The memory is never unmapped: the kernel finishes closing a ring in the background, and a ring
-/// lives about as long as the process anyway.
-pub(super) struct Buffers {
+/// An io_uring provided-buffer ring.
+///
+/// The memory is never unmapped, because the kernel finishes closing an io_uring in the background
+/// and may use the buffers until then. A ring lives about as long as the process anyway.
+pub(super) struct BufferRing {
     entries: *mut BufRingEntry,
     memory: *mut u8,
     count: u16,
     size: usize,
     tail: u16,
-    /// The buffer that the kernel has filled and not been given back, and the bytes in it.
-    lent: Option<(u16, usize)>,
+    /// The buffer that the kernel has filled and that has not been given back to it.
+    lent: Option<FilledBuffer>,
 }
 
-impl Buffers {
+#[derive(Clone, Copy)]
+struct FilledBuffer {
+    id: u16,
+    len: usize,
+}
+
+impl BufferRing {
     pub(super) fn register(ring: &Submitter<'_>, count: u16, size: usize) -> io::Result<Self> {
         assert!(count.is_power_of_two() && u32::try_from(size).is_ok());
         let entries = map(usize::from(count) * size_of::<BufRingEntry>())?.cast::<BufRingEntry>();
@@ -29,22 +38,25 @@ impl Buffers {
         // SAFETY: `entries` is page-aligned, has room for `count` entries and is never unmapped.
         unsafe { ring.register_buf_ring_with_flags(entries as u64, count, GROUP, 0) }?;
         let mut buffers = Self { entries, memory, count, size, tail: 0, lent: None };
-        (0..count).for_each(|id| buffers.provide(id));
+        for id in 0..count {
+            buffers.provide(id);
+        }
         Ok(buffers)
     }
 
     /// Takes the buffer that a completion named.
     ///
     /// # Safety
-    /// `id` and `len` come from a completion of this ring that has not been passed here before.
+    /// `id` and `len` must come from a completion of this ring that was not passed here before.
     pub(super) unsafe fn take(&mut self, id: u16, len: usize) {
         assert!(id < self.count && len <= self.size && self.lent.is_none());
-        self.lent = Some((id, len));
+        self.lent = Some(FilledBuffer { id, len });
     }
 
+    /// Gives the buffer that was last taken back to the kernel, if that has not been done yet.
     pub(super) fn give_back(&mut self) {
-        if let Some((id, _)) = self.lent.take() {
-            self.provide(id);
+        if let Some(buffer) = self.lent.take() {
+            self.provide(buffer.id);
         }
     }
 
@@ -53,7 +65,7 @@ impl Buffers {
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
-        let Some((id, len)) = self.lent else { return &[] };
+        let Some(FilledBuffer { id, len }) = self.lent else { return &[] };
         // SAFETY: the range is inside the mapping (checked in `take`), and the kernel leaves a
         // buffer alone until `give_back`, which needs `&mut self` and so ends this borrow.
         unsafe { std::slice::from_raw_parts(self.address(id), len) }
@@ -80,5 +92,6 @@ impl Buffers {
 fn map(len: usize) -> io::Result<*mut u8> {
     let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: a new anonymous mapping at an address of the kernel's choice aliases nothing.
-    Ok(unsafe { mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE) }?.cast())
+    let memory = unsafe { mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE) }?;
+    Ok(memory.cast())
 }

@@ -4,16 +4,20 @@ use std::time::{Duration, Instant};
 
 use crate::sys::Acknowledgements;
 
-const LOST_AFTER: Duration = Duration::from_secs(30);
-/// Probes of a closed window come up to two minutes apart, so one or two lost prove nothing.
-const UNANSWERED_AT_LEAST: u8 = 3;
+/// How long a flow must go unacknowledged, while its backend is reachable, to count as lost.
+const LOST_FLOW_TIMEOUT: Duration = Duration::from_secs(30);
+/// Probes of a closed window come up to two minutes apart, so losing one or two proves nothing.
+const UNANSWERED_MIN: u8 = 3;
 
 #[derive(Default)]
-pub(super) struct FlowWatch {
+pub(super) struct LostFlowCheck {
+    /// The first check, since the last acknowledgement, that found a segment unanswered.
     unacknowledged_since: Option<Instant>,
 }
 
-impl FlowWatch {
+impl LostFlowCheck {
+    /// `reachable_since` is `None` while the backend is not answering probes. Time in which it was
+    /// not does not count, because the fault is then not this flow's alone.
     pub(super) fn is_lost(
         &mut self,
         now: Instant,
@@ -21,14 +25,18 @@ impl FlowWatch {
         reachable_since: Option<Instant>,
     ) -> bool {
         let Acknowledgements { unanswered, since_last } = acknowledgements;
-        self.unacknowledged_since = (unanswered > 0).then(|| {
-            self.unacknowledged_since.filter(|&since| now - since <= since_last).unwrap_or(now)
-        });
-        let (Some(since), Some(reachable_since)) = (self.unacknowledged_since, reachable_since)
-        else {
+        if unanswered == 0 {
+            self.unacknowledged_since = None;
             return false;
+        }
+        let since = match self.unacknowledged_since {
+            Some(since) if now - since <= since_last => since,
+            // Either nothing was unanswered before, or an acknowledgement has arrived meanwhile.
+            _ => now,
         };
-        unanswered >= UNANSWERED_AT_LEAST && now >= since.max(reachable_since) + LOST_AFTER
+        self.unacknowledged_since = Some(since);
+        let Some(reachable_since) = reachable_since else { return false };
+        unanswered >= UNANSWERED_MIN && now >= since.max(reachable_since) + LOST_FLOW_TIMEOUT
     }
 }
 
@@ -36,16 +44,21 @@ impl FlowWatch {
 mod tests {
     use super::*;
 
-    /// The second at which a flow is first called lost, looking every five.
+    /// Returns the second at which a flow first counts as lost, checking every five seconds.
+    /// `kernel` gives, for each second, the unanswered segments and the last acknowledgement's age.
     fn lost_at(reachable_from: Option<u64>, kernel: impl Fn(u64) -> (u8, u64)) -> Option<u64> {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
-        let mut watch = FlowWatch::default();
-        (0..300).step_by(5).find(|&second| {
+        let mut check = LostFlowCheck::default();
+        for second in (0..300).step_by(5) {
             let (unanswered, since_last) = kernel(second);
             let seen = Acknowledgements { unanswered, since_last: Duration::from_secs(since_last) };
-            watch.is_lost(at(second), seen, reachable_from.filter(|&from| from <= second).map(at))
-        })
+            let reachable_since = reachable_from.filter(|&from| from <= second).map(at);
+            if check.is_lost(at(second), seen, reachable_since) {
+                return Some(second);
+            }
+        }
+        None
     }
 
     fn unanswered_keepalives(second: u64) -> (u8, u64) {

@@ -1,0 +1,234 @@
+//! Opens, uses, resets, evicts and migrates connections in a random order, and checks four things:
+//! no end gets a wrong byte, no truncated stream ends in a FIN, an undisturbed stream arrives
+//! whole, and nothing leaks. `TEST_SEED` replays one seed.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use fastrand::Rng;
+use socket2::SockRef;
+
+use super::harness::{Harness, pool};
+use crate::driver::{Driver, Epoll, PollMode, Uring};
+use crate::plan::Mode;
+use crate::settings::WorkerSizes;
+
+const SEEDS: u64 = 60;
+const STEPS: usize = 400;
+const WRITE_BYTES_MAX: usize = 1 << 20;
+
+/// Each end sends these bytes from an offset of its own, and stops sending when they run out.
+static PAYLOAD: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut payload = vec![0; 16 << 20];
+    Rng::with_seed(0).fill(&mut payload);
+    payload
+});
+
+#[test]
+fn holds_on_uring() {
+    for seed in seeds() {
+        run_seed::<Uring>(seed);
+    }
+}
+
+#[test]
+fn holds_on_epoll() {
+    for seed in seeds() {
+        run_seed::<Epoll>(seed);
+    }
+}
+
+fn seeds() -> RangeInclusive<u64> {
+    let Ok(seed) = std::env::var("TEST_SEED") else { return 1..=SEEDS };
+    let seed = seed.parse().expect("TEST_SEED is a number");
+    seed..=seed
+}
+
+/// The client's or the server's end of a connection.
+struct End {
+    /// This is `None` once the end has sent a RST.
+    stream: Option<TcpStream>,
+    /// Where in `PAYLOAD` this end's bytes begin.
+    offset: usize,
+    sent: usize,
+    half_closed: bool,
+    received: usize,
+    saw_end: bool,
+    saw_reset: bool,
+}
+
+impl End {
+    /// Notes a RST in the result of a read or a write, and returns the byte count if there is one.
+    /// The kernel reports a RST only once, to either call. After that, reads return 0.
+    fn record(&mut self, result: io::Result<usize>) -> Option<usize> {
+        if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::ConnectionReset) {
+            self.saw_reset = true;
+        }
+        result.ok()
+    }
+
+    fn write(&mut self, max_bytes: usize) {
+        if self.half_closed {
+            return;
+        }
+        let Some(mut stream) = self.stream.as_ref() else { return };
+        let rest = &PAYLOAD[self.offset + self.sent..];
+        let written = stream.write(&rest[..max_bytes.min(rest.len())]);
+        self.sent += self.record(written).unwrap_or(0);
+    }
+
+    fn half_close(&mut self) {
+        if let Some(stream) = &self.stream
+            && stream.shutdown(Shutdown::Write).is_ok()
+        {
+            self.half_closed = true;
+        }
+    }
+}
+
+/// Both ends of one connection through the worker.
+struct Pair {
+    ends: [End; 2],
+    backend: usize,
+    /// Whether the test has given the worker a reason to reset the connection.
+    may_be_reset: bool,
+    is_evicted: bool,
+}
+
+impl Pair {
+    /// Reads once at one end and checks what arrives. Returns whether that end's stream is over.
+    fn read(&mut self, side: usize, buffer: &mut [u8]) -> bool {
+        let [end, peer] = self.ends.get_disjoint_mut([side, 1 - side]).unwrap();
+        let Some(mut stream) = end.stream.as_ref() else { return true };
+        let read = stream.read(buffer);
+        if let Some(read) = end.record(read) {
+            let expected = &PAYLOAD[peer.offset + end.received..];
+            assert!(expected.starts_with(&buffer[..read]), "wrong bytes");
+            end.received += read;
+            end.saw_end |= read == 0;
+        }
+        let is_whole = peer.half_closed && end.received == peer.sent;
+        assert!(!end.saw_end || end.saw_reset || is_whole, "a truncated stream ended in FIN");
+        assert!(!end.saw_reset || self.may_be_reset, "a connection was reset for no reason");
+        end.saw_end
+    }
+
+    /// Reads once at each end. Returns whether both streams are over.
+    fn read_both(&mut self, buffer: &mut [u8]) -> bool {
+        let is_client_done = self.read(0, buffer);
+        let is_server_done = self.read(1, buffer);
+        is_client_done && is_server_done
+    }
+
+    fn reset(&mut self, side: usize) {
+        self.may_be_reset = true;
+        if let Some(stream) = self.ends[side].stream.take() {
+            close_with_reset(stream);
+        }
+    }
+}
+
+fn close_with_reset(stream: TcpStream) {
+    SockRef::from(&stream).set_linger(Some(Duration::ZERO)).unwrap();
+}
+
+fn run_seed<D: Driver>(seed: u64) {
+    println!("TEST_SEED={seed}");
+    let mut rng = Rng::with_seed(seed);
+    let pool = pool::<D>(WorkerSizes {
+        ring_entries: 4 << rng.u8(..4),
+        buffers: 1 << rng.u8(..4),
+        pipes: rng.usize(..4),
+    });
+    let mut harness = Harness::<D>::new(&pool);
+    let mut pairs = Vec::new();
+    let mut buffer = vec![0; WRITE_BYTES_MAX];
+    for step in 0..STEPS {
+        let size = rng.usize(1..=WRITE_BYTES_MAX >> rng.clone().u8(..16));
+        let side = rng.usize(..2);
+        // The step acts on one of the newest connections, which are the likeliest to be open.
+        let age = rng.usize(..5);
+        let pair = pairs.iter_mut().rev().nth(age);
+        match (rng.u8(..100), pair) {
+            (0..5, _) | (_, None) => pairs.push(open_pair(&mut harness, &mut rng)),
+            (5, _) => evict(&mut harness, side, &mut pairs),
+            (6..8, _) => migrate(&mut harness, step as u32),
+            (8..10, _) => close_with_reset(TcpStream::connect(harness.address).unwrap()),
+            (10..12, Some(pair)) => pair.reset(side),
+            (12..16, Some(pair)) => pair.ends[side].half_close(),
+            (16..50, Some(pair)) => pair.ends[side].write(size),
+            (50..65, Some(pair)) => {
+                pair.read(side, &mut buffer[..size]);
+            }
+            _ => harness.worker.step(PollMode::NoWait),
+        }
+    }
+
+    for pair in pairs.iter_mut().filter(|pair| pair.is_evicted) {
+        harness.turn_until("an eviction to reach both ends", |_| pair.read_both(&mut buffer));
+    }
+    for pair in &mut pairs {
+        for end in &mut pair.ends {
+            end.half_close();
+        }
+        harness.turn_until("a connection to end", |_| pair.read_both(&mut buffer));
+    }
+    assert_nothing_leaks(harness);
+}
+
+fn open_pair(harness: &mut Harness<impl Driver>, rng: &mut Rng) -> Pair {
+    let (streams, backend) = harness.connect();
+    let ends = streams.map(|stream| End {
+        stream: Some(stream),
+        offset: rng.usize(..PAYLOAD.len() / 2),
+        sent: 0,
+        half_closed: false,
+        received: 0,
+        saw_end: false,
+        saw_reset: false,
+    });
+    Pair { ends, backend, may_be_reset: false, is_evicted: false }
+}
+
+fn evict(harness: &mut Harness<impl Driver>, backend: usize, pairs: &mut [Pair]) {
+    harness.plan.services[0].routes[backend].evictions += 1;
+    harness.pool.publish(harness.plan.clone());
+    let evictions = harness.plan.services[0].routes[backend].evictions;
+    harness.turn_until("the plan", |harness| {
+        harness.worker.plan().services[0].routes[backend].evictions == evictions
+    });
+    for pair in pairs.iter_mut().filter(|pair| pair.backend == backend) {
+        pair.may_be_reset = true;
+        pair.is_evicted = true;
+    }
+}
+
+/// Exports every connection and imports it again, as an upgrade does.
+fn migrate(harness: &mut Harness<impl Driver>, pause_number: u32) {
+    set_mode(harness, Mode::Pause(pause_number));
+    let connections = harness.pool.collect_connections();
+    let count = connections.len();
+    set_mode(harness, Mode::Serve);
+    harness.pool.adopt(connections);
+    harness.turn_until("the import", |harness| harness.worker.connection_count() >= count);
+}
+
+fn set_mode(harness: &mut Harness<impl Driver>, mode: Mode) {
+    harness.plan.mode = mode;
+    harness.pool.publish(harness.plan.clone());
+    harness.turn_until("the plan", |harness| harness.worker.plan().mode == mode);
+}
+
+fn assert_nothing_leaks(mut harness: Harness<impl Driver>) {
+    harness.turn_until("the worker to close everything", |harness| harness.worker.is_idle());
+    let Harness { pool, worker, plan, .. } = harness;
+    assert_eq!((pool.connections(), worker.attempt_count(), worker.dial_count()), (0, 0, 0));
+    assert!(!worker.has_pending_close());
+    assert!(plan.services[0].routes.iter().all(|route| route.backend.connections() == 0));
+    pool.stop();
+    let leaks = worker.run();
+    assert_eq!((leaks.buffers, leaks.pipes), (0, 0));
+}

@@ -1,0 +1,6 @@
+//! Tests of a whole worker, and of the drivers, on real sockets.
+
+mod allocations;
+mod drivers;
+mod harness;
+mod life_cycle;

@@ -1,0 +1,351 @@
+//! Finds a backend for each client. The best backend is tried first, the next at once if that
+//! fails, and the next in parallel if it is slow.
+//!
+//! No client byte is read until a backend has accepted, so any attempt can be abandoned.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use super::dial_attempt::{Attempt, AttemptStatus};
+use super::routing_table::{BackendId, RoutingTable};
+use super::session::Established;
+use crate::counters::ResetCause;
+use crate::driver::{Descriptor, Driver, Event, Leg, Owner, Socket};
+use crate::message_queue::MessageQueue;
+use crate::migrated::MigratedHalf;
+use crate::report::{DialError, FailedDial, Report, Symptom};
+use crate::shared::Client;
+use crate::socket;
+use crate::table::Slot;
+
+/// How long a client waits for any backend before it is reset.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
+const PARALLEL_ATTEMPTS_MAX: usize = 4;
+
+/// One client's search for a backend. Between events it is stored in the connection table.
+pub(super) struct Dial {
+    slot: Slot,
+    service: u32,
+    client: Socket,
+    started_at: Instant,
+    /// When the dial next needs attention. With `slot`, this is its key in `Dialer::deadlines`.
+    deadline: Instant,
+    attempts: [Option<Attempt>; PARALLEL_ATTEMPTS_MAX],
+    failures: Vec<FailedDial>,
+}
+
+impl Dial {
+    pub(super) fn service(&self) -> u32 {
+        self.service
+    }
+
+    pub(super) fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    fn attempts(&self) -> impl Iterator<Item = &Attempt> + Clone {
+        self.attempts.iter().flatten()
+    }
+
+    /// Records that a backend could not be reached, and reports it if the backend is to blame.
+    fn record_failure(
+        &mut self,
+        backend: BackendId,
+        cause: DialError,
+        routing: &mut RoutingTable,
+        now: Instant,
+    ) {
+        let route = routing.route(backend);
+        let proxy = route.target.proxy.clone();
+        let is_backend_at_fault = match cause {
+            DialError::Socket(errno) => proxy.is_none() && !socket::is_local_shortage(errno),
+            DialError::Tunnel(refusal) => refusal.is_about_the_backend(),
+            DialError::TunnelSilent => true,
+            DialError::Withdrawn => false,
+        };
+        self.failures.push(FailedDial { backend: route.backend.address, proxy, cause });
+        if is_backend_at_fault {
+            routing.report_symptom(backend, Symptom::DialFailed, now);
+        }
+    }
+}
+
+#[must_use]
+pub(super) enum DialStatus {
+    /// The caller must store the dial, and resume it at its deadline.
+    Pending(Box<Dial>),
+    Connected(Established),
+    /// No backend could be reached, and the client has been reset.
+    Failed,
+}
+
+pub(super) struct Dialer<'a> {
+    /// The deadline of every pending dial, except the one that is being handled.
+    deadlines: BTreeSet<(Instant, Slot)>,
+    /// The number of attempts over all dials. Each holds a descriptor.
+    attempt_count: usize,
+    /// How many attempts there may be beyond one for each dial.
+    extra_attempts_max: usize,
+    reports: &'a MessageQueue<Report>,
+}
+
+impl<'a> Dialer<'a> {
+    pub(super) fn new(extra_attempts_max: usize, reports: &'a MessageQueue<Report>) -> Self {
+        Self { deadlines: BTreeSet::new(), attempt_count: 0, extra_attempts_max, reports }
+    }
+
+    /// Begins the dial of a new client, for which the caller has reserved `slot`.
+    pub(super) fn start(
+        &mut self,
+        slot: Slot,
+        client: Client,
+        routing: &mut RoutingTable,
+        driver: &mut impl Driver,
+        now: Instant,
+    ) -> DialStatus {
+        let owner = Owner::Leg { slot, leg: Leg::Client };
+        let dial = Dial {
+            slot,
+            service: client.service,
+            client: driver.add(Descriptor::Owned(client.socket), owner),
+            started_at: now,
+            deadline: now,
+            attempts: Default::default(),
+            failures: Vec::new(),
+        };
+        self.advance(Box::new(dial), routing, driver, now)
+    }
+
+    /// Continues a dial after its deadline has passed or the plan has changed.
+    pub(super) fn resume(
+        &mut self,
+        dial: Box<Dial>,
+        routing: &mut RoutingTable,
+        driver: &mut impl Driver,
+        now: Instant,
+    ) -> DialStatus {
+        self.remove_deadline(&dial);
+        self.advance(dial, routing, driver, now)
+    }
+
+    /// Continues a dial after an event on the socket of its attempt at `index`.
+    pub(super) fn on_attempt_event(
+        &mut self,
+        mut dial: Box<Dial>,
+        index: u8,
+        event: &Event,
+        routing: &mut RoutingTable,
+        driver: &mut impl Driver,
+        now: Instant,
+    ) -> DialStatus {
+        self.remove_deadline(&dial);
+        let index = usize::from(index);
+        let mut attempt = dial.attempts[index].take().expect("the attempt is pending");
+        match attempt.on_event(event, routing.route(attempt.backend()), driver) {
+            Ok(AttemptStatus::Pending) => dial.attempts[index] = Some(attempt),
+            Ok(AttemptStatus::Connected { early_bytes }) => {
+                return self.succeed(*dial, attempt, early_bytes, routing, driver, now);
+            }
+            Err(cause) => self.fail_attempt(&mut dial, attempt, cause, routing, driver, now),
+        }
+        self.advance(dial, routing, driver, now)
+    }
+
+    /// Ends a dial without a result. Returns the client's socket, from which nothing was read.
+    pub(super) fn cancel(
+        &mut self,
+        mut dial: Dial,
+        routing: &mut RoutingTable,
+        driver: &mut impl Driver,
+        now: Instant,
+    ) -> Socket {
+        self.remove_deadline(&dial);
+        self.cancel_attempts(&mut dial, routing, driver, now);
+        dial.client
+    }
+
+    /// Returns the slots of the dials that are pending now, earliest deadline first.
+    pub(super) fn pending(&self) -> impl Iterator<Item = Slot> + use<> {
+        self.deadlines.clone().into_iter().map(|(_, slot)| slot)
+    }
+
+    /// Returns the slot of the dial with the earliest deadline, if that deadline has passed.
+    pub(super) fn first_due(&self, now: Instant) -> Option<Slot> {
+        let &(deadline, slot) = self.deadlines.first()?;
+        if deadline <= now { Some(slot) } else { None }
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.deadlines.first().map(|&(deadline, _)| deadline)
+    }
+
+    #[cfg(test)]
+    pub(super) fn attempt_count(&self) -> usize {
+        self.attempt_count
+    }
+
+    fn remove_deadline(&mut self, dial: &Dial) {
+        self.deadlines.remove(&(dial.deadline, dial.slot));
+    }
+
+    /// Starts another attempt if one is due, and then sets the dial's next deadline or fails it.
+    fn advance(
+        &mut self,
+        mut dial: Box<Dial>,
+        routing: &mut RoutingTable,
+        driver: &mut impl Driver,
+        now: Instant,
+    ) -> DialStatus {
+        let timeout_at = dial.started_at + DIAL_TIMEOUT;
+        let is_settling = match routing.service(dial.service) {
+            Some(service) if now < timeout_at => service.settling,
+            _ => return self.fail(*dial, routing, driver, now),
+        };
+        if !is_settling && dial.attempts().all(|attempt| attempt.is_slow(now)) {
+            for attempt in dial.attempts() {
+                routing.report_symptom(attempt.backend(), Symptom::DialSlow, now);
+            }
+            self.start_attempt(&mut dial, routing, driver, now);
+        }
+        let all_slow_at = dial.attempts().map(Attempt::slow_at).max();
+        if all_slow_at.is_none() && !is_settling {
+            return self.fail(*dial, routing, driver, now);
+        }
+        dial.deadline = match all_slow_at {
+            Some(all_slow_at) if all_slow_at > now => all_slow_at.min(timeout_at),
+            _ => timeout_at,
+        };
+        self.deadlines.insert((dial.deadline, dial.slot));
+        DialStatus::Pending(dial)
+    }
+
+    /// Starts an attempt to the best backend that the dial has not tried, if there is one.
+    fn start_attempt(
+        &mut self,
+        dial: &mut Dial,
+        routing: &mut RoutingTable,
+        driver: &mut impl Driver,
+        now: Instant,
+    ) {
+        // Each failure rules out one backend, so this loop ends.
+        loop {
+            let in_progress = dial.attempts().map(Attempt::backend);
+            let chosen = routing.choose_backend(dial.service, in_progress, &dial.failures);
+            let Some(backend) = chosen else { return };
+            let Some(index) = self.make_room(dial, backend, routing, driver, now) else { return };
+            let owner = Owner::Attempt { slot: dial.slot, index: index as u8 };
+            match Attempt::start(backend, routing.route(backend), owner, driver, now) {
+                Ok(attempt) => {
+                    routing.acquire(backend);
+                    self.attempt_count += 1;
+                    dial.attempts[index] = Some(attempt);
+                    return;
+                }
+                Err(errno) => dial.record_failure(backend, DialError::Socket(errno), routing, now),
+            }
+        }
+    }
+
+    /// Returns a free index in `dial.attempts` for an attempt to `backend`, ending the oldest
+    /// attempt if all are in use. Returns `None` if no descriptor can be spared for the attempt.
+    fn make_room(
+        &mut self,
+        dial: &mut Dial,
+        backend: BackendId,
+        routing: &mut RoutingTable,
+        driver: &mut impl Driver,
+        now: Instant,
+    ) -> Option<usize> {
+        // Parallel attempts have a budget of descriptors. Once it is spent, a new attempt can only
+        // replace the dial's present ones, and only if its backend ranks better than all of theirs.
+        if self.attempt_count > self.deadlines.len() + self.extra_attempts_max {
+            let rank = routing.route(backend).rank;
+            if dial.attempts().any(|attempt| routing.route(attempt.backend()).rank <= rank) {
+                return None;
+            }
+            self.cancel_attempts(dial, routing, driver, now);
+        }
+        // `None` sorts first, so an unused index is preferred to the oldest attempt's.
+        let slow_at = |&index: &usize| dial.attempts[index].as_ref().map(Attempt::slow_at);
+        let index = (0..PARALLEL_ATTEMPTS_MAX).min_by_key(slow_at)?;
+        if let Some(oldest) = dial.attempts[index].take() {
+            let cause = oldest.timeout_error();
+            self.fail_attempt(dial, oldest, cause, routing, driver, now);
+        }
+        Some(index)
+    }
+
+    /// Ends all of a dial's attempts. Those that were already slow count as timed out.
+    fn cancel_attempts(
+        &mut self,
+        dial: &mut Dial,
+        routing: &mut RoutingTable,
+        driver: &mut impl Driver,
+        now: Instant,
+    ) {
+        for index in 0..PARALLEL_ATTEMPTS_MAX {
+            let Some(attempt) = dial.attempts[index].take() else { continue };
+            let cause =
+                if attempt.is_slow(now) { attempt.timeout_error() } else { DialError::Withdrawn };
+            self.fail_attempt(dial, attempt, cause, routing, driver, now);
+        }
+    }
+
+    fn fail_attempt(
+        &mut self,
+        dial: &mut Dial,
+        attempt: Attempt,
+        cause: DialError,
+        routing: &mut RoutingTable,
+        driver: &mut impl Driver,
+        now: Instant,
+    ) {
+        dial.record_failure(attempt.backend(), cause, routing, now);
+        routing.release(attempt.backend());
+        self.attempt_count -= 1;
+        driver.close(attempt.into_socket());
+    }
+
+    /// Ends a dial whose attempt `winner` has reached its backend.
+    fn succeed(
+        &mut self,
+        mut dial: Dial,
+        winner: Attempt,
+        early_bytes: Vec<u8>,
+        routing: &mut RoutingTable,
+        driver: &mut impl Driver,
+        now: Instant,
+    ) -> DialStatus {
+        self.cancel_attempts(&mut dial, routing, driver, now);
+        // The winner's backend is not released, because the session goes on using it.
+        self.attempt_count -= 1;
+        if let Some(counters) = routing.service_counters(dial.service) {
+            counters.dials_succeeded.add(now - dial.started_at);
+        }
+        DialStatus::Connected(Established {
+            backend: winner.backend(),
+            legs: [dial.client, winner.into_socket()],
+            halves: [MigratedHalf::default(), MigratedHalf { unsent: early_bytes, ended: false }],
+            has_responded: false,
+        })
+    }
+
+    /// Ends a dial that has run out of backends or of time, and resets its client.
+    fn fail(
+        &mut self,
+        mut dial: Dial,
+        routing: &mut RoutingTable,
+        driver: &mut impl Driver,
+        now: Instant,
+    ) -> DialStatus {
+        self.cancel_attempts(&mut dial, routing, driver, now);
+        if let Some(counters) = routing.service_counters(dial.service) {
+            counters.dials_failed.add(now - dial.started_at);
+            counters.count_reset(ResetCause::Unserved);
+        }
+        let report = Report::Unserved { service: dial.service, failures: dial.failures };
+        let _ = self.reports.try_send(report);
+        driver.reset(dial.client);
+        DialStatus::Failed
+    }
+}

@@ -1,0 +1,369 @@
+//! A worker's event loop. It takes no lock and waits for nothing but its own driver.
+
+use std::io;
+use std::time::Instant;
+
+use super::acceptor::Acceptor;
+use super::connection_table::{Connection, ConnectionTable};
+use super::dialer::{DialStatus, Dialer};
+use super::dispatcher::Dispatcher;
+use super::evictor::Evictor;
+use super::flow_scanner::FlowScanner;
+use super::migration;
+use super::routing_table::RoutingTable;
+use super::session::{Established, Session};
+use super::splice_queue::{Splice, SpliceQueue};
+use super::stall_detector::StallDetector;
+use super::timer::Timer;
+use crate::counters::ResetCause;
+use crate::driver::{Descriptor, Driver, Event, Interest, Leg, Owner, PollMode, Socket};
+use crate::migrated::MigratedConnection;
+use crate::pipe_pool::PipePool;
+use crate::plan::Mode;
+use crate::relay::{Progress, Relay, RelayIo};
+use crate::shared::{Client, Shared, WorkerHandle, WorkerMessage};
+use crate::table::Slot;
+
+/// What was still lent out when a worker ended. Anything but zero is a bug.
+pub struct Leaks {
+    /// The number of receive buffers.
+    pub buffers: usize,
+    /// The number of pipes.
+    pub pipes: usize,
+}
+
+pub(crate) struct Worker<'a, D> {
+    shared: &'a Shared,
+    handle: &'a WorkerHandle,
+    driver: D,
+    pipes: PipePool,
+    inbox_waker: Socket,
+    timer: Timer,
+    /// The clock is read once in each turn, and every part is given this value.
+    now: Instant,
+
+    routing: RoutingTable<'a>,
+    acceptor: Acceptor<'a>,
+    dispatcher: Dispatcher<'a>,
+    dialer: Dialer<'a>,
+    connections: ConnectionTable<'a>,
+    splices: SpliceQueue,
+    evictor: Evictor,
+    stall_detector: StallDetector,
+    flow_scanner: FlowScanner<'a>,
+}
+
+impl<'a, D: Driver> Worker<'a, D> {
+    pub(crate) fn new(shared: &'a Shared, index: usize) -> io::Result<Self> {
+        let Shared { settings, workers, canary, reports, .. } = shared;
+        let handle = &workers[index];
+        let mut driver = D::new(settings.sizes)?;
+        let inbox_waker = driver.add(Descriptor::Shared(handle.inbox.waker()), Owner::Inbox);
+        driver.arm(&inbox_waker, Interest::Readable);
+        let timer = Timer::new(&mut driver)?;
+        Ok(Self {
+            shared,
+            handle,
+            driver,
+            pipes: PipePool::new(settings.sizes.pipes),
+            inbox_waker,
+            timer,
+            now: Instant::now(),
+            routing: RoutingTable::new(index, workers.len(), reports),
+            acceptor: Acceptor::new(reports),
+            dispatcher: Dispatcher::new(index, workers, settings.max_connections, canary, reports),
+            dialer: Dialer::new(settings.extra_dials, reports),
+            connections: ConnectionTable::new(handle),
+            splices: SpliceQueue::default(),
+            evictor: Evictor::default(),
+            stall_detector: StallDetector::default(),
+            flow_scanner: FlowScanner::new(reports),
+        })
+    }
+
+    /// Serves until the plan says to stop, and then resets the connections that are still open.
+    pub(crate) fn run(mut self) -> Leaks {
+        while self.routing.plan().mode != Mode::Stop {
+            let has_work = self.evictor.is_active()
+                || self.flow_scanner.is_scanning()
+                || !self.splices.is_empty();
+            self.step(if has_work { PollMode::NoWait } else { PollMode::Wait });
+        }
+        self.reset_all_connections();
+        // This lets the kernel finish the cancellations, so the listeners close with this thread.
+        self.turn(PollMode::NoWait);
+        Leaks { buffers: self.driver.buffers_lent(), pipes: self.pipes.lent() }
+    }
+
+    /// Takes one turn, and then exports the connections if the plan has just asked for that.
+    pub(crate) fn step(&mut self, mode: PollMode) {
+        self.turn(mode);
+        if self.routing.take_pause_request() {
+            self.export_connections();
+        }
+    }
+
+    /// Handles the events that are ready, and then a bounded share of each background task.
+    fn turn(&mut self, mode: PollMode) {
+        // A worker without its driver can serve nobody, and the panic ends the process.
+        self.driver.poll(mode).expect("waiting for sockets failed");
+        self.now = Instant::now();
+        self.handle.counters.turns.add(1);
+        let mut events = 0;
+        while let Some((owner, event)) = self.driver.next_event() {
+            self.on_event(owner, event);
+            events += 1;
+        }
+        self.splice_batch(events);
+        let Self { connections, routing, pipes, driver, .. } = self;
+        if self.evictor.is_active() {
+            self.evictor.evict_batch(connections, routing, pipes, driver);
+        }
+        if self.flow_scanner.is_scanning() {
+            self.flow_scanner.scan_batch(connections, routing, pipes, driver, self.now);
+        }
+    }
+
+    fn on_event(&mut self, owner: Owner, event: Event) {
+        match owner {
+            Owner::Leg { slot, leg } => {
+                self.relay(slot, leg, |relay, io| relay.on_event(leg, &event, io));
+            }
+            Owner::Attempt { slot, index } => self.on_attempt_event(slot, index, &event),
+            Owner::Listener { service } => self.on_listener_event(service, event),
+            Owner::Inbox => self.on_inbox(),
+            Owner::Timer => self.on_timer(),
+            Owner::PendingClose => {}
+        }
+    }
+
+    fn on_inbox(&mut self) {
+        // The messages are counted before the plan is read, so that none is newer than the plan.
+        let messages = self.handle.inbox.collect();
+        self.apply_latest_plan();
+        // A paused worker leaves its messages for `WorkerPool::collect_connections`.
+        if !matches!(self.routing.plan().mode, Mode::Pause(_)) {
+            for message in messages {
+                match message {
+                    WorkerMessage::Client(client) => self.start_dial(client),
+                    WorkerMessage::Migrated(connections) => self.import_connections(connections),
+                }
+            }
+        }
+        self.driver.arm(&self.inbox_waker, Interest::Readable);
+    }
+
+    fn apply_latest_plan(&mut self) {
+        let plan = self.shared.plan.load();
+        let clients_served = self.handle.counters.connections.get();
+        let Some(change) = self.routing.apply(&plan, clients_served) else { return };
+        if change.has_evictions {
+            self.evictor.activate();
+        }
+        self.acceptor.update_listeners(&plan, &mut self.driver);
+        // The new plan may have the backend that a dial has been waiting for.
+        for slot in self.dialer.pending() {
+            self.resume_dial(slot);
+        }
+    }
+
+    fn on_timer(&mut self) {
+        self.timer.acknowledge(&mut self.driver);
+        self.acceptor.resume_if_due(self.routing.plan(), &mut self.driver, self.now);
+        // Resuming a dial ends it or moves its deadline into the future, so this loop ends.
+        while let Some(slot) = self.dialer.first_due(self.now) {
+            self.resume_dial(slot);
+        }
+        self.stall_detector.check_if_due(&mut self.connections, &mut self.routing, self.now);
+        let next_scan =
+            self.flow_scanner.start_if_due(&self.connections, &mut self.pipes, self.now);
+        self.wake_by(next_scan);
+
+        let deadlines = [
+            self.dialer.next_deadline(),
+            self.acceptor.next_deadline(),
+            self.stall_detector.next_deadline(),
+            self.flow_scanner.next_deadline(),
+        ];
+        self.wake_by(deadlines.into_iter().flatten().min());
+    }
+
+    fn wake_by(&mut self, deadline: Option<Instant>) {
+        if let Some(deadline) = deadline {
+            self.timer.wake_by(deadline, &self.driver);
+        }
+    }
+
+    fn on_listener_event(&mut self, service: u32, event: Event) {
+        match event {
+            Event::Accepted(socket) => {
+                if let Some(client) = self.dispatcher.dispatch(Client { service, socket }) {
+                    self.start_dial(client);
+                }
+            }
+            Event::Failed(errno) => {
+                let resume_at = self.acceptor.back_off(errno, self.now);
+                self.timer.wake_by(resume_at, &self.driver);
+                self.acceptor.update_listeners(self.routing.plan(), &mut self.driver);
+            }
+            _ => {}
+        }
+    }
+
+    fn start_dial(&mut self, client: Client) {
+        self.handle.counters.connections.add(1);
+        // An evicted connection stops counting against the connection limit before its descriptors
+        // are closed. Closing one for each new client keeps the descriptors within their limit.
+        self.evictor.close_pending(1, &mut self.driver);
+        let slot = self.connections.reserve();
+        let status = self.dialer.start(slot, client, &mut self.routing, &mut self.driver, self.now);
+        self.on_dial_status(slot, status);
+    }
+
+    fn resume_dial(&mut self, slot: Slot) {
+        let dial = self.connections.take_dial(slot);
+        let status = self.dialer.resume(dial, &mut self.routing, &mut self.driver, self.now);
+        self.on_dial_status(slot, status);
+    }
+
+    fn on_attempt_event(&mut self, slot: Slot, index: u8, event: &Event) {
+        let dial = self.connections.take_dial(slot);
+        let Self { dialer, routing, driver, .. } = self;
+        let status = dialer.on_attempt_event(dial, index, event, routing, driver, self.now);
+        self.on_dial_status(slot, status);
+    }
+
+    fn on_dial_status(&mut self, slot: Slot, status: DialStatus) {
+        match status {
+            DialStatus::Pending(dial) => {
+                self.timer.wake_by(dial.deadline(), &self.driver);
+                self.connections.put_dial(slot, dial);
+            }
+            DialStatus::Connected(established) => self.start_session(slot, established),
+            DialStatus::Failed => self.connections.free(slot),
+        }
+    }
+
+    fn start_session(&mut self, slot: Slot, established: Established) {
+        let counters = &self.handle.counters;
+        let mut io = RelayIo { driver: &mut self.driver, pipes: &mut self.pipes, counters };
+        let session = Session::start(slot, established, &self.routing, &mut io);
+        self.connections.put_session(slot, session);
+        let next_scan = self.flow_scanner.schedule(self.now);
+        self.wake_by(next_scan);
+    }
+
+    fn splice_batch(&mut self, events: usize) {
+        for _ in 0..self.splices.batch_size(events) {
+            let Some(Splice { slot, leg, max_bytes }) = self.splices.pop() else { return };
+            self.relay(slot, leg, |relay, io| relay.splice_if_ready(leg, max_bytes, io));
+        }
+    }
+
+    /// Runs `operation` on the relay in `slot`, if there is one, and acts on the result.
+    fn relay(
+        &mut self,
+        slot: Slot,
+        leg: Leg,
+        operation: impl FnOnce(&mut Relay, &mut RelayIo<D>) -> Progress,
+    ) {
+        let Some(session) = self.connections.session_mut(slot) else { return };
+        let counters = &self.handle.counters;
+        let mut io = RelayIo { driver: &mut self.driver, pipes: &mut self.pipes, counters };
+        match operation(&mut session.relay, &mut io) {
+            Progress::Nothing => {}
+            Progress::SpliceReady => self.splices.push(slot, leg),
+            Progress::BytesRead if leg == Leg::Client => {
+                let next_check = self.stall_detector.on_client_bytes(slot, session, self.now);
+                self.wake_by(next_check);
+            }
+            Progress::BytesRead => session.on_backend_bytes(&self.routing, self.now),
+            Progress::Finished => self.close_session(slot, None),
+            Progress::Failed(Leg::Client) => self.close_session(slot, Some(ResetCause::ByClient)),
+            Progress::Failed(Leg::Backend) => {
+                let symptom = session.response_wait.symptom_of_reset();
+                self.routing.report_symptom(session.backend(), symptom, self.now);
+                self.close_session(slot, Some(ResetCause::ByBackend));
+            }
+        }
+    }
+
+    fn close_session(&mut self, slot: Slot, reset: Option<ResetCause>) {
+        let Self { connections, routing, pipes, driver, .. } = self;
+        connections.close_session(slot, reset, routing, pipes, driver);
+    }
+
+    /// Sends every connection to the pool, with its bytes in flight.
+    fn export_connections(&mut self) {
+        self.driver.suspend_connections();
+        // A receive that completes before its cancellation has bytes, which these turns relay or
+        // keep as usual. Evictions finish first, so that no evicted connection is exported.
+        while self.evictor.is_active() || !self.driver.is_quiescent() {
+            self.turn(if self.evictor.is_active() { PollMode::NoWait } else { PollMode::Wait });
+        }
+        let Self { connections, dialer, routing, pipes, driver, .. } = self;
+        let exported = migration::export_all(connections, dialer, routing, pipes, driver, self.now);
+        self.driver.resume_connections();
+        let sent = self.shared.exported.try_send(exported);
+        assert!(sent.is_ok(), "the queue has room for one message from each worker");
+    }
+
+    fn import_connections(&mut self, connections: Vec<MigratedConnection>) {
+        for MigratedConnection { service, client, backend } in connections {
+            let client = Client { service, socket: client };
+            let Some(backend) = backend else {
+                self.start_dial(client);
+                continue;
+            };
+            let slot = self.connections.reserve();
+            let Self { routing, driver, .. } = self;
+            let established = migration::import(slot, client, backend, routing, driver, self.now);
+            self.start_session(slot, established);
+        }
+    }
+
+    fn reset_all_connections(&mut self) {
+        let Self { connections, dialer, routing, pipes, driver, .. } = self;
+        self.evictor.close_pending(usize::MAX, driver);
+        for slot in connections.slots() {
+            match connections.take(slot) {
+                Connection::Dialling(dial) => {
+                    let client = dialer.cancel(*dial, routing, driver, self.now);
+                    driver.reset(client);
+                }
+                Connection::Relaying(session) => {
+                    session.close(Some(ResetCause::Stopping), routing, pipes, driver);
+                }
+            }
+            connections.free(slot);
+        }
+    }
+}
+
+/// What the tests need to see of a worker's state.
+#[cfg(test)]
+impl<D: Driver> Worker<'_, D> {
+    pub(crate) fn plan(&self) -> &crate::plan::Plan {
+        self.routing.plan()
+    }
+
+    pub(crate) fn connection_count(&self) -> usize {
+        self.connections.slots().len()
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.connections.is_empty() && !self.evictor.is_active() && self.driver.is_quiescent()
+    }
+
+    pub(crate) fn dial_count(&self) -> usize {
+        self.dialer.pending().count()
+    }
+
+    pub(crate) fn attempt_count(&self) -> usize {
+        self.dialer.attempt_count()
+    }
+
+    pub(crate) fn has_pending_close(&self) -> bool {
+        self.evictor.has_pending_close()
+    }
+}

@@ -1,0 +1,90 @@
+//! Resets the connections of evicted backends, a bounded number in each turn.
+//!
+//! A client cannot reconnect until it gets its RST, whereas nobody is waiting for the backend's.
+//! So every client is reset first, and the backend legs and the descriptors are dealt with after.
+
+use super::connection_table::ConnectionTable;
+use super::routing_table::RoutingTable;
+use crate::counters::ResetCause;
+use crate::driver::{Driver, Owner, Socket};
+use crate::pipe_pool::PipePool;
+use crate::socket;
+use crate::table::Slot;
+
+/// The most connections to reset or close before the worker returns to its other traffic.
+const EVICTIONS_PER_TURN: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Evictor {
+    /// Whether an evicted session may remain, or `pending_close` may not be empty.
+    is_active: bool,
+    pending_close: Vec<PendingClose>,
+}
+
+/// The legs of an evicted connection whose client has had its RST.
+struct PendingClose {
+    client: Socket,
+    backend: Socket,
+}
+
+impl Evictor {
+    /// Tells the evictor that the plan has raised a backend's count of evictions.
+    pub(super) fn activate(&mut self) {
+        self.is_active = true;
+    }
+
+    pub(super) fn is_active(&self) -> bool {
+        self.is_active
+    }
+
+    /// Does one turn's share of the work.
+    pub(super) fn evict_batch(
+        &mut self,
+        connections: &mut ConnectionTable,
+        routing: &mut RoutingTable,
+        pipes: &mut PipePool,
+        driver: &mut impl Driver,
+    ) {
+        for evicted in 0..EVICTIONS_PER_TURN {
+            let Some(slot) = next_to_evict(connections, routing) else {
+                self.close_pending(EVICTIONS_PER_TURN - evicted, driver);
+                self.is_active = !self.pending_close.is_empty();
+                return;
+            };
+            let session = connections.take_session(slot);
+            let [client, backend] = session.into_sockets(Some(ResetCause::Evicted), routing, pipes);
+            socket::send_reset(driver.fd(&client));
+            driver.set_owner(&client, Owner::PendingClose);
+            driver.set_owner(&backend, Owner::PendingClose);
+            self.pending_close.push(PendingClose { client, backend });
+            connections.free(slot);
+        }
+    }
+
+    /// Finishes up to `max_count` evicted connections: resets the backend, and closes both legs.
+    pub(super) fn close_pending(&mut self, max_count: usize, driver: &mut impl Driver) {
+        let start = self.pending_close.len().saturating_sub(max_count);
+        for PendingClose { client, backend } in self.pending_close.drain(start..) {
+            driver.close(client);
+            driver.reset(backend);
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn has_pending_close(&self) -> bool {
+        !self.pending_close.is_empty()
+    }
+}
+
+/// Looks only at each backend's oldest session: if that one began after the last eviction, so did
+/// all the others.
+fn next_to_evict(connections: &ConnectionTable, routing: &RoutingTable) -> Option<Slot> {
+    for (backend, route) in routing.backends() {
+        if let Some((slot, session)) = connections.oldest_session(backend)
+            && session.is_evicted(route)
+        {
+            return Some(slot);
+        }
+    }
+    None
+}
