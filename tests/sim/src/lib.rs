@@ -1,37 +1,26 @@
 //! Runs the real judge against simulated servers and links on virtual time.
 //!
-//! A [`Sim`] is one agenda of events. `network` carries packets, `server` queues and answers them,
-//! and each `node` is one hawser: the judge, a copy of what `prober` and the workers do around it,
-//! and its `client`s. `record` checks every run against the invariants, whatever else it tests.
+//! A [`Sim`] is a queue of events and the state that they change. `model` defines that state: the
+//! connections, the servers, and the nodes, each of which is one hawser with its clients. `handlers`
+//! says what each event does. Every run is checked against `model::invariants`, whatever else it
+//! tests. Tests drive a simulation through `run`, `faults` and `queries`.
 //!
-//! `HAWSER_SIM_SEED=N` replays one seed and prints its story. `HAWSER_SIM_SCALE=N` runs N times as
+//! `HAWSER_SIM_SEED=N` replays one seed and prints its trace. `HAWSER_SIM_SCALE=N` runs N times as
 //! many seeds.
 
-mod agenda;
-mod client;
 pub mod experiments;
-mod naive;
-mod network;
-mod node;
-mod prober;
-mod record;
+mod faults;
+mod handlers;
+mod model;
+mod queries;
+mod run;
 mod seeds;
-mod server;
 mod setup;
 mod sim;
+mod time;
 
-use std::time::Duration;
-
-pub use record::Eviction;
+pub use model::server::Condition;
 pub use seeds::for_seeds;
-pub use server::Condition;
 pub use setup::{Clients, Link, Rule, Setup};
-pub use sim::Sim;
-
-pub const fn seconds(count: u64) -> Duration {
-    Duration::from_secs(count)
-}
-
-pub const fn millis(count: u64) -> Duration {
-    Duration::from_millis(count)
-}
+pub use sim::{Eviction, Sim};
+pub use time::{millis, seconds};

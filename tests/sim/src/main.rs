@@ -1,10 +1,10 @@
-//! Prints the simulated figures of `docs/health.md`.
+//! Prints the simulated figures of `docs/performance.md`.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use hawser_sim::experiments::fleet::{self, Report, Upset};
+use hawser_sim::experiments::fleet::{self, Disruption, Report};
 use hawser_sim::experiments::link::{false_resets, time_to_leave};
 use hawser_sim::{Clients, Condition, Link, Rule, Setup, millis, seconds};
 
@@ -13,7 +13,7 @@ const CLIENTS: [(&str, Clients); 3] =
 /// A fault is quick to simulate, so it gets this many times the seeds.
 const FAULTS_PER_SEED: u64 = 10;
 
-/// Prints the simulated figures of docs/health.md as Markdown tables.
+/// Prints the simulated figures of docs/performance.md as Markdown tables.
 #[derive(Parser)]
 struct Flags {
     /// Print only this table
@@ -41,26 +41,32 @@ enum Table {
 
 fn main() {
     let flags = Flags::parse();
-    let tables: [(_, fn(&Flags)); 3] =
-        [(Table::Failover, failover), (Table::Links, links), (Table::Fleet, fleets)];
-    for (table, print) in tables {
-        if flags.table.is_none_or(|wanted| wanted == table) {
-            print(&flags);
-            println!();
+    for table in [Table::Failover, Table::Links, Table::Fleet] {
+        if flags.table.is_some_and(|wanted| wanted != table) {
+            continue;
         }
+        match table {
+            Table::Failover => print_failover(&flags),
+            Table::Links => print_links(&flags),
+            Table::Fleet => print_fleet(&flags),
+        }
+        println!();
     }
 }
 
-fn failover(flags: &Flags) {
+fn print_failover(flags: &Flags) {
     println!("| Client | Power-off | Freeze | Lost etcd |\n|---|---|---|---|");
     for (name, clients) in CLIENTS {
         let setup = Setup { clients, ..Setup::default() };
         let faults = [Condition::PoweredOff, Condition::Frozen, Condition::LostEtcd];
-        println!("| {name} | {} |", faults.map(|fault| leaving(flags, setup, fault)).join(" | "));
+        println!(
+            "| {name} | {} |",
+            faults.map(|fault| median_and_worst_failover(flags, setup, fault)).join(" | ")
+        );
     }
 }
 
-fn links(flags: &Flags) {
+fn print_links(flags: &Flags) {
     println!("| Round trip | Loss | Client | False resets | Power-off left after |");
     println!("|---|---|---|---|---|");
     let satellite = CLIENTS.map(|clients| (Link::SATELLITE, clients));
@@ -75,36 +81,36 @@ fn links(flags: &Flags) {
             link.round_trip.as_millis(),
             link.loss * 100.0,
             resets.iter().sum::<usize>(),
-            leaving(flags, setup, Condition::PoweredOff)
+            median_and_worst_failover(flags, setup, Condition::PoweredOff)
         );
     }
 }
 
-/// The median and the worst.
-fn leaving(flags: &Flags, setup: Setup, fault: Condition) -> String {
+fn median_and_worst_failover(flags: &Flags, setup: Setup, fault: Condition) -> String {
     let seeds = flags.seeds * FAULTS_PER_SEED;
     let mut times = in_parallel(seeds, |seed| time_to_leave(setup, seed, fault));
     times.sort();
-    let [median, worst] = [times.len() / 2, times.len() - 1].map(|at| times[at].as_secs_f32());
+    let median = times[times.len() / 2].as_secs_f32();
+    let worst = times[times.len() - 1].as_secs_f32();
     format!("{median:.1} s ({worst:.1} s)")
 }
 
 /// Each figure is the worst of the seeds.
-fn fleets(flags: &Flags) {
+fn print_fleet(flags: &Flags) {
     println!(
-        "| Upset | Rule | Load | Resets | On healthy servers | In the last minute | Reconnects \
+        "| Disruption | Rule | Load | Resets | On healthy servers | In the last minute | Reconnects \
          | Longest cut off | New connections off even | Established |"
     );
     println!("|---|---|---|---|---|---|---|---|---|---|");
-    for upset in [Upset::Stall, Upset::RollingRestart, Upset::RollingCrash] {
+    for disruption in [Disruption::Stall, Disruption::RollingRestart, Disruption::RollingCrash] {
         // A cascade is slow to simulate, and one is enough.
         for (rule, seeds) in [(Rule::Judge, flags.fleet_seeds), (Rule::Naive, 1)] {
             let nodes = flags.nodes.into();
-            let runs = in_parallel(seeds, |seed| fleet::run(nodes, rule, upset, seed));
+            let runs = in_parallel(seeds, |seed| fleet::run(nodes, rule, disruption, seed));
             let most = |count: fn(&Report) -> usize| runs.iter().map(count).fold(0, usize::max);
             let skewed = runs.iter().max_by_key(|run| run.connections.iter().max());
             println!(
-                "| {upset:?} | {rule:?} | {:.0}% | {} | {} | {} | {} | {:.1} s | {:.1}% | {:?} |",
+                "| {disruption:?} | {rule:?} | {:.0}% | {} | {} | {} | {} | {:.1} s | {:.1}% | {:?} |",
                 runs[0].load * 100.0,
                 most(|run| run.resets),
                 most(|run| run.bystander_resets),
@@ -121,12 +127,18 @@ fn fleets(flags: &Flags) {
     }
 }
 
-/// In the order of the seeds, however many cores there are.
+/// Calls `run` for each seed on all cores, and returns the results in the order of the seeds.
 fn in_parallel<T: Send>(seeds: u64, run: impl Fn(u64) -> T + Sync) -> Vec<T> {
     let next = AtomicUsize::new(0);
     let work = || {
-        let taken = std::iter::repeat_with(|| next.fetch_add(1, Relaxed) as u64);
-        taken.take_while(|&seed| seed < seeds).map(|seed| (seed, run(seed))).collect::<Vec<_>>()
+        let mut results = Vec::new();
+        loop {
+            let seed = next.fetch_add(1, Relaxed) as u64;
+            if seed >= seeds {
+                return results;
+            }
+            results.push((seed, run(seed)));
+        }
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let mut results: Vec<_> = std::thread::scope(|scope| {

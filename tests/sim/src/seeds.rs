@@ -3,6 +3,7 @@
 const SEED: &str = "HAWSER_SIM_SEED";
 const SCALE: &str = "HAWSER_SIM_SCALE";
 
+/// Runs `test` with `count` seeds, unless the environment names one seed or scales the count.
 pub fn for_seeds(count: u64, test: impl Fn(u64)) {
     let seeds = match replayed() {
         Some(seed) => seed..seed + 1,
@@ -23,6 +24,7 @@ fn number(variable: &str) -> Option<u64> {
     Some(text.parse().unwrap_or_else(|_| panic!("{variable} must be a number, not {text:?}")))
 }
 
+/// Prints the seed if it is dropped by a panic.
 struct ReplayHint(u64);
 
 impl Drop for ReplayHint {

@@ -1,27 +1,27 @@
-//! What a simulation is made of.
+//! The settings of a simulation.
 
 use std::time::Duration;
 
 use hawser_health::judge::{Policy, Tests};
 
-use crate::{millis, seconds};
+use crate::time::{millis, seconds};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
     pub nodes: usize,
     pub servers: usize,
-    /// Of each server. A smaller fleet gets a fraction.
+    /// The CPU cores of each server. It can be a fraction, to scale a fleet down.
     pub cores: f64,
     pub link: Link,
     pub clients: Clients,
     pub policy: Policy,
-    /// Least connections, not affinity.
+    /// Whether connections are balanced by least connections instead of by affinity.
     pub spread: bool,
     pub rule: Rule,
 }
 
 impl Default for Setup {
-    /// One node with an idle connection, and three servers on a clean LAN.
+    /// Returns one node with an idle connection, and three servers on a clean LAN.
     fn default() -> Self {
         Self {
             nodes: 1,
@@ -52,11 +52,11 @@ impl Link {
     pub const SATELLITE: Self = Self { round_trip: millis(600), loss: 0.05 };
 }
 
-/// Each holds one connection, and makes a new one when it is lost.
+/// A node's clients. Each holds one connection, and makes a new one when that is lost.
 #[derive(Clone, Copy, Debug)]
 pub struct Clients {
     pub per_node: usize,
-    /// The mean time from an answer to the next request. Without one, a client says nothing.
+    /// The mean time from an answer to the next request. With `None`, a client stays idle.
     pub pause: Option<Duration>,
     /// Server CPU for a request.
     pub request_cost: Duration,
@@ -71,10 +71,10 @@ impl Clients {
     pub const OCCASIONAL: Self = Self { pause: Some(seconds(10)), ..Self::IDLE };
 }
 
-/// Who decides.
+/// What decides on states and evictions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
     Judge,
-    /// The control: reset whenever a heartbeat goes unanswered for `failover_after`.
+    /// A rule to compare with, which evicts when a heartbeat is unanswered for `failover_after`.
     Naive,
 }

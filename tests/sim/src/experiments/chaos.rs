@@ -1,9 +1,12 @@
-//! Random settings and random faults. The record's invariants are checked throughout; afterwards
-//! a server that stays bad must be left, and once all is healed everything must recover.
+//! Random settings and random faults. The invariants are checked throughout. Afterwards a server
+//! that stays bad must lose its connections, and once all faults end everything must recover.
 
 use hawser_health::judge::{Hint, Policy, Role, State, Tests};
 
-use crate::{Clients, Condition, Link, Setup, Sim, millis, seconds};
+use crate::model::server::Condition;
+use crate::setup::{Clients, Link, Setup};
+use crate::sim::Sim;
+use crate::time::{millis, seconds};
 
 const FAULTS: usize = 60;
 const LINKS: [Link; 5] = [
@@ -14,13 +17,13 @@ const LINKS: [Link; 5] = [
     Link::SATELLITE,
 ];
 const CONDITIONS: [Condition; 14] = [
-    Condition::DeafToPings,
+    Condition::IgnoresPings,
     Condition::Crashed,
     Condition::PoweredOff,
     Condition::Partitioned,
     Condition::Frozen,
     Condition::LostEtcd,
-    Condition::Swamped,
+    Condition::Saturated,
     Condition::Starting,
     Condition::ShuttingDown,
     Condition::NotListening,
@@ -30,12 +33,12 @@ const CONDITIONS: [Condition; 14] = [
     Condition::SlowProbes(seconds(3)),
 ];
 
-/// Returns the world as it ended.
+/// Returns the simulation in its final state.
 pub fn run(seed: u64) -> Sim {
     let mut random = fastrand::Rng::with_seed(!seed);
     let setup = random_setup(&mut random);
     let mut sim = Sim::new(setup, seed);
-    sim.tell(format_args!("{setup:?}"));
+    sim.trace(format_args!("{setup:?}"));
     for _ in 0..FAULTS {
         disturb(&mut sim, &mut random);
         let longest = pick(&mut random, &[millis(300), seconds(2), seconds(10), seconds(40)]);
@@ -81,13 +84,18 @@ fn disturb(sim: &mut Sim, random: &mut fastrand::Rng) {
         17 => sim.pause(pick(random, &[millis(150), millis(700), seconds(10), seconds(60)])),
         18 => sim.set_link(pick(random, &LINKS)),
         19 => sim.blackhole_probes(server),
-        20 => sim.clock_is_wrong ^= true,
-        21 => sim.lacks_descriptors ^= true,
+        20 => sim.clock_is_wrong = !sim.clock_is_wrong,
+        21 => sim.lacks_descriptors = !sim.lacks_descriptors,
         22 => sim.hint(server, pick(random, &[Hint::DialSlow, Hint::Disturbance])),
         _ => {
             let roles = [Some(Role::Member), Some(Role::Member), Some(Role::Fallback), None];
-            let listed = (0..servers).filter_map(|server| Some((server, pick(random, &roles)?)));
-            sim.list(&listed.collect::<Vec<_>>());
+            let mut listed = Vec::new();
+            for server in 0..servers {
+                if let Some(role) = pick(random, &roles) {
+                    listed.push((server, role));
+                }
+            }
+            sim.list(&listed);
         }
     }
 }
@@ -96,17 +104,18 @@ fn heal(sim: &mut Sim) {
     heal_all_but(sim, None);
 }
 
-fn heal_all_but(sim: &mut Sim, spared: Option<usize>) {
+fn heal_all_but(sim: &mut Sim, except: Option<usize>) {
     let servers = 0..sim.setup.servers;
-    for server in servers.clone().filter(|&server| Some(server) != spared) {
+    for server in servers.clone().filter(|&server| Some(server) != except) {
         sim.set(server, Condition::Healthy);
     }
     sim.set_uplink(true);
-    (sim.clock_is_wrong, sim.lacks_descriptors) = (false, false);
+    sim.clock_is_wrong = false;
+    sim.lacks_descriptors = false;
     sim.list(&servers.map(|server| (server, Role::Member)).collect::<Vec<_>>());
 }
 
-/// Whatever the judge has been through, it must not be stuck on a server for good.
+/// No history of faults may keep the judge from evicting a server that stays bad.
 fn assert_a_bad_server_is_left(sim: &mut Sim, random: &mut fastrand::Rng) {
     let bad = sim.connections().iter().position(|&count| count > 0).unwrap_or(0);
     let fault = match sim.setup.policy.tests {

@@ -1,24 +1,28 @@
-//! A fleet on three servers at 80% load, so that any two of them are overloaded.
+//! A fleet on three servers at 80% load, so that two servers alone cannot carry it.
 
 use std::time::Duration;
 
-use crate::{Clients, Condition, Rule, Setup, Sim, millis, seconds};
+use crate::model::server::Condition;
+use crate::setup::{Clients, Rule, Setup};
+use crate::sim::{Eviction, Sim};
+use crate::time::{millis, seconds};
 
 const SERVERS: usize = 3;
 /// 5,000 nodes get servers of eight cores.
 const CORES_PER_NODE: f64 = 8.0 / 5_000.0;
-/// With the judge's probes, this comes to 80%. A reconnect costs ten seconds of a node's requests.
+/// With the judge's probes, these clients make 80% load. A reconnect costs as much as ten seconds of
+/// a node's requests.
 const CLIENTS: Clients = Clients {
     per_node: 1,
     pause: Some(seconds(2)),
     request_cost: Duration::from_micros(6_700),
     resync_cost: millis(30),
 };
-/// From the last fault to the last look.
+/// How long the run goes on after the last fault.
 const SETTLE: Duration = seconds(120);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Upset {
+pub enum Disruption {
     /// Each server in turn announces shutdown for 10 s, exits, and is ready again 20 s later.
     RollingRestart,
     /// The same with no announcement.
@@ -29,13 +33,13 @@ pub enum Upset {
 
 #[derive(Clone, Debug)]
 pub struct Report {
-    /// Of all the servers' CPU, before the upset.
+    /// The fraction of all the servers' CPU that was in use before the disruption.
     pub load: f64,
     /// Connections that hawser reset.
     pub resets: usize,
-    /// Those of them on a server that had no fault: the cascade.
+    /// The resets on servers that had no fault, which are the sign of a cascade.
     pub bystander_resets: usize,
-    /// Those of them in the last minute.
+    /// The resets in the last minute of the run.
     pub late_resets: usize,
     /// Connections made for any reason, by server.
     pub reconnects: Vec<usize>,
@@ -47,7 +51,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// How far the first choices are from even, as a fraction of an even share.
+    /// Returns how far the first choices are from even, as a fraction of an even share.
     pub fn unevenness(&self) -> f64 {
         let even = self.first_choices.iter().sum::<usize>() as f64 / SERVERS as f64;
         self.first_choices
@@ -57,38 +61,44 @@ impl Report {
     }
 }
 
-pub fn run(nodes: usize, rule: Rule, upset: Upset, seed: u64) -> Report {
+pub fn run(nodes: usize, rule: Rule, disruption: Disruption, seed: u64) -> Report {
     let cores = nodes as f64 * CORES_PER_NODE;
     let setup =
         Setup { nodes, servers: SERVERS, cores, clients: CLIENTS, rule, ..Setup::default() };
     let mut sim = Sim::new(setup, seed);
-    // Long enough for the nodes to forget the jitter of their start, which would make them patient.
+    // The latency peaks of the start raise the nodes' fail timeouts, so wait for them to decay.
     sim.run(seconds(240));
     let load = load_over(&mut sim, seconds(20));
     sim.take_longest_wait();
     sim.evictions.clear();
     sim.dials.fill(0);
 
-    if upset == Upset::Stall {
+    if disruption == Disruption::Stall {
         sim.set(0, Condition::Frozen);
         sim.run(seconds(2));
         sim.set(0, Condition::Healthy);
     } else {
-        (0..SERVERS).for_each(|server| restart(&mut sim, server, upset == Upset::RollingRestart));
+        for server in 0..SERVERS {
+            restart(&mut sim, server, disruption);
+        }
     }
-    // A stalled server is still at fault while it works off what piled up.
-    let excused_until = sim.now() + seconds(2);
+    // A stalled server is still at fault while it works through its backlog.
+    let backlog_ends_at = sim.now() + seconds(2);
     sim.run(SETTLE);
 
-    let resets = |counts: &dyn Fn(&crate::Eviction) -> bool| {
-        sim.evictions.iter().filter(|eviction| counts(eviction)).map(|e| e.connections).sum()
+    let resets = |counts: &dyn Fn(&Eviction) -> bool| {
+        sim.evictions
+            .iter()
+            .filter(|eviction| counts(eviction))
+            .map(|eviction| eviction.connections)
+            .sum()
     };
     Report {
         load,
         resets: sim.resets(),
         bystander_resets: resets(&|eviction| {
-            let stalled = upset == Upset::Stall && eviction.server == 0;
-            eviction.condition == Condition::Healthy && !(stalled && eviction.at < excused_until)
+            let stalled = disruption == Disruption::Stall && eviction.server == 0;
+            eviction.condition == Condition::Healthy && !(stalled && eviction.at < backlog_ends_at)
         }),
         late_resets: resets(&|eviction| eviction.at + seconds(60) > sim.now()),
         reconnects: sim.dials.clone(),
@@ -98,13 +108,17 @@ pub fn run(nodes: usize, rule: Rule, upset: Upset, seed: u64) -> Report {
     }
 }
 
-fn restart(sim: &mut Sim, server: usize, is_announced: bool) {
-    let announcement = is_announced.then_some((Condition::ShuttingDown, 10));
-    let rest = [(Condition::Crashed, 10), (Condition::Starting, 10), (Condition::Healthy, 30)];
-    for (condition, lasts) in announcement.into_iter().chain(rest) {
-        sim.set(server, condition);
-        sim.run(seconds(lasts));
+fn restart(sim: &mut Sim, server: usize, disruption: Disruption) {
+    if disruption == Disruption::RollingRestart {
+        sim.set(server, Condition::ShuttingDown);
+        sim.run(seconds(10));
     }
+    sim.set(server, Condition::Crashed);
+    sim.run(seconds(10));
+    sim.set(server, Condition::Starting);
+    sim.run(seconds(10));
+    sim.set(server, Condition::Healthy);
+    sim.run(seconds(30));
 }
 
 fn load_over(sim: &mut Sim, period: Duration) -> f64 {

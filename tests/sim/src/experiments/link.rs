@@ -1,17 +1,20 @@
-//! One node on one link: how often it resets for nothing, and how soon it leaves a real fault.
+//! One node on one link: how often it evicts a healthy server, and how soon a faulty one.
 
 use std::time::Duration;
 
-use crate::{Condition, Setup, Sim, seconds};
+use crate::model::server::Condition;
+use crate::setup::Setup;
+use crate::sim::Sim;
+use crate::time::seconds;
 
-/// No server has any fault, so every reset is false.
+/// Counts the resets in a run in which no server has a fault.
 pub fn false_resets(setup: Setup, seed: u64, duration: Duration) -> usize {
     let mut sim = Sim::new(setup, seed);
     sim.run(duration);
     sim.resets()
 }
 
-/// From a fault on the server in use until its connection is gone.
+/// Returns the time from a fault on the server in use until its connection is gone.
 pub fn time_to_leave(setup: Setup, seed: u64, fault: Condition) -> Duration {
     let mut sim = Sim::settled(setup, seed);
     sim.run_until(seconds(60), |sim| sim.connections().contains(&1));

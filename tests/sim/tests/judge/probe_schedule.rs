@@ -1,15 +1,20 @@
-//! What the judge asks of the servers.
+//! How many probes the judge sends, and what the simpler probe kinds detect.
 
 use std::time::Duration;
 
 use hawser_health::judge::Test::{Heartbeat, Readiness};
 use hawser_health::judge::{Hint, Policy, State, Tests};
-use hawser_sim::Condition::*;
+use hawser_sim::Condition::{
+    Answering, Crashed, Frozen, Healthy, IgnoresPings, LostEtcd, Partitioned, PoweredOff,
+    SlowProbes, Starting,
+};
 use hawser_sim::{Clients, Setup, Sim, millis, seconds};
 
-use crate::*;
+use crate::support::{
+    A, B, C, loses_connections, reaches_state, resets_nothing_for, simulate, with_failover_after,
+};
 
-/// Heartbeats and readiness probes to each server, during `action`.
+/// Counts the heartbeats and the readiness probes to each server during `action`.
 fn probes_during(sim: &mut Sim, action: impl FnOnce(&mut Sim)) -> [[u64; 2]; 3] {
     let count = |sim: &Sim| [A, B, C].map(|at| [Heartbeat, Readiness].map(|t| sim.probes(at, t)));
     let before = count(sim);
@@ -18,7 +23,7 @@ fn probes_during(sim: &mut Sim, action: impl FnOnce(&mut Sim)) -> [[u64; 2]; 3] 
     [A, B, C].map(|at| [0, 1].map(|test| after[at][test] - before[at][test]))
 }
 
-fn storm(sim: &mut Sim, duration: Duration, hint: Hint) {
+fn send_hints(sim: &mut Sim, duration: Duration, hint: Hint) {
     for _ in 0..duration.as_millis() / 20 {
         sim.hint(A, hint);
         sim.run(millis(20));
@@ -26,7 +31,7 @@ fn storm(sim: &mut Sim, duration: Duration, hint: Hint) {
 }
 
 #[test]
-fn cheap_questions_are_asked_often_and_dear_ones_seldom() {
+fn cheap_probes_are_sent_often_and_expensive_ones_seldom() {
     simulate(Setup::default(), |sim| {
         let [in_use, standby, _] = probes_during(sim, |sim| sim.run(seconds(600)));
         assert!((585..=615).contains(&in_use[0]) && (114..=126).contains(&in_use[1]), "{in_use:?}");
@@ -35,14 +40,14 @@ fn cheap_questions_are_asked_often_and_dear_ones_seldom() {
 }
 
 #[test]
-fn hints_buy_a_burst_of_three_probes_and_then_one_in_five_seconds() {
+fn hints_cause_a_burst_of_three_probes_and_then_one_in_five_seconds() {
     for hint in [Hint::Disturbance, Hint::DialSlow, Hint::DialFailed] {
         simulate(Setup::default(), |sim| {
-            let burst = probes_during(sim, |sim| storm(sim, seconds(1), hint))[A][1];
+            let burst = probes_during(sim, |sim| send_hints(sim, seconds(1), hint))[A][1];
             assert!((3..=4).contains(&burst), "{burst}");
-            let after = probes_during(sim, |sim| storm(sim, seconds(60), hint))[A][1];
+            let after = probes_during(sim, |sim| send_hints(sim, seconds(60), hint))[A][1];
             assert!((12..=24).contains(&after), "{after}");
-            // A hint never convicts.
+            // Hints alone never cause an eviction.
             assert_eq!((sim.resets(), sim.state(A)), (0, Some(State::Ready)));
         });
     }
@@ -54,7 +59,7 @@ fn a_server_in_lasting_trouble_is_asked_every_five_to_ten_seconds() {
         simulate(Setup::default(), |sim| {
             sim.set_all(fault);
             sim.run(seconds(30));
-            for probes in probes_during(sim, |sim| storm(sim, seconds(30), Hint::DialFailed)) {
+            for probes in probes_during(sim, |sim| send_hints(sim, seconds(30), Hint::DialFailed)) {
                 assert!(probes[0] + probes[1] >= 2, "{fault:?}: {probes:?}");
                 assert!(probes[0] <= 42 && probes[1] <= 15, "{fault:?}: {probes:?}");
             }
@@ -75,21 +80,21 @@ fn a_slow_server_is_not_sent_a_handshake_for_every_heartbeat() {
 }
 
 #[test]
-fn a_slow_dial_to_a_slowed_server_buys_no_handshakes() {
+fn a_slow_dial_to_a_slowed_server_causes_no_handshakes() {
     simulate(Setup::default(), |sim| {
         sim.set(A, SlowProbes(millis(150)));
         sim.run(seconds(3));
         let before = sim.handshakes(A);
-        storm(sim, seconds(5), Hint::DialSlow);
+        send_hints(sim, seconds(5), Hint::DialSlow);
         assert_eq!(sim.handshakes(A), before);
     });
 }
 
 #[test]
-fn each_pause_in_a_clients_traffic_does_not_buy_more_quick_tries() {
+fn each_pause_in_a_clients_traffic_does_not_cause_more_fast_retries() {
     let clients = Clients { pause: Some(millis(400)), ..Clients::IDLE };
     simulate(Setup { clients, ..Setup::default() }, |sim| {
-        sim.set(A, DeafToPings);
+        sim.set(A, IgnoresPings);
         let heartbeats = probes_during(sim, |sim| sim.run(seconds(20)))[A][0];
         assert!(heartbeats <= 8, "{heartbeats}");
     });
@@ -114,7 +119,7 @@ fn the_tcp_probe_sees_a_power_off_and_cannot_see_a_freeze() {
         sim.set(A, Frozen);
         resets_nothing_for(sim, seconds(60));
         sim.set(A, PoweredOff);
-        leaves(sim, A, seconds(7));
+        loses_connections(sim, A, seconds(7));
     });
 }
 
@@ -124,8 +129,8 @@ fn without_probes_dials_are_the_only_evidence() {
     simulate(Setup { policy, ..Setup::default() }, |sim| {
         let probes = probes_during(sim, |sim| {
             sim.set(A, Crashed);
-            reaches(sim, A, State::Down, seconds(1));
-            reaches(sim, A, State::Recovering, seconds(6));
+            reaches_state(sim, A, State::Down, seconds(1));
+            reaches_state(sim, A, State::Recovering, seconds(6));
         });
         assert_eq!((probes, sim.connections()), ([[0; 2]; 3], vec![0, 1, 0]));
     });

@@ -1,12 +1,12 @@
-//! That the simulator can tell a bad rule from a good one.
+//! Checks of the simulator itself, above all that it can tell a bad rule from a good one.
 
 use hawser_sim::experiments::link::false_resets;
 use hawser_sim::{Clients, Link, Rule, Setup, for_seeds, millis, seconds};
 
-use crate::simulate;
+use crate::support::simulate;
 
 #[test]
-fn the_record_catches_an_eviction_without_a_witness() {
+fn the_invariants_catch_an_eviction_without_a_witness() {
     simulate(Setup { rule: Rule::Naive, ..Setup::default() }, |sim| {
         sim.set_uplink(false);
         sim.run(seconds(5));

@@ -1,11 +1,16 @@
 //! Faults that people have met in real clusters.
 
-use hawser_health::judge::State;
-use hawser_sim::Condition::*;
+use hawser_health::judge::{Hint, State};
+use hawser_sim::Condition::{
+    Answering, Frozen, Healthy, LostEtcd, Partitioned, PoweredOff, ShuttingDown, SlowProbes,
+};
 use hawser_sim::experiments::link::{false_resets, time_to_leave};
 use hawser_sim::{Clients, Link, Setup, Sim, for_seeds, millis, seconds};
 
-use crate::*;
+use crate::support::{
+    A, B, C, SEEDS, first_choice, loses_connections, reaches_state, resets_nothing_for, simulate,
+    with_failover_after,
+};
 
 fn with_each_kind_of_client(test: impl Fn(&mut Sim)) {
     let spread = Clients { per_node: 3, pause: Some(millis(500)), ..Clients::IDLE };
@@ -31,7 +36,7 @@ fn a_busy_client_is_moved_in_about_a_second() {
 fn an_idle_watch_on_a_server_that_lost_etcd_is_reset_within_eight_seconds() {
     simulate(Setup::default(), |sim| {
         sim.set(A, LostEtcd);
-        leaves(sim, A, seconds(8));
+        loses_connections(sim, A, seconds(8));
     });
 }
 
@@ -42,7 +47,7 @@ fn a_dead_etcd_leader_is_left_without_waiting_for_the_election() {
         assert_eq!(sim.connections(), [1, 1, 1]);
         sim.set_all(LostEtcd);
         sim.set(A, PoweredOff);
-        let took = leaves(sim, A, millis(1_500));
+        let took = loses_connections(sim, A, millis(1_500));
         sim.run(seconds(5) - took);
         sim.set(B, Healthy);
         sim.run(seconds(1));
@@ -58,11 +63,11 @@ fn a_probe_blackholed_in_mid_write_expires_and_restarts_by_itself() {
     simulate(Setup { servers: 1, ..Setup::default() }, |sim| {
         sim.set(A, Partitioned);
         sim.blackhole_probes(A);
-        reaches(sim, A, State::Down, seconds(3));
+        reaches_state(sim, A, State::Down, seconds(3));
         sim.run(seconds(100));
         sim.blackhole_probes(A);
         sim.set(A, Healthy);
-        reaches(sim, A, State::Ready, seconds(13));
+        reaches_state(sim, A, State::Ready, seconds(13));
         resets_nothing_for(sim, seconds(10));
     });
 }
@@ -74,7 +79,7 @@ fn the_only_backend_is_kept_and_dialled_while_it_answers_probes_three_seconds_la
         sim.set(A, SlowProbes(seconds(3)));
         for _ in 0..120 {
             resets_nothing_for(sim, seconds(1));
-            assert_eq!(choice(sim), Some(A));
+            assert_eq!(first_choice(sim), Some(A));
         }
         assert!(sim.take_longest_wait() < millis(100));
     });
@@ -121,9 +126,9 @@ fn a_lossy_uplink_that_drops_resets_nothing() {
 #[test]
 fn a_pause_of_hawser_resets_nothing() {
     with_each_kind_of_client(|sim| {
-        // The worst moment: probes are out, and will look ten seconds overdue.
+        // This is the worst moment to pause: the unanswered probes will look ten seconds overdue.
         sim.set(A, Frozen);
-        sim.hint(A, hawser_health::judge::Hint::Disturbance);
+        sim.hint(A, Hint::Disturbance);
         sim.run(millis(800));
         sim.set(A, Healthy);
         sim.pause(seconds(10));
@@ -150,15 +155,15 @@ fn on_a_slow_and_lossy_link_a_power_off_is_left_within_fifteen_seconds() {
     }
 }
 
-fn assert_serves_without_verdicts(spoil: impl Fn(&mut Sim), cause: &str) {
+fn assert_serves_without_verdicts(break_probes: impl Fn(&mut Sim), cause: &str) {
     for_seeds(SEEDS, |seed| {
         let mut sim = Sim::new(Setup { clients: Clients::OCCASIONAL, ..Setup::default() }, seed);
-        spoil(&mut sim);
+        break_probes(&mut sim);
         resets_nothing_for(&mut sim, seconds(300));
         assert!(sim.take_longest_wait() < seconds(1));
 
         sim.set(A, Frozen);
-        leaves(&mut sim, A, seconds(20));
+        loses_connections(&mut sim, A, seconds(20));
         sim.run_until(seconds(1), Sim::is_served);
         assert!(matches!(&sim.warnings[..], [only] if only.contains(cause)), "{:?}", sim.warnings);
     });
@@ -187,10 +192,10 @@ fn a_connection_that_is_silent_for_hours_survives() {
 fn a_server_that_announces_shutdown_is_avoided_and_finishes_its_requests() {
     simulate(Setup { clients: Clients::BUSY, ..Setup::default() }, |sim| {
         sim.set(A, ShuttingDown);
-        reaches(sim, A, State::Leaving, seconds(6));
-        assert_eq!(choice(sim), Some(B));
+        reaches_state(sim, A, State::Leaving, seconds(6));
+        assert_eq!(first_choice(sim), Some(B));
         resets_nothing_for(sim, seconds(29));
         assert!(sim.take_longest_wait() < millis(100));
-        leaves(sim, A, seconds(2));
+        loses_connections(sim, A, seconds(2));
     });
 }

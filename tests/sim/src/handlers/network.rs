@@ -1,76 +1,19 @@
-//! TCP connections between nodes and servers, each with one exchange at a time.
+//! Carries packets between nodes and servers.
 //!
 //! Every loss waits for a retransmission timeout, which doubles. There is no fast retransmit and no
-//! tail loss probe, since a probe's few packets seldom earn either.
+//! tail loss probe, since a probe has too few packets to trigger either often.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::agenda::Event;
-use crate::prober::Asking;
-use crate::server::Condition;
-use crate::{Sim, millis, seconds};
+use crate::model::event::Event;
+use crate::model::flow::{Flow, FlowId, Owner, Packet, Reply, Request};
+use crate::model::server::Condition;
+use crate::sim::Sim;
+use crate::time::{millis, seconds};
 
 const SYN_TIMEOUT: Duration = seconds(1);
 const RETRANSMIT_MARGIN_MIN: Duration = millis(200);
 const RETRANSMIT_AFTER_MAX: Duration = seconds(120);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Request {
-    Connect,
-    Handshake,
-    Ping,
-    Readyz,
-    ReadThrough,
-    Resync,
-    Work,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reply {
-    Done,
-    Status(u16),
-    ShuttingDown,
-    Reset,
-    TimedOut,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Packet {
-    Up(Request),
-    Down(Reply),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct FlowId {
-    slot: usize,
-    serial: u64,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Owner {
-    Client(usize),
-    Probe(Asking),
-    /// Between probes.
-    Kept(hawser_health::judge::Test),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Flow {
-    pub(crate) id: FlowId,
-    pub(crate) node: usize,
-    pub(crate) server: usize,
-    pub(crate) owner: Owner,
-    /// The life of the server's process that accepted it.
-    pub(crate) life: Option<u32>,
-    /// The latest request.
-    pub(crate) request: Request,
-    pub(crate) sent_at: Instant,
-    exchanges: i32,
-    /// `TCP_USER_TIMEOUT`
-    pub(crate) unacknowledged_max: Option<Duration>,
-    /// Every packet is dropped, as when a NAT has forgotten it.
-    pub(crate) blackholed: bool,
-}
 
 impl Sim {
     pub(crate) fn connect(&mut self, node: usize, server: usize, owner: Owner) -> FlowId {
@@ -81,11 +24,11 @@ impl Sim {
             node,
             server,
             owner,
-            life: None,
+            generation: None,
             request: Request::Connect,
             sent_at: self.now,
             exchanges: 0,
-            unacknowledged_max: None,
+            user_timeout: None,
             blackholed: false,
         });
         self.request(id, Request::Connect);
@@ -105,39 +48,45 @@ impl Sim {
     pub(crate) fn request(&mut self, id: FlowId, request: Request) {
         let now = self.now;
         let flow = self.flow(id).expect("requests are made on open flows");
-        (flow.request, flow.sent_at) = (request, now);
+        flow.request = request;
+        flow.sent_at = now;
         flow.exchanges = flow.exchanges.saturating_add(1);
-        self.send(id, Packet::Up(request), 0);
+        self.send(id, Packet::ToServer(request), 0);
     }
 
     pub(crate) fn send(&mut self, id: FlowId, packet: Packet, tries: u32) {
         let Some(&mut flow) = self.flow(id) else { return };
-        let is_reset = matches!(packet, Packet::Down(Reply::Reset));
-        let sender_is_gone =
-            matches!(packet, Packet::Down(_)) && flow.life != Some(self.servers[flow.server].life);
+        let is_reset = matches!(packet, Packet::ToNode(Reply::Reset));
+        let sender_is_gone = matches!(packet, Packet::ToNode(_))
+            && flow.generation != Some(self.servers[flow.server].generation);
         if sender_is_gone && !is_reset {
             return;
         }
         // Certificates take two packets: the server's in the handshake, ours with the next request.
         let packets = match (packet, flow.exchanges) {
-            (Packet::Down(_), 2) | (Packet::Up(_), 3) if tries == 0 => 2,
+            (Packet::ToNode(_), 2) | (Packet::ToServer(_), 3) if tries == 0 => 2,
             _ => 1,
         };
         let link = self.setup.link;
         if !self.is_cut(&flow) && (0..packets).all(|_| self.random.f64() >= link.loss) {
             let arrival = match packet {
-                Packet::Up(request) => Event::AtServer(id, request),
-                Packet::Down(reply) => Event::AtNode(id, reply),
+                Packet::ToServer(request) => Event::AtServer(id, request),
+                Packet::ToNode(reply) => Event::AtNode(id, reply),
             };
             let delay = link.round_trip.mul_f64(0.475 + 0.05 * self.random.f64());
-            return self.agenda.book(self.now + delay, arrival);
+            self.events.schedule(self.now + delay, arrival);
+            return;
         }
-        // A lost reset is not retransmitted, but the node's next packet earns another as late.
+        // A lost reset is not retransmitted, but the node's next packet causes another as late.
         let retry_at = self.now + retransmit_after(&flow, link.round_trip, tries);
-        let give_up_at = flow.unacknowledged_max.map(|limit| flow.sent_at + limit);
-        match give_up_at.filter(|&at| at <= retry_at && matches!(packet, Packet::Up(_))) {
-            Some(at) => self.agenda.book(at.max(self.now), Event::AtNode(id, Reply::TimedOut)),
-            None => self.agenda.book(retry_at, Event::Send { flow: id, packet, tries: tries + 1 }),
+        if matches!(packet, Packet::ToServer(_))
+            && let Some(user_timeout) = flow.user_timeout
+            && flow.sent_at + user_timeout <= retry_at
+        {
+            let give_up_at = (flow.sent_at + user_timeout).max(self.now);
+            self.events.schedule(give_up_at, Event::AtNode(id, Reply::TimedOut));
+        } else {
+            self.events.schedule(retry_at, Event::Send { flow: id, packet, tries: tries + 1 });
         }
     }
 
@@ -148,25 +97,28 @@ impl Sim {
             || matches!(condition, Condition::PoweredOff | Condition::Partitioned)
     }
 
-    /// Call when a path has been cut: probe connections notice that by themselves.
+    /// Call this when a path has been cut, so that its probe connections time out by keepalive.
     pub(crate) fn start_keepalive_timers(&mut self) {
         for (_, flow) in &self.flows {
-            if let Some(limit) = flow.unacknowledged_max.filter(|_| self.is_cut(flow)) {
+            if let Some(user_timeout) = flow.user_timeout
+                && self.is_cut(flow)
+            {
                 let since_last_packet = seconds(1).mul_f64(self.random.f64());
-                let at = self.now + limit - since_last_packet;
-                self.agenda.book(at, Event::KeepaliveExpired(flow.id));
+                let at = self.now + user_timeout - since_last_packet;
+                self.events.schedule(at, Event::KeepaliveExpired(flow.id));
             }
         }
     }
 
     pub(crate) fn on_keepalive_expired(&mut self, id: FlowId) {
         if self.flow(id).copied().is_some_and(|flow| self.is_cut(&flow)) {
-            self.agenda.book(self.now, Event::AtNode(id, Reply::TimedOut));
+            self.events.schedule(self.now, Event::AtNode(id, Reply::TimedOut));
         }
     }
 }
 
-/// As Linux reckons it: three round trips on a new connection, falling towards one plus 200 ms.
+/// Returns Linux's retransmission timeout: three round trips on a new connection, falling towards
+/// one round trip plus 200 ms.
 fn retransmit_after(flow: &Flow, round_trip: Duration, tries: u32) -> Duration {
     let first = if flow.request == Request::Connect {
         SYN_TIMEOUT

@@ -1,16 +1,17 @@
-//! The control. It has hawser's cheap heartbeat and affinity, and none of its judgement: a backend
-//! whose heartbeat goes unanswered for too long is down and loses its connections.
+//! A rule to compare the judge with. It has hawser's cheap heartbeat and affinity and nothing else:
+//! a backend whose heartbeat goes unanswered for too long is down and loses its connections.
 
 use std::time::{Duration, Instant};
 
 use hawser_health::Address;
 use hawser_health::judge::{Action, Hint, Outcome, Probe, Role, Standing, State, Test, Traffic};
 
-use crate::node::Brain;
-use crate::seconds;
-use crate::sim::index_of;
+use super::address::index_of;
+use super::decider::Decider;
+use crate::time::seconds;
 
 const INTERVAL: Duration = seconds(1);
+const PROBE_TIMEOUT: Duration = seconds(15);
 
 pub(crate) struct Naive {
     timeout: Duration,
@@ -20,7 +21,7 @@ pub(crate) struct Naive {
 struct Backend {
     address: Address,
     ask_at: Instant,
-    /// One probe at a time, so that the control adds no handshakes of its own.
+    /// Only one probe is sent at a time, so that this rule adds no handshakes of its own.
     asked_at: Option<Instant>,
     is_up: bool,
 }
@@ -31,7 +32,7 @@ impl Naive {
     }
 }
 
-impl Brain for Naive {
+impl Decider for Naive {
     fn set_backends(&mut self, now: Instant, listed: &[(Address, Role)]) {
         let new = |&(address, _)| Backend { address, ask_at: now, asked_at: None, is_up: true };
         self.backends = listed.iter().map(new).collect();
@@ -39,7 +40,8 @@ impl Brain for Naive {
 
     fn on_answer(&mut self, now: Instant, probe: Probe, outcome: Outcome, _: Option<Duration>) {
         for backend in self.backends.iter_mut().filter(|known| known.address == probe.backend) {
-            (backend.is_up, backend.asked_at) = (outcome == Outcome::Passed, None);
+            backend.is_up = outcome == Outcome::Passed;
+            backend.asked_at = None;
             backend.ask_at = now + INTERVAL;
         }
     }
@@ -47,22 +49,31 @@ impl Brain for Naive {
     fn on_hint(&mut self, _: Instant, _: Address, _: Hint) {}
 
     fn step(&mut self, now: Instant, traffic: &[Traffic]) -> (Vec<Action>, Instant) {
-        let (mut actions, mut deadline) = (Vec::new(), now + INTERVAL);
+        let mut actions = Vec::new();
+        let mut deadline = now + INTERVAL;
         for known in &mut self.backends {
             let backend = known.address;
             if now >= known.ask_at {
-                (known.asked_at, known.ask_at) = (Some(now), now + seconds(15));
+                known.asked_at = Some(now);
+                known.ask_at = now + PROBE_TIMEOUT;
                 let test = Test::Heartbeat;
                 actions.push(Action::Ask(Probe { backend, test, asked_at: now, fresh: false }));
             }
-            if known.asked_at.take_if(|at| now >= *at + self.timeout).is_some()
-                && std::mem::take(&mut known.is_up)
-            {
+            let is_late = known.asked_at.is_some_and(|at| now >= at + self.timeout);
+            if is_late {
+                known.asked_at = None;
+            }
+            if is_late && known.is_up {
+                known.is_up = false;
                 let connections = traffic[index_of(backend)].open;
                 let reason = "a heartbeat was late".to_owned();
                 actions.push(Action::Evict { backend, witness: backend, connections, reason });
             }
-            deadline = deadline.min(known.asked_at.map_or(known.ask_at, |at| at + self.timeout));
+            let next_event = match known.asked_at {
+                Some(asked_at) => asked_at + self.timeout,
+                None => known.ask_at,
+            };
+            deadline = deadline.min(next_event);
         }
         (actions, deadline)
     }

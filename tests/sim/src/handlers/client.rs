@@ -1,75 +1,33 @@
 //! A client, and what a worker does for it: dialling by the judge's standings, and giving hints.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use hawser_health::judge::{Hint, Standing, State};
+use hawser_health::Eligibility;
+use hawser_health::judge::{Hint, Standing};
 
-use crate::agenda::Event;
-use crate::network::{Flow, FlowId, Owner, Reply, Request};
-use crate::sim::index_of;
-use crate::{Sim, millis, seconds};
+use crate::model::address::index_of;
+use crate::model::client::{Client, ClientId, Dial, Phase};
+use crate::model::event::Event;
+use crate::model::flow::{Flow, FlowId, Owner, Reply, Request};
+use crate::sim::Sim;
+use crate::time::{millis, seconds};
 
-// The workers' limits.
-const DIAL_LIMIT: Duration = seconds(10);
-const HEAD_START: Duration = millis(250);
+// The workers' timers.
+const DIAL_TIMEOUT: Duration = seconds(10);
+const NEXT_DIAL_DELAY: Duration = millis(250);
 const UNANSWERED_AFTER: Duration = millis(175);
 const UNSERVED_AFTER: Duration = seconds(2);
-// client-go's limits: for a handshake, and for an HTTP/2 connection that has gone silent.
-const HANDSHAKE_LIMIT: Duration = seconds(10);
-const SILENCE_LIMIT: Duration = seconds(45);
+// client-go's timeouts: for a handshake, and for an HTTP/2 connection that has gone silent.
+const HANDSHAKE_TIMEOUT: Duration = seconds(10);
+const SILENCE_TIMEOUT: Duration = seconds(45);
 const RETRY_AFTER: Duration = seconds(1);
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct ClientId {
-    pub(crate) node: usize,
-    pub(crate) index: usize,
-}
-
-#[derive(Default)]
-pub(crate) struct Client {
-    phase: Phase,
-    /// Only the latest timer counts.
-    timer: u32,
-    /// Since when it has needed an answer or a connection.
-    pub(crate) waiting_since: Option<Instant>,
-}
-
-#[derive(Default)]
-enum Phase {
-    #[default]
-    Disconnected,
-    Dialling(Dial),
-    Resting(FlowId),
-    Waiting(FlowId),
-    /// Overdue, on a connection that has never been answered.
-    Unserved(FlowId),
-    Overdue(FlowId),
-}
-
-struct Dial {
-    give_up_at: Instant,
-    attempts: Vec<(FlowId, usize)>,
-    tried: Vec<usize>,
-}
-
-impl Client {
-    pub(crate) fn connection(&self) -> Option<FlowId> {
-        match self.phase {
-            Phase::Resting(flow)
-            | Phase::Waiting(flow)
-            | Phase::Unserved(flow)
-            | Phase::Overdue(flow) => Some(flow),
-            Phase::Disconnected | Phase::Dialling(_) => None,
-        }
-    }
-}
 
 impl Sim {
     pub(crate) fn wake_client(&mut self, id: ClientId, after: Duration) {
         let client = self.client(id);
         client.timer += 1;
         let event = Event::ClientDue { client: id, timer: client.timer };
-        self.agenda.book(self.now + after, event);
+        self.events.schedule(self.now + after, event);
     }
 
     pub(crate) fn on_client_due(&mut self, id: ClientId, timer: u32) {
@@ -81,28 +39,28 @@ impl Sim {
         client.waiting_since.get_or_insert(now);
         match std::mem::take(&mut client.phase) {
             Phase::Disconnected => {
-                let dial = Dial { give_up_at: now + DIAL_LIMIT, attempts: vec![], tried: vec![] };
-                self.advance(id, dial);
+                let dial = Dial { give_up_at: now + DIAL_TIMEOUT, attempts: vec![], tried: vec![] };
+                self.continue_dial(id, dial);
             }
-            Phase::Dialling(dial) => self.advance(id, dial),
-            Phase::Resting(flow) => self.speak(id, flow, Request::Work),
+            Phase::Dialling(dial) => self.continue_dial(id, dial),
+            Phase::Idle(flow) => self.send_client_request(id, flow, Request::Work),
             Phase::Waiting(flow) => {
                 let Flow { server, request, .. } = *self.flow(flow).expect("it is connected");
                 let (phase, wait) = match request {
                     Request::Handshake => {
                         (Phase::Unserved(flow), UNSERVED_AFTER - UNANSWERED_AFTER)
                     }
-                    _ => (Phase::Overdue(flow), SILENCE_LIMIT),
+                    _ => (Phase::Overdue(flow), SILENCE_TIMEOUT),
                 };
                 self.client(id).phase = phase;
                 self.wake_client(id, wait);
-                self.hint_from(id.node, server, Hint::Disturbance);
+                self.report_hint(id.node, server, Hint::Disturbance);
             }
             Phase::Unserved(flow) => {
                 client.phase = Phase::Overdue(flow);
                 let server = self.flow(flow).expect("it is connected").server;
-                self.wake_client(id, HANDSHAKE_LIMIT - UNSERVED_AFTER);
-                self.hint_from(id.node, server, Hint::DialSlow);
+                self.wake_client(id, HANDSHAKE_TIMEOUT - UNSERVED_AFTER);
+                self.report_hint(id.node, server, Hint::DialSlow);
             }
             Phase::Overdue(flow) => self.disconnect(id, flow),
         }
@@ -114,14 +72,14 @@ impl Sim {
         }
         if reply == Reply::Reset {
             self.disconnect(id, flow.id);
-            return self.hint_from(id.node, flow.server, Hint::Disturbance);
+            return self.report_hint(id.node, flow.server, Hint::Disturbance);
         }
         self.nodes[id.node].traffic[flow.server].heard_at = Some(self.now);
         if flow.request == Request::Handshake {
-            return self.speak(id, flow.id, Request::Resync);
+            return self.send_client_request(id, flow.id, Request::Resync);
         }
         let client = self.client(id);
-        client.phase = Phase::Resting(flow.id);
+        client.phase = Phase::Idle(flow.id);
         client.timer += 1;
         if reply != Reply::Done {
             return self.wake_client(id, RETRY_AFTER);
@@ -154,7 +112,7 @@ impl Sim {
         &mut self.nodes[id.node].clients[id.index]
     }
 
-    fn speak(&mut self, id: ClientId, flow: FlowId, request: Request) {
+    fn send_client_request(&mut self, id: ClientId, flow: FlowId, request: Request) {
         self.client(id).phase = Phase::Waiting(flow);
         self.request(flow, request);
         let server = self.flow(flow).expect("it is connected").server;
@@ -163,7 +121,7 @@ impl Sim {
         self.wake_client(id, UNANSWERED_AFTER + round_trip);
     }
 
-    /// It comes straight back, with no back-off.
+    /// Closes the connection. The client reconnects at once, with no back-off.
     fn disconnect(&mut self, id: ClientId, flow: FlowId) {
         self.close_relayed(flow);
         let now = self.now;
@@ -179,18 +137,18 @@ impl Sim {
     }
 
     /// Starts another attempt, and then either waits or gives up.
-    fn advance(&mut self, id: ClientId, mut dial: Dial) {
-        let is_settling = self.nodes[id.node].brain.is_settling();
+    fn continue_dial(&mut self, id: ClientId, mut dial: Dial) {
+        let is_settling = self.nodes[id.node].decider.is_settling();
         let mut wait = millis(10);
         if !is_settling && self.now < dial.give_up_at {
-            wait = HEAD_START;
+            wait = NEXT_DIAL_DELAY;
             for &(_, server) in &dial.attempts {
-                self.hint_from(id.node, server, Hint::DialSlow);
+                self.report_hint(id.node, server, Hint::DialSlow);
             }
             if let Some(standing) = self.next_route(id.node, &dial) {
                 let server = index_of(standing.backend);
-                dial.attempts
-                    .push((self.connect(id.node, server, Owner::Client(id.index)), server));
+                let attempt = self.connect(id.node, server, Owner::Client(id.index));
+                dial.attempts.push((attempt, server));
                 dial.tried.push(server);
                 self.nodes[id.node].traffic[server].open += 1;
                 wait += standing.round_trip * 2;
@@ -207,13 +165,16 @@ impl Sim {
 
     fn next_route(&self, node: usize, dial: &Dial) -> Option<Standing> {
         let node = &self.nodes[node];
-        let is_good = |standing: &Standing| standing.usable && standing.state <= State::Unknown;
-        let mut pending = dial.attempts.iter().filter_map(|&(_, server)| node.standing(server));
-        let racing = pending.any(|standing| is_good(&standing));
-        let candidates = node.brain.standings().into_iter().filter(|standing| {
-            standing.usable
-                && (is_good(standing) || !racing)
-                && !dial.tried.contains(&index_of(standing.backend))
+        let is_usable = |standing: Standing| standing.eligibility() == Eligibility::Usable;
+        let usable_dial_is_pending =
+            dial.attempts.iter().any(|&(_, server)| node.standing(server).is_some_and(is_usable));
+        let candidates = node.decider.standings().into_iter().filter(|standing| {
+            let may_dial = match standing.eligibility() {
+                Eligibility::Usable => true,
+                Eligibility::LastResort => !usable_dial_is_pending,
+                Eligibility::Excluded => false,
+            };
+            may_dial && !dial.tried.contains(&index_of(standing.backend))
         });
         candidates.min_by_key(|standing| {
             let open = node.traffic[index_of(standing.backend)].open;
@@ -226,19 +187,19 @@ impl Sim {
         if reply == Reply::Done {
             self.drop_attempts(id, &dial);
             self.dials[flow.server] += 1;
-            return self.speak(id, flow.id, Request::Handshake);
+            return self.send_client_request(id, flow.id, Request::Handshake);
         }
         self.close_relayed(flow.id);
-        self.hint_from(id.node, flow.server, Hint::DialFailed);
-        self.advance(id, dial);
+        self.report_hint(id.node, flow.server, Hint::DialFailed);
+        self.continue_dial(id, dial);
     }
 
     fn drop_attempts(&mut self, id: ClientId, dial: &Dial) {
         for &(attempt, server) in &dial.attempts {
             let began = self.flow(attempt).expect("it is pending").sent_at;
             self.close_relayed(attempt);
-            if self.now >= began + HEAD_START + self.setup.link.round_trip * 2 {
-                self.hint_from(id.node, server, Hint::DialFailed);
+            if self.now >= began + NEXT_DIAL_DELAY + self.setup.link.round_trip * 2 {
+                self.report_hint(id.node, server, Hint::DialFailed);
             }
         }
     }

@@ -1,0 +1,17 @@
+//! The judge under simulated faults. Unless a test says otherwise, there is one node with an idle
+//! connection to server A, and servers B and C are on standby.
+
+mod chaos;
+mod diverting;
+mod draining;
+mod eviction;
+mod fallback;
+mod fleet;
+mod last_resort;
+mod model;
+mod own_trouble;
+mod probe_schedule;
+mod scenarios;
+mod shared_failure;
+mod slow_backends;
+mod support;
