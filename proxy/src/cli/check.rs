@@ -1,116 +1,154 @@
-//! `hawser check`: the configuration in full, as a file that would give it. Credentials appear only
-//! as paths, and a proxy without its login.
+//! `hawser check` prints every setting in effect, as a file that loads to the same configuration.
+//!
+//! Credentials appear only as paths, and a proxy appears without its login.
 
-use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::Path;
+use std::time::Duration;
 
 use clap::ValueEnum;
-use hawser_health::{CredentialFiles, Setup};
+use hawser_health::Setup;
 use toml::Value;
 
 use super::terminal::{clean, print};
-use crate::config::{Config, ServiceConfig};
+use crate::config::{Config, NodeConfig, ServiceConfig};
 use crate::daemon::limits;
 use crate::failure::Failure;
 use crate::node::survey;
 
-#[derive(Default)]
-struct Toml(String);
-
 pub(super) fn run(config: &Config) -> Result<(), Failure> {
-    let mut file = Toml::default();
-    file.process(config);
+    let mut output = TomlWriter::default();
+    output.process(config);
     if let Some(node) = &config.node {
-        file.put("node", node.options.distribution.map_or_else(|| "auto".to_owned(), name));
-        node.options.role.inspect(|&role| file.put("role", name(role)));
-        file.path("data-dir", &node.options.data_dir);
-        file.path("node-config", &node.options.config);
-        if !node.options.backends.is_empty() {
-            file.put("backend", list(&node.options.backends));
-        }
-        file.put("failover-after", humantime::format_duration(node.failover_after).to_string());
-        file.put("balance", balance(node.least_connections));
-        file.put("egress-proxy", node.egress_proxy);
+        output.node(node);
     }
     for service in &config.services {
+        // This reads the credential files, so that a bad one fails the check.
         Setup::new(service.health.clone())?;
-        file.service(service);
+        output.service(service);
     }
+    // The node's services are comments, because as tables they would be added a second time.
     if let Some(node) = &config.node {
-        let (services, notes) = node.services(survey(&node.options));
-        let services = services.ok_or_else(|| Failure::usage(notes.join("; ")))?;
-        let mut found = Toml("Worked out from this node's files:\n".to_owned());
-        notes.iter().for_each(|note| found.0.extend([&clean(note), "\n"]));
-        services.iter().for_each(|service| found.service(service));
-        file.0.push('\n');
-        file.0.extend(found.0.lines().map(|line| format!("{}\n", format!("# {line}").trim_end())));
+        output.line("");
+        output.comment(&describe_node_services(node)?);
     }
-    print(&file.0)
+    print(&output.text)
 }
 
-impl Toml {
+fn describe_node_services(node: &NodeConfig) -> Result<String, Failure> {
+    let (services, notes) = node.services(survey(&node.options));
+    let Some(services) = services else { return Err(Failure::usage(notes.join("; "))) };
+    let mut output = TomlWriter::default();
+    output.line("Worked out from this node's files:");
+    for note in &notes {
+        output.line(&clean(note));
+    }
+    for service in &services {
+        output.service(service);
+    }
+    Ok(output.text)
+}
+
+#[derive(Default)]
+struct TomlWriter {
+    text: String,
+}
+
+impl TomlWriter {
     fn process(&mut self, config: &Config) {
-        self.put("workers", config.workers as i64);
-        self.put("io", name(config.driver));
-        self.put("max-connections", limits::pool_settings(config).max_connections);
-        self.path("state-dir", &config.state_dir);
-        self.path("control", &config.control);
-        config.metrics.inspect(|address| self.put("metrics", address.to_string()));
-        self.put("observe", config.observe);
-        self.put("log-format", name(config.log_format));
+        self.key("workers", config.workers as i64);
+        self.choice("io", config.driver);
+        self.key("max-connections", limits::pool_settings(config).max_connections);
+        self.path("state-dir", config.state_dir.as_deref());
+        self.path("control", config.control.as_deref());
+        if let Some(address) = config.metrics {
+            self.key("metrics", address.to_string());
+        }
+        self.key("observe", config.observe);
+        self.choice("log-format", config.log_format);
     }
 
-    fn service(
-        &mut self,
-        ServiceConfig { listen, sharing, least_connections, health }: &ServiceConfig,
-    ) {
-        let _ = writeln!(self.0, "\n[services.{}]", health.service);
-        self.put("listen", list(listen));
-        self.put("backend", list(&health.backends));
-        let CredentialFiles { kubeconfig, ca, cert, key, token, .. } = &health.credentials;
-        for (key, path) in [
-            ("kubeconfig", kubeconfig),
-            ("ca", ca),
-            ("cert", cert),
-            ("key", key),
-            ("token-file", token),
-        ] {
-            self.path(key, path);
+    fn node(&mut self, node: &NodeConfig) {
+        let options = &node.options;
+        match options.distribution {
+            Some(distribution) => self.choice("node", distribution),
+            None => self.key("node", "auto"),
         }
-        self.put("probe", name(health.probe));
-        health.probe_path.as_deref().inspect(|&path| self.put("probe-path", path));
-        self.put("failover-after", humantime::format_duration(health.failover_after).to_string());
-        self.put("balance", balance(*least_connections));
-        self.put("when-none-ready", if health.refuse_unready { "refuse" } else { "try" });
-        self.put("discover", health.discovery.is_some());
-        self.put("share-port", sharing.is_shared());
-        self.put("egress-proxy", health.egress.is_some());
+        if let Some(role) = options.role {
+            self.choice("role", role);
+        }
+        self.path("data-dir", options.data_dir.as_deref());
+        self.path("node-config", options.config.as_deref());
+        if !options.backends.is_empty() {
+            self.list("backend", &options.backends);
+        }
+        self.duration("failover-after", node.failover_after);
+        self.key("balance", if node.least_connections { "least-connections" } else { "affinity" });
+        self.key("egress-proxy", node.egress_proxy);
+    }
+
+    fn service(&mut self, service: &ServiceConfig) {
+        let ServiceConfig { listen, sharing, least_connections, health } = service;
+        self.line("");
+        self.line(&format!("[services.{}]", health.service));
+        self.list("listen", listen);
+        self.list("backend", &health.backends);
+        self.path("kubeconfig", health.credentials.kubeconfig.as_deref());
+        self.path("ca", health.credentials.ca.as_deref());
+        self.path("cert", health.credentials.cert.as_deref());
+        self.path("key", health.credentials.key.as_deref());
+        self.path("token-file", health.credentials.token.as_deref());
+        self.choice("probe", health.probe);
+        if let Some(path) = &health.probe_path {
+            self.key("probe-path", path.as_str());
+        }
+        self.duration("failover-after", health.failover_after);
+        self.key("balance", if *least_connections { "least-connections" } else { "affinity" });
+        self.key("when-none-ready", if health.refuse_unready { "refuse" } else { "try" });
+        self.key("discover", health.discovery.is_some());
+        self.key("share-port", sharing.is_shared());
+        self.key("egress-proxy", health.egress.is_some());
         if let Some(egress) = &health.egress {
-            let _ = writeln!(self.0, "# through {}", egress.proxy());
+            self.comment(&format!("through {}", egress.proxy()));
         }
     }
 
-    fn put(&mut self, key: &str, value: impl Into<Value>) {
-        let _ = writeln!(self.0, "{key} = {}", value.into());
+    fn line(&mut self, line: &str) {
+        self.text.push_str(line);
+        self.text.push('\n');
     }
 
-    fn path(&mut self, key: &str, path: &Option<PathBuf>) {
-        if let Some(path) = path {
-            let whole =
-                std::path::absolute(path).ok().filter(|_| !path.to_string_lossy().starts_with('@'));
-            self.put(key, whole.as_ref().unwrap_or(path).display().to_string());
+    fn comment(&mut self, text: &str) {
+        for line in text.lines() {
+            self.line(format!("# {line}").trim_end());
         }
     }
-}
 
-fn name(value: impl ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
-}
+    fn key(&mut self, key: &str, value: impl Into<Value>) {
+        self.line(&format!("{key} = {}", value.into()));
+    }
 
-fn list(items: &[impl ToString]) -> Vec<String> {
-    items.iter().map(ToString::to_string).collect()
-}
+    fn choice(&mut self, key: &str, choice: impl ValueEnum) {
+        if let Some(value) = choice.to_possible_value() {
+            self.key(key, value.get_name());
+        }
+    }
 
-fn balance(least_connections: bool) -> &'static str {
-    if least_connections { "least-connections" } else { "affinity" }
+    fn duration(&mut self, key: &str, duration: Duration) {
+        self.key(key, humantime::format_duration(duration).to_string());
+    }
+
+    fn list(&mut self, key: &str, items: &[impl ToString]) {
+        self.key(key, items.iter().map(ToString::to_string).collect::<Vec<_>>());
+    }
+
+    /// Makes the path absolute, so that the output can be saved in any directory. `@name` is an
+    /// abstract socket, and stays as it is.
+    fn path(&mut self, key: &str, path: Option<&Path>) {
+        let Some(path) = path else { return };
+        let is_abstract_socket = path.to_string_lossy().starts_with('@');
+        match std::path::absolute(path) {
+            Ok(absolute) if !is_abstract_socket => self.key(key, absolute.display().to_string()),
+            _ => self.key(key, path.display().to_string()),
+        }
+    }
 }

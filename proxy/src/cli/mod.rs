@@ -1,11 +1,13 @@
-//! The command line.
+//! Parses the command line and runs the command.
+//!
+//! The doc comments of the commands and their fields are the text of `--help`.
 
 mod check;
 mod doctor;
 mod reference;
 mod status;
 mod terminal;
-pub(crate) mod usage;
+mod usage;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -14,6 +16,7 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand}
 use hawser_health::AdminState;
 
 use self::terminal::Terminal;
+use self::usage::UsageError;
 use crate::admin::client;
 use crate::admin::protocol::Request;
 use crate::config::{Config, Overrides, RunFlags};
@@ -45,7 +48,7 @@ enum Command {
         #[arg(long)]
         watch: bool,
         #[command(flatten)]
-        instance: Instance,
+        instance: InstanceArgs,
     },
     /// List the recent decisions, with their evidence
     Events {
@@ -53,23 +56,23 @@ enum Command {
         #[arg(long)]
         json: bool,
         #[command(flatten)]
-        instance: Instance,
+        instance: InstanceArgs,
     },
     /// Send no new connections to a backend
-    Drain(Removal),
+    Drain(DisableArgs),
     /// Drain a backend, and reset its connections
-    Evict(Removal),
+    Evict(DisableArgs),
     /// Take back a drain or an eviction
-    Enable(Order),
+    Enable(BackendArgs),
     /// Apply the configuration file again, as SIGHUP does
-    Reload(Instance),
+    Reload(InstanceArgs),
     /// Hand the listeners and open connections over to a new binary
     Upgrade {
         /// The new binary [default: the path that the running hawser was started by]
         #[arg(long, value_name = "FILE")]
         binary: Option<PathBuf>,
         #[command(flatten)]
-        instance: Instance,
+        instance: InstanceArgs,
     },
     /// Show a failover between three embedded backends
     Demo,
@@ -87,27 +90,27 @@ enum Command {
 }
 
 #[derive(Args)]
-struct Instance {
+struct InstanceArgs {
     /// The control socket [default: that of the only running hawser]
     #[arg(long, env = "HAWSER_CONTROL", value_name = "SOCKET")]
     control: Option<PathBuf>,
 }
 
 #[derive(Args)]
-struct Order {
+struct BackendArgs {
     /// HOST:PORT as status shows it, or a host for all its backends
     backend: String,
     /// Only in this service
     #[arg(long, value_name = "NAME")]
     service: Option<String>,
     #[command(flatten)]
-    instance: Instance,
+    instance: InstanceArgs,
 }
 
 #[derive(Args)]
-struct Removal {
+struct DisableArgs {
     #[command(flatten)]
-    order: Order,
+    backend_args: BackendArgs,
     /// Even if no usable backend is left
     #[arg(long)]
     force: bool,
@@ -115,11 +118,7 @@ struct Removal {
 
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
-    match Cli::command()
-        .try_get_matches()
-        .map_err(usage::explain)
-        .and_then(|matches| execute(&matches))
-    {
+    match parse_and_execute() {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             Terminal::complain(&failure);
@@ -129,29 +128,44 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(matches: &ArgMatches) -> Result<(), Failure> {
-    let given =
-        || matches.subcommand().map(|(_, matches)| Overrides::given(matches)).unwrap_or_default();
-    match Cli::from_arg_matches(matches).map_err(usage::explain)?.command {
-        Command::Run(_) => {
-            let config = Config::load(&given())?;
+fn parse_and_execute() -> Result<(), Failure> {
+    let matches = match Cli::command().try_get_matches() {
+        Ok(matches) => matches,
+        Err(error) if usage::is_help_or_version(&error) => error.exit(),
+        Err(error) => return Err(UsageError::from(error).into()),
+    };
+    let cli = Cli::from_arg_matches(&matches).map_err(UsageError::from)?;
+    let (_, command_matches) = matches.subcommand().expect("clap requires a command");
+    execute(cli.command, command_matches)
+}
+
+fn execute(command: Command, matches: &ArgMatches) -> Result<(), Failure> {
+    match command {
+        Command::Run(flags) => {
+            let overrides = Overrides::from_command_line(*flags, matches);
+            let config = Config::load(&overrides)?;
             let _log = log::start(config.log_format).map_err(Failure::cannot("start the log"))?;
-            daemon::run(config, given())
+            daemon::run(config, overrides)
         }
-        Command::Check(_) => check::run(&Config::load(&given())?),
-        Command::Doctor(_) => doctor::run(&Config::load(&given())?),
+        Command::Check(flags) => {
+            check::run(&Config::load(&Overrides::from_command_line(*flags, matches))?)
+        }
+        Command::Doctor(flags) => {
+            doctor::run(&Config::load(&Overrides::from_command_line(*flags, matches))?)
+        }
         Command::Status { json, watch, instance } => status::status(instance.control, json, watch),
         Command::Events { json, instance } => status::events(instance.control, json),
-        Command::Drain(Removal { order, force }) => order.give(Some(AdminState::Drained), force),
-        Command::Evict(Removal { order, force }) => order.give(Some(AdminState::Evicted), force),
-        Command::Enable(order) => order.give(None, false),
-        Command::Reload(instance) => instance.ask(&Request::Reload),
+        Command::Drain(args) => args.set_admin_state(AdminState::Drained),
+        Command::Evict(args) => args.set_admin_state(AdminState::Evicted),
+        Command::Enable(args) => args.clear_admin_state(),
+        Command::Reload(instance) => instance.send(&Request::Reload),
         Command::Upgrade { binary, instance } => {
+            // The running hawser has another working directory.
             let binary = binary
                 .map(std::path::absolute)
                 .transpose()
                 .map_err(Failure::cannot("find --binary"))?;
-            instance.ask(&Request::Upgrade { binary })
+            instance.send(&Request::Upgrade { binary })
         }
         Command::Demo => demo::run(),
         Command::Completions { shell } => reference::completions(Cli::command(), shell),
@@ -159,22 +173,28 @@ fn execute(matches: &ArgMatches) -> Result<(), Failure> {
     }
 }
 
-impl Order {
-    fn give(self, word: Option<AdminState>, force: bool) -> Result<(), Failure> {
-        self.instance.ask(&Request::Order {
-            backend: self.backend,
-            service: self.service,
-            word,
-            force,
-        })
+impl DisableArgs {
+    fn set_admin_state(self, state: AdminState) -> Result<(), Failure> {
+        let BackendArgs { backend, service, instance } = self.backend_args;
+        instance.send(&Request::Order { backend, service, word: Some(state), force: self.force })
     }
 }
 
-impl Instance {
-    fn ask(self, request: &Request) -> Result<(), Failure> {
+impl BackendArgs {
+    fn clear_admin_state(self) -> Result<(), Failure> {
+        let Self { backend, service, instance } = self;
+        instance.send(&Request::Order { backend, service, word: None, force: false })
+    }
+}
+
+impl InstanceArgs {
+    /// Sends the request to the running hawser, and prints its reply.
+    fn send(self, request: &Request) -> Result<(), Failure> {
         let lines: Vec<String> = client::ask(&client::find(self.control)?, request)?;
         let mut terminal = Terminal::new();
-        lines.iter().for_each(|line| terminal.paragraph("", 0, line));
+        for line in &lines {
+            terminal.paragraph("", 0, line);
+        }
         terminal.print()
     }
 }

@@ -1,66 +1,121 @@
-//! Turns the argument parser's complaints into one sentence with a remedy.
+//! Converts clap's errors to a [`UsageError`], which prints as one sentence with a remedy.
 
 use std::error::Error;
 
 use clap::error::{ContextKind, ErrorKind};
-use hawser_health::text::{printable, secret};
+use hawser_net::text::secret;
 
-use crate::failure::Failure;
+use crate::config::{ValueError, redacted};
+use crate::failure::{Diagnostic, FailureKind};
 
-pub(crate) fn explain(error: clap::Error) -> Failure {
-    match error.kind() {
+const SEE_HELP: &str = "see the command's --help";
+
+/// A mistake on the command line or in a variable. Secrets have been removed from every field.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum UsageError {
+    #[error("there is no command {command}")]
+    UnknownCommand { command: String, suggestion: Option<String> },
+    #[error("{flag} is not a flag of this command")]
+    UnknownFlag { flag: String, suggestion: Option<String> },
+    #[error("{flag} needs a value")]
+    MissingValue { flag: String },
+    #[error("{flag} takes no value")]
+    UnexpectedValue { flag: String },
+    #[error("{flag} \"{value}\" is not valid: {reason}")]
+    InvalidValue { flag: String, value: String, reason: String, remedy: Option<&'static str> },
+    #[error("the argument '{argument}' cannot be used multiple times")]
+    Repeated { argument: String },
+    #[error("the following required arguments were not provided: {arguments}")]
+    MissingArguments { arguments: String },
+    #[error("{0}")]
+    Other(ErrorKind),
+}
+
+impl Diagnostic for UsageError {
+    fn kind(&self) -> FailureKind {
+        FailureKind::Usage
+    }
+
+    fn remedy(&self) -> Option<String> {
+        match self {
+            Self::UnknownCommand { suggestion: Some(name), .. }
+            | Self::UnknownFlag { suggestion: Some(name), .. } => {
+                Some(format!("did you mean {name}?"))
+            }
+            Self::UnknownCommand { .. } => Some("see `hawser --help`".to_owned()),
+            Self::InvalidValue { remedy, .. } => remedy.map(str::to_owned),
+            _ => Some(SEE_HELP.to_owned()),
+        }
+    }
+}
+
+impl From<clap::Error> for UsageError {
+    fn from(error: clap::Error) -> Self {
+        let argument = context(&error, ContextKind::InvalidArg).unwrap_or_default();
+        match error.kind() {
+            ErrorKind::InvalidSubcommand => {
+                let command = context(&error, ContextKind::InvalidSubcommand).unwrap_or_default();
+                let suggestion = context(&error, ContextKind::SuggestedSubcommand);
+                Self::UnknownCommand { command: secret::hidden(command), suggestion }
+            }
+            ErrorKind::UnknownArgument => {
+                let suggestion = context(&error, ContextKind::SuggestedArg);
+                Self::UnknownFlag { flag: flag_name(argument), suggestion }
+            }
+            ErrorKind::InvalidValue | ErrorKind::ValueValidation | ErrorKind::TooManyValues => {
+                value_error(flag_name(argument), &error)
+            }
+            ErrorKind::ArgumentConflict if is_repeated(&error) => Self::Repeated { argument },
+            ErrorKind::MissingRequiredArgument => Self::MissingArguments { arguments: argument },
+            kind => Self::Other(kind),
+        }
+    }
+}
+
+/// clap reports a request for the help or the version as an error too.
+pub(super) fn is_help_or_version(error: &clap::Error) -> bool {
+    matches!(
+        error.kind(),
         ErrorKind::DisplayHelp
-        | ErrorKind::DisplayVersion
-        | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.exit(),
-        _ => Failure::usage(sentence(&error)),
+            | ErrorKind::DisplayVersion
+            | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+    )
+}
+
+fn value_error(flag: String, error: &clap::Error) -> UsageError {
+    let Some(value) = context(error, ContextKind::InvalidValue) else {
+        return match error.kind() {
+            ErrorKind::TooManyValues => UsageError::UnexpectedValue { flag },
+            _ => UsageError::MissingValue { flag },
+        };
+    };
+    let reason = match (error.source(), context(error, ContextKind::ValidValue)) {
+        (Some(source), _) => source.to_string(),
+        (None, Some(choices)) => format!("choose one of {choices}"),
+        (None, None) => SEE_HELP.to_owned(),
+    };
+    let parser_error = error.source().and_then(|source| source.downcast_ref::<ValueError>());
+    let remedy = parser_error.and_then(ValueError::remedy);
+    UsageError::InvalidValue { flag, value: redacted(&value), reason, remedy }
+}
+
+/// clap reports a flag that is given twice as being in conflict with itself.
+fn is_repeated(error: &clap::Error) -> bool {
+    error.get(ContextKind::InvalidArg) == error.get(ContextKind::PriorArg)
+}
+
+/// clap gives an argument only as it is displayed, such as `--probe <KIND>`, or as it was typed.
+fn flag_name(argument: String) -> String {
+    if secret::has_its_form(&argument) {
+        return secret::hidden(argument);
+    }
+    match argument.split_once([' ', '=']) {
+        Some((name, _value)) => name.to_owned(),
+        None => argument,
     }
 }
 
-pub(crate) fn sentence(error: &clap::Error) -> String {
-    let context = |kind| error.get(kind).map(ToString::to_string).filter(|text| !text.is_empty());
-    let context = |kind| context(kind).map(secret::hidden);
-    let argument = context(ContextKind::InvalidArg).unwrap_or_default();
-    let flag = argument.split([' ', '=']).next().filter(|flag| !flag.starts_with('('));
-    let flag = flag.unwrap_or(&argument);
-    let value = context(ContextKind::InvalidValue);
-    let help = || "see the command's --help".to_owned();
-    let suggest = |kind| context(kind).map(|name| format!("did you mean {name}?"));
-
-    match (error.kind(), value) {
-        (ErrorKind::InvalidSubcommand, _) => {
-            let command = context(ContextKind::InvalidSubcommand).unwrap_or_default();
-            let remedy = suggest(ContextKind::SuggestedSubcommand)
-                .unwrap_or_else(|| "see `hawser --help`".to_owned());
-            format!("there is no command {command}; {remedy}")
-        }
-        (ErrorKind::UnknownArgument, _) => {
-            format!(
-                "{flag} is not a flag of this command; {}",
-                suggest(ContextKind::SuggestedArg).unwrap_or_else(help)
-            )
-        }
-        (
-            ErrorKind::InvalidValue | ErrorKind::ValueValidation | ErrorKind::TooManyValues,
-            Some(value),
-        ) => {
-            let choices =
-                context(ContextKind::ValidValue).map(|choices| format!("choose one of {choices}"));
-            let remedy = error.source().map(ToString::to_string).or(choices).unwrap_or_else(help);
-            format!("{flag} \"{}\" is not valid: {remedy}", printable(&without_password(&value)))
-        }
-        (ErrorKind::InvalidValue | ErrorKind::ValueValidation, None) => {
-            format!("{flag} needs a value; {}", help())
-        }
-        _ => {
-            let rendered = error.to_string();
-            let first_paragraph: Vec<_> =
-                rendered.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
-            format!("{}; {}", first_paragraph.join(" ").trim_start_matches("error: "), help())
-        }
-    }
-}
-
-/// A URL given by mistake may carry one.
-fn without_password(value: &str) -> String {
-    value.rsplit_once('@').map_or_else(|| value.to_owned(), |(_, host)| format!("...@{host}"))
+/// Returns `None` if the error lacks this detail, or if the detail is empty.
+fn context(error: &clap::Error, kind: ContextKind) -> Option<String> {
+    error.get(kind).map(ToString::to_string).filter(|text| !text.is_empty())
 }

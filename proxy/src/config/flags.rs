@@ -1,4 +1,6 @@
-//! The flags of `hawser run`, each with its variable.
+//! The flags of `hawser run`, each with its variable. `keys.rs` has their keys in the file.
+//!
+//! The doc comments of the fields are the text of `--help`.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -6,16 +8,16 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
+use hawser_dataplane::DriverChoice;
 use hawser_health::{ProbeKind, Target};
 
 use super::values::{self, Listen};
 use crate::log::LogFormat;
 use crate::node::{Distribution, NodeRole};
-use hawser_dataplane::DriverChoice;
 
 pub(super) const SERVICE_HEADING: &str = "Service";
 
-#[derive(Args, Debug, Default)]
+#[derive(Args, Clone, Debug, Default)]
 pub(crate) struct RunFlags {
     /// A TOML file with any number of services; flags and variables override it
     #[arg(long, env = "HAWSER_CONFIG", value_name = "FILE", hide_env_values = true, value_parser = values::path())]
@@ -28,7 +30,7 @@ pub(crate) struct RunFlags {
     pub(crate) process: ProcessFlags,
 }
 
-#[derive(Args, Debug, Default)]
+#[derive(Args, Clone, Debug, Default)]
 pub(crate) struct ServiceFlags {
     /// Addresses to listen on, such as 127.0.0.1:6443
     #[arg(long, env = "HAWSER_LISTEN", value_name = "ADDR", num_args = 1.., value_delimiter = ',')]
@@ -95,7 +97,7 @@ pub(crate) struct ServiceFlags {
 pub(crate) struct NodeFlags {
     /// Work out the ports, servers and credentials from this node's files
     #[arg(long, env = "HAWSER_NODE", value_name = "DISTRIBUTION", num_args = 0..=1, default_missing_value = "auto")]
-    pub(crate) node: Option<Node>,
+    pub(crate) node: Option<NodeChoice>,
 
     /// The node's role [default: that of the one enabled or running unit]
     #[arg(long, env = "HAWSER_ROLE")]
@@ -110,7 +112,7 @@ pub(crate) struct NodeFlags {
     pub(crate) node_config: Option<PathBuf>,
 }
 
-#[derive(Args, Debug, Default)]
+#[derive(Args, Clone, Debug, Default)]
 pub(crate) struct ProcessFlags {
     /// Relay threads [default: one for each core; with --node, at most two]
     #[arg(long, env = "HAWSER_WORKERS", value_name = "N", allow_negative_numbers = true, value_parser = values::workers)]
@@ -144,7 +146,8 @@ pub(crate) struct ProcessFlags {
     #[arg(long, env = "HAWSER_LOG_FORMAT", value_name = "FORMAT")]
     pub(crate) log_format: Option<LogFormat>,
 
-    // For this project's tests, which starve a worker to reach its rare paths. Not an interface.
+    // Tests shrink a worker's resources with these to reach its rare paths. They have no key or
+    // variable, and may change in any release.
     #[arg(long, hide = true, value_parser = values::power_of_two)]
     pub(crate) test_ring_entries: Option<u16>,
     #[arg(long, hide = true, value_parser = values::power_of_two)]
@@ -154,14 +157,15 @@ pub(crate) struct ProcessFlags {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Node {
+pub(crate) enum NodeChoice {
     #[value(alias = "true", alias = "1")]
     Auto,
     Rke2,
     K3s,
 }
 
-impl Node {
+impl NodeChoice {
+    /// Returns `None` if the distribution is to be detected.
     pub(super) fn distribution(self) -> Option<Distribution> {
         match self {
             Self::Auto => None,

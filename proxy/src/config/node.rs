@@ -1,13 +1,20 @@
-//! Turns what a survey of an RKE2 or k3s node found into services.
+//! The settings of `--node`, and the services for the ports that a survey of the node found.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hawser_health::egress::Egress;
-use hawser_health::{CredentialFiles, Discovery, ProbeKind, Settings};
+use hawser_health::{CredentialFiles, Discovery, ProbeKind};
+use hawser_net::egress::Egress;
 
-use super::{Listen, ServiceConfig, Sharing, host_name, own_variable, state_file};
+use super::flags::{Balance, RunFlags};
+use super::service::{
+    DEFAULT_FAILOVER_AFTER, ServiceConfig, Sharing, host_name, process_variable, state_file,
+};
+use super::validation::{self, ValidationError};
+use super::values::Listen;
 use crate::node::{NodeOptions, NodePort, PortKind, Survey};
+
+const DEFAULT_STATE_DIR: &str = "/var/lib/hawser";
 
 #[derive(Clone, Debug)]
 pub(crate) struct NodeConfig {
@@ -20,60 +27,77 @@ pub(crate) struct NodeConfig {
 }
 
 impl NodeConfig {
-    /// The services, and why ports are left alone. No services at all if the survey could not tell,
-    /// in which case nothing should change.
-    pub(crate) fn services(&self, mut survey: Survey) -> (Option<Vec<ServiceConfig>>, Vec<String>) {
-        // Without the proxy that the node needs, the built-in balancer does better than we can.
-        let services = self.try_services(&survey).unwrap_or_else(|problem| {
-            survey
-                .notes
-                .push(format!("{problem}; until then every port is left to the built-in balancer"));
-            Some(Vec::new())
-        });
-        (services, survey.notes)
+    /// Returns `None` without `--node`.
+    pub(super) fn from_flags(flags: &RunFlags) -> Result<Option<Self>, ValidationError> {
+        let RunFlags { service, node, process, .. } = flags;
+        let Some(choice) = node.node else {
+            validation::check_without_node(node)?;
+            return Ok(None);
+        };
+        validation::check_with_node(service)?;
+        Ok(Some(Self {
+            options: NodeOptions {
+                distribution: choice.distribution(),
+                role: node.role,
+                data_dir: node.data_dir.clone(),
+                config: node.node_config.clone(),
+                backends: service.backend.clone(),
+            },
+            state_dir: process.state_dir.clone().unwrap_or_else(|| DEFAULT_STATE_DIR.into()),
+            failover_after: service.failover_after.unwrap_or(DEFAULT_FAILOVER_AFTER),
+            least_connections: service.balance == Some(Balance::LeastConnections),
+            egress_proxy: service.egress_proxy,
+            observe: process.observe,
+        }))
     }
 
-    fn try_services(&self, survey: &Survey) -> Result<Option<Vec<ServiceConfig>>, String> {
-        let Some(ports) = &survey.ports else { return Ok(None) };
-        let variable =
-            |name: &str| survey.proxy_variables.get(name).cloned().or_else(|| own_variable(name));
-        let is_proxied = self.egress_proxy || survey.proxy_allowed;
-        let egress = if is_proxied { Egress::from_variables(variable)? } else { None };
-        let has = |kind| ports.iter().any(|port| port.kind == kind);
-        let paired = has(PortKind::Api) && has(PortKind::Supervisor);
-        let node_name = survey.node_name.clone().unwrap_or_else(host_name);
-        Ok(Some(
-            ports
-                .iter()
-                .map(|port| self.service(port, &node_name, paired, egress.clone()))
-                .collect(),
-        ))
+    /// Returns the node's services, and sentences that say why other ports are not served.
+    ///
+    /// The services are `None` if the survey could not finish. The caller then keeps those it has.
+    pub(crate) fn services(&self, survey: Survey) -> (Option<Vec<ServiceConfig>>, Vec<String>) {
+        let mut notes: Vec<_> = survey.notes.iter().map(ToString::to_string).collect();
+        let Some(ports) = &survey.ports else { return (None, notes) };
+        let egress = match self.egress(&survey) {
+            Ok(egress) => egress,
+            // hawser cannot reach the servers without the proxy, but the built-in balancer may.
+            Err(error) => {
+                notes.push(format!(
+                    "{error}; until then every port is left to the built-in balancer"
+                ));
+                return (Some(Vec::new()), notes);
+            }
+        };
+        let services = ports.iter().map(|port| self.service(port, &survey, egress.clone()));
+        (Some(services.collect()), notes)
     }
 
-    fn service(
-        &self,
-        port: &NodePort,
-        node_name: &str,
-        paired: bool,
-        egress: Option<Egress>,
-    ) -> ServiceConfig {
-        let generated =
-            |files: &CredentialFiles| CredentialFiles { generated: true, ..files.clone() };
+    /// The proxy variables of RKE2's or k3s's unit override hawser's own.
+    fn egress(&self, survey: &Survey) -> Result<Option<Egress>, ValidationError> {
+        if !self.egress_proxy && !survey.proxy_allowed {
+            return Ok(None);
+        }
+        let variable = |name: &str| {
+            survey.proxy_variables.get(name).cloned().or_else(|| process_variable(name))
+        };
+        Egress::from_variables(variable).map_err(ValidationError::InvalidEgressProxy)
+    }
+
+    fn service(&self, port: &NodePort, survey: &Survey, egress: Option<Egress>) -> ServiceConfig {
         let discovery = Discovery {
-            watch_credentials: port.watch_credentials.as_ref().map(generated),
+            watch_credentials: port.watch_credentials.as_ref().map(mark_as_generated),
             supervisor_port: Some(port.supervisor_port),
-            upstream_file: port.upstream_file.clone(),
+            upstream_file: port.builtin_lb_state_file.clone(),
             state_file: Some(state_file(&self.state_dir, &port.name, port.listen.port())),
-            paired,
+            paired: survey.has_port(PortKind::Api) && survey.has_port(PortKind::Supervisor),
         };
         ServiceConfig {
             listen: vec![Listen::Address(port.listen)],
             sharing: Sharing::Inferred,
             least_connections: self.least_connections,
-            health: Settings {
+            health: hawser_health::Settings {
                 service: port.name.clone(),
-                node_name: node_name.to_owned(),
-                backends: port.configured.clone(),
+                node_name: survey.node_name.clone().unwrap_or_else(host_name),
+                backends: port.backends.clone(),
                 discovery: Some(discovery),
                 probe: match port.kind {
                     PortKind::Api => ProbeKind::Apiserver,
@@ -81,7 +105,7 @@ impl NodeConfig {
                     PortKind::Etcd => ProbeKind::Etcd,
                 },
                 probe_path: None,
-                credentials: generated(&port.credentials),
+                credentials: mark_as_generated(&port.credentials),
                 egress,
                 failover_after: self.failover_after,
                 refuse_unready: false,
@@ -89,4 +113,9 @@ impl NodeConfig {
             },
         }
     }
+}
+
+/// RKE2 or k3s writes these files, so it is no error if they do not exist yet.
+fn mark_as_generated(files: &CredentialFiles) -> CredentialFiles {
+    CredentialFiles { generated: true, ..files.clone() }
 }

@@ -1,22 +1,80 @@
-//! Parsers for single settings. Each error is the cause and the remedy.
+//! Parsers for the value of one setting, which flags, variables and the file share.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use clap::ValueEnum;
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use hawser_health::Target;
-use hawser_health::text::secret;
+use hawser_net::Target;
+use hawser_net::text::{printable, secret};
 
-const FAILOVER_AFTER: RangeInclusive<Duration> =
+const FAILOVER_AFTER_RANGE: RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_secs(3600);
-const PROBE_PATH_BYTES_MAX: usize = 8 * 1024;
-/// The kernel's own.
+const PROBE_PATH_KIB_MAX: usize = 8;
+/// Linux's `PATH_MAX`, less the terminating NUL.
 const PATH_BYTES_MAX: usize = 4095;
-const WORKERS: RangeInclusive<usize> = 1..=1024;
+const WORKERS_MAX: usize = 1024;
+const POWER_OF_TWO_MAX: u16 = 4096;
+/// A request for one of these paths registers the caller as the node's tunnel.
+const TUNNEL_PATHS: [&str; 2] = ["/v1-rke2/connect", "/v1-k3s/connect"];
+
+/// Why a value is refused. The message follows "is not valid:". Where the value is simply not of
+/// the expected form, the message states that form, and there is no separate remedy.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ValueError {
+    #[error("{0}")]
+    Address(<Target as FromStr>::Err),
+    #[error("it is a name")]
+    ListenName,
+    #[error("its port is 0")]
+    BackendPortZero,
+    #[error("that is a key, token or file's contents")]
+    SecretAsPath,
+    #[error("it is longer than the limit of {PATH_BYTES_MAX} bytes for a path")]
+    PathTooLong,
+    #[error("it is longer than the limit of {PROBE_PATH_KIB_MAX} KiB")]
+    ProbePathTooLong,
+    #[error("the server would send this node's kubectl exec traffic into it")]
+    ProbePathIsTunnel,
+    #[error("give a path that begins with /, with spaces and the like percent-encoded")]
+    ExpectedProbePath,
+    #[error("give a time with its unit, from 50ms to 1h, such as 200ms or 2s")]
+    ExpectedFailoverTime,
+    #[error("give a number from 1 to {WORKERS_MAX}")]
+    ExpectedWorkerCount,
+    #[error("give a whole number above 0")]
+    ExpectedPositiveNumber,
+    #[error("give a power of two up to {POWER_OF_TWO_MAX}")]
+    ExpectedPowerOfTwo,
+    #[error("choose one of {}", .0.join(", "))]
+    ExpectedOneOf(Vec<String>),
+}
+
+impl ValueError {
+    pub(crate) fn remedy(&self) -> Option<&'static str> {
+        match self {
+            Self::ListenName => Some("give an IP address of this host, such as 127.0.0.1:6443"),
+            Self::BackendPortZero => Some("give the port that the server listens on"),
+            Self::SecretAsPath => Some("give a path"),
+            Self::ProbePathIsTunnel => Some("use --probe supervisor"),
+            _ => None,
+        }
+    }
+}
+
+/// Returns a refused value in a form that a message may quote: one bounded line, without a secret
+/// or the login of a URL.
+pub(crate) fn redacted(value: &str) -> String {
+    let value = secret::hidden(value.to_owned());
+    match value.rsplit_once('@') {
+        Some((_login, host)) => printable(&format!("...@{host}")),
+        None => printable(&value),
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Listen {
@@ -26,15 +84,13 @@ pub(crate) enum Listen {
 }
 
 impl FromStr for Listen {
-    type Err = &'static str;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.parse()? {
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        match text.parse().map_err(ValueError::Address)? {
             Target::Address(address) => Ok(Self::Address(address)),
             Target::Name(name, port) if name == "localhost" => Ok(Self::Localhost(port)),
-            Target::Name(..) => {
-                Err("it is a name; give an IP address of this host, such as 127.0.0.1:6443")
-            }
+            Target::Name(..) => Err(ValueError::ListenName),
         }
     }
 }
@@ -53,75 +109,100 @@ impl Listen {
         match self {
             Self::Address(address) => vec![address],
             Self::Localhost(port) => {
-                vec![([127, 0, 0, 1], port).into(), (std::net::Ipv6Addr::LOCALHOST, port).into()]
+                vec![(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()]
             }
+        }
+    }
+
+    pub(super) fn port(self) -> u16 {
+        match self {
+            Self::Address(address) => address.port(),
+            Self::Localhost(port) => port,
         }
     }
 }
 
-pub(super) fn backend(text: &str) -> Result<Target, &'static str> {
-    let target: Target = text.parse()?;
+pub(super) fn backend(text: &str) -> Result<Target, ValueError> {
+    let target: Target = text.parse().map_err(ValueError::Address)?;
     if target.port() == 0 {
-        return Err("its port is 0; give the port that the server listens on");
+        return Err(ValueError::BackendPortZero);
     }
     Ok(target)
 }
 
-/// Paths are printed, logged and created, so a secret must not get as far as being one.
+/// The parser of a flag that takes a path, which need not be UTF-8.
 pub(super) fn path() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().try_map(|path| {
-        if secret::has_its_form(&path.to_string_lossy()) && !path.exists() {
-            return Err("that is a key, token or file's contents; give a path");
-        }
-        if path.as_os_str().len() > PATH_BYTES_MAX {
-            return Err("it is longer than the limit of 4095 bytes for a path");
-        }
-        Ok(path)
-    })
+    PathBufValueParser::new().try_map(|path| check_path(&path).map(|()| path))
 }
 
-pub(super) fn probe_path(text: &str) -> Result<String, &'static str> {
-    let is_plain = text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');
-    if text.len() > PROBE_PATH_BYTES_MAX {
-        return Err("it is longer than the limit of 8 KiB");
+/// Paths are printed, logged and created, so a secret that was given as one is refused here.
+pub(super) fn check_path(path: &Path) -> Result<(), ValueError> {
+    if secret::has_its_form(&path.to_string_lossy()) && !path.exists() {
+        return Err(ValueError::SecretAsPath);
     }
-    if !(text.starts_with('/') && is_plain && text.parse::<hyper::Uri>().is_ok()) {
-        return Err("give a path that begins with /, with spaces and the like percent-encoded");
+    if path.as_os_str().len() > PATH_BYTES_MAX {
+        return Err(ValueError::PathTooLong);
     }
-    if ["/v1-rke2/connect", "/v1-k3s/connect"].iter().any(|tunnel| text.starts_with(tunnel)) {
-        return Err(
-            "the server would send this node's kubectl exec traffic into it; use --probe supervisor",
-        );
+    Ok(())
+}
+
+pub(super) fn probe_path(text: &str) -> Result<String, ValueError> {
+    if text.len() > PROBE_PATH_KIB_MAX * 1024 {
+        return Err(ValueError::ProbePathTooLong);
+    }
+    let is_encoded = text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');
+    if !text.starts_with('/') || !is_encoded || text.parse::<hyper::Uri>().is_err() {
+        return Err(ValueError::ExpectedProbePath);
+    }
+    if TUNNEL_PATHS.iter().any(|tunnel| text.starts_with(tunnel)) {
+        return Err(ValueError::ProbePathIsTunnel);
     }
     Ok(text.to_owned())
 }
 
-pub(super) fn failover_after(text: &str) -> Result<Duration, &'static str> {
-    let time = humantime::parse_duration(text).ok().filter(|time| FAILOVER_AFTER.contains(time));
-    time.ok_or("give a time with its unit, from 50ms to 1h, such as 200ms or 2s")
+pub(super) fn failover_after(text: &str) -> Result<Duration, ValueError> {
+    match humantime::parse_duration(text) {
+        Ok(time) if FAILOVER_AFTER_RANGE.contains(&time) => Ok(time),
+        _ => Err(ValueError::ExpectedFailoverTime),
+    }
 }
 
-pub(super) fn workers(text: &str) -> Result<usize, &'static str> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|count| WORKERS.contains(count))
-        .ok_or("give a number from 1 to 1024")
+pub(super) fn workers(text: &str) -> Result<usize, ValueError> {
+    match text.trim().parse() {
+        Ok(count @ 1..=WORKERS_MAX) => Ok(count),
+        _ => Err(ValueError::ExpectedWorkerCount),
+    }
 }
 
-pub(super) fn max_connections(text: &str) -> Result<u32, &'static str> {
-    text.trim().parse().ok().filter(|&count| count > 0).ok_or("give a whole number above 0")
+pub(super) fn max_connections(text: &str) -> Result<u32, ValueError> {
+    match text.trim().parse() {
+        Ok(count @ 1..) => Ok(count),
+        _ => Err(ValueError::ExpectedPositiveNumber),
+    }
 }
 
-pub(super) fn metrics(text: &str) -> Result<SocketAddr, &'static str> {
-    Ok(text.parse::<Listen>()?.addresses()[0])
+/// Metrics are served on one address, so `localhost` means 127.0.0.1 alone.
+pub(super) fn metrics(text: &str) -> Result<SocketAddr, ValueError> {
+    match text.parse()? {
+        Listen::Address(address) => Ok(address),
+        Listen::Localhost(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
+    }
 }
 
-pub(super) fn power_of_two(text: &str) -> Result<u16, &'static str> {
-    text.parse::<u16>()
-        .ok()
-        .filter(|count| count.is_power_of_two() && *count <= 4096)
-        .ok_or("give a power of two up to 4096")
+pub(super) fn power_of_two(text: &str) -> Result<u16, ValueError> {
+    match text.parse::<u16>() {
+        Ok(count) if count.is_power_of_two() && count <= POWER_OF_TWO_MAX => Ok(count),
+        _ => Err(ValueError::ExpectedPowerOfTwo),
+    }
+}
+
+/// Accepts the names and aliases that clap accepts for a flag of this type.
+pub(super) fn choice<T: ValueEnum>(text: &str) -> Result<T, ValueError> {
+    let ignore_case = false;
+    T::from_str(text, ignore_case).map_err(|_| {
+        let choices = T::value_variants().iter().filter_map(T::to_possible_value);
+        ValueError::ExpectedOneOf(choices.map(|choice| choice.get_name().to_owned()).collect())
+    })
 }
 
 #[cfg(test)]
@@ -129,7 +210,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_probe_path_is_one_that_can_be_asked_for() {
+    fn a_probe_path_must_be_a_valid_request_target() {
         assert!(probe_path("/readyz?exclude=etcd&a=%22").is_ok());
         for path in ["/readyz?a=\"b", "/a<b", "/a b", "/a#b", "readyz"] {
             assert!(probe_path(path).is_err(), "{path}");

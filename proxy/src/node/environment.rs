@@ -1,53 +1,47 @@
-//! Environment variables, and the files that set them.
+//! The environment variables of RKE2's or k3s's service, and the files that set them.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::Distribution;
-use super::files::{Problem, Root};
-use super::settings::{Value, boolean};
+use super::error::{COMMAND_KIB_MAX, NodeError, VARIABLES_MAX};
+use super::files::Root;
+use super::flags::parse_boolean;
+use super::options::Distribution;
+use super::origin::{Origin, SourcedText};
 
 const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy"];
-const VARIABLES_MAX: usize = 4096;
-/// With its variables expanded, which could otherwise make gigabytes of two small files.
-const COMMAND_BYTES_MAX: usize = 128 * 1024;
 
-/// Not `Debug`: the join token is often here.
+/// It is not `Debug`, because it often holds the join token.
 #[derive(Clone, Default)]
-pub(super) struct Environment(BTreeMap<String, Value>);
+pub(super) struct Environment(BTreeMap<String, SourcedText>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Syntax {
-    /// No `export`, and no comment after a value.
+    /// Unlike a shell, systemd knows neither `export` nor a comment after a value.
     Systemd,
     Shell,
 }
 
 impl Environment {
-    pub(super) fn own() -> Self {
-        let mut own = Self::default();
-        for (name, text) in std::env::vars_os() {
-            own.set(&name.to_string_lossy(), &text.to_string_lossy(), "hawser's environment");
+    pub(super) fn of_this_process() -> Self {
+        let mut variables = BTreeMap::new();
+        for (name, value) in std::env::vars_os() {
+            let value = SourcedText::new(&value.to_string_lossy(), &Origin::ProcessEnvironment);
+            variables.insert(name.to_string_lossy().into_owned(), value);
         }
-        own
+        Self(variables)
     }
 
-    pub(super) fn set(&mut self, name: &str, text: &str, origin: &str) {
-        self.0.insert(name.to_owned(), Value::new(text, origin));
-    }
-
-    /// As `set`, for what a file says.
-    pub(super) fn assign(&mut self, name: &str, text: &str, origin: &str) -> Result<(), Problem> {
-        self.set(name, text, origin);
+    pub(super) fn set(&mut self, name: &str, text: &str, origin: &Origin) -> Result<(), NodeError> {
+        self.0.insert(name.to_owned(), SourcedText::new(text, origin));
         if self.0.len() > VARIABLES_MAX {
-            return Err(Problem(format!(
-                "{origin}: the service has more than the limit of {VARIABLES_MAX} variables; remove some"
-            )));
+            return Err(NodeError::TooManyVariables(origin.clone()));
         }
         Ok(())
     }
 
-    pub(super) fn get(&self, name: &str) -> Option<&Value> {
+    /// An empty variable counts as unset.
+    pub(super) fn get(&self, name: &str) -> Option<&SourcedText> {
         self.0.get(name).filter(|value| !value.text.is_empty())
     }
 
@@ -56,88 +50,130 @@ impl Environment {
         self
     }
 
-    pub(super) fn load(&mut self, root: &Root, path: &Path, syntax: Syntax) -> Result<(), Problem> {
-        for (number, line) in logical_lines(&root.read(path)?.unwrap_or_default(), "") {
-            let line = match syntax {
-                Syntax::Shell => line.strip_prefix("export ").unwrap_or(&line),
-                Syntax::Systemd => &line,
+    /// Sets the variables of a file of `NAME=value` lines, if it exists.
+    pub(super) fn load(
+        &mut self,
+        root: &Root,
+        path: &Path,
+        syntax: Syntax,
+    ) -> Result<(), NodeError> {
+        let Some(contents) = root.read(path)? else { return Ok(()) };
+        for line in logical_lines(&contents, "") {
+            let assignment = match syntax {
+                Syntax::Shell => line.text.strip_prefix("export ").unwrap_or(&line.text),
+                Syntax::Systemd => &line.text,
             };
-            let Some((name, text)) = line.split_once('=') else { continue };
-            let text = text.trim();
-            let is_quoted = syntax == Syntax::Shell || text.starts_with(['"', '\'']);
-            let unquoted = shlex::split(text).filter(|_| is_quoted).map(|words| words.join(" "));
-            let origin = format!("{}:{number}", path.display());
-            self.assign(name.trim(), unquoted.as_deref().unwrap_or(text), &origin)?;
+            let Some((name, value)) = assignment.split_once('=') else { continue };
+            let origin = Origin::Line(path.to_owned(), line.number);
+            self.set(name.trim(), &unquote(value.trim(), syntax), &origin)?;
         }
         Ok(())
     }
 
-    /// Replaces `${NAME}` in a command line.
-    pub(super) fn substitute(&self, mut text: &str, origin: &str) -> Result<String, Problem> {
+    /// Replaces each `${NAME}` in a part of a command line.
+    pub(super) fn substitute(&self, mut text: &str, origin: &Origin) -> Result<String, NodeError> {
         let mut result = String::new();
         while let Some((before, rest)) = text.split_once("${")
             && let Some((name, after)) = rest.split_once('}')
         {
-            result.extend([before, self.get(name).map_or("", |value| &value.text)]);
+            result.push_str(before);
+            result.push_str(self.text_or_empty(name));
             text = after;
-            check_command(result.len() + text.len(), origin)?;
+            check_command_length(result.len() + text.len(), origin)?;
         }
         Ok(result + text)
     }
 
-    /// A command line as systemd expands it: a lone `$NAME` becomes any number of words.
-    pub(super) fn expand(&self, words: &[String], origin: &str) -> Result<Vec<Value>, Problem> {
-        let (mut command, mut bytes) = (Vec::new(), 0);
-        for word in words {
-            let name = word.strip_prefix('$').filter(|name| !name.starts_with('{'));
-            let text = match name {
-                Some(name) => self.get(name).map(|value| value.text.clone()).unwrap_or_default(),
-                None => self.substitute(word, origin)?,
+    /// Expands a command line as systemd does: `${NAME}` stays within its argument, and an argument
+    /// that is only `$NAME` becomes any number of arguments.
+    pub(super) fn expand(
+        &self,
+        arguments: &[String],
+        origin: &Origin,
+    ) -> Result<Vec<SourcedText>, NodeError> {
+        let mut command = Vec::new();
+        let mut bytes = 0;
+        for argument in arguments {
+            let lone_variable = argument.strip_prefix('$').filter(|name| !name.starts_with('{'));
+            let text = match lone_variable {
+                Some(name) => self.text_or_empty(name).to_owned(),
+                None => self.substitute(argument, origin)?,
             };
             bytes += text.len() + 1;
-            check_command(bytes, origin)?;
-            let words = if name.is_some() { shlex::split(&text) } else { Some(vec![text]) };
-            command.extend(words.iter().flatten().map(|word| Value::new(word, origin)));
+            check_command_length(bytes, origin)?;
+            let expanded = match lone_variable {
+                Some(_) => shlex::split(&text).unwrap_or_default(),
+                None => vec![text],
+            };
+            command.extend(expanded.iter().map(|text| SourcedText::new(text, origin)));
         }
         Ok(command)
     }
 
     pub(super) fn allows_proxy(&self, distribution: Distribution) -> bool {
-        let allowed = self.get(&distribution.variable("AGENT_HTTP_PROXY_ALLOWED"));
-        allowed.is_some_and(|value| boolean(&value.text) == Ok(true))
+        let name = distribution.variable("AGENT_HTTP_PROXY_ALLOWED");
+        parse_boolean(self.text_or_empty(&name)) == Ok(true)
     }
 
     pub(super) fn proxy_variables(&self) -> BTreeMap<String, String> {
-        let variable = |name: &str| Some((name.to_owned(), self.get(name)?.text.clone()));
-        PROXY_VARIABLES.into_iter().filter_map(variable).collect()
+        let mut variables = BTreeMap::new();
+        for name in PROXY_VARIABLES {
+            if let Some(value) = self.get(name) {
+                variables.insert(name.to_owned(), value.text.clone());
+            }
+        }
+        variables
+    }
+
+    fn text_or_empty(&self, name: &str) -> &str {
+        self.get(name).map_or("", |value| &value.text)
     }
 }
 
-fn check_command(bytes: usize, origin: &str) -> Result<(), Problem> {
-    if bytes > COMMAND_BYTES_MAX {
-        return Err(Problem(format!(
-            "{origin}: the command line, with its variables expanded, is longer than the limit of {} KiB; shorten it",
-            COMMAND_BYTES_MAX / 1024
-        )));
+/// A value whose quotes do not balance is kept as it is.
+fn unquote(value: &str, syntax: Syntax) -> String {
+    if syntax == Syntax::Systemd && !value.starts_with(['"', '\'']) {
+        return value.to_owned();
+    }
+    match shlex::split(value) {
+        Some(parts) => parts.join(" "),
+        None => value.to_owned(),
+    }
+}
+
+fn check_command_length(bytes: usize, origin: &Origin) -> Result<(), NodeError> {
+    if bytes > COMMAND_KIB_MAX * 1024 {
+        return Err(NodeError::CommandTooLong(origin.clone()));
     }
     Ok(())
 }
 
-/// Trimmed lines with their numbers, without comments. `joint` replaces a backslash that ends one.
-pub(super) fn logical_lines(text: &str, joint: &str) -> Vec<(usize, String)> {
-    let mut lines: Vec<(usize, String)> = Vec::new();
-    let mut continues = false;
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
-        if line.starts_with(['#', ';']) || (line.is_empty() && !continues) {
+/// A trimmed line together with its continuation lines.
+pub(super) struct LogicalLine {
+    /// The number of its first line in the file.
+    pub(super) number: usize,
+    pub(super) text: String,
+}
+
+/// Skips comments and blank lines. A line that ends in a backslash is joined to the next, with
+/// `separator` in place of the backslash.
+pub(super) fn logical_lines(contents: &str, separator: &str) -> Vec<LogicalLine> {
+    let mut lines: Vec<LogicalLine> = Vec::new();
+    let mut is_continuation = false;
+    let contents = contents.replace("\r\n", "\n").replace('\r', "\n");
+    for (index, line) in contents.lines().map(str::trim).enumerate() {
+        if line.starts_with(['#', ';']) || (line.is_empty() && !is_continuation) {
             continue;
         }
-        let part = line.strip_suffix('\\').unwrap_or(line);
+        let text = line.strip_suffix('\\').unwrap_or(line);
         match lines.last_mut() {
-            Some((_, whole)) if continues => whole.extend([joint, part]),
-            _ => lines.push((number, part.to_owned())),
+            Some(previous) if is_continuation => {
+                previous.text.push_str(separator);
+                previous.text.push_str(text);
+            }
+            _ => lines.push(LogicalLine { number: index + 1, text: text.to_owned() }),
         }
-        continues = line.ends_with('\\');
+        is_continuation = line.ends_with('\\');
     }
     lines
 }

@@ -1,77 +1,87 @@
-//! Reading files that may be absent.
+//! Reads files and directories that may be absent, within the limits of one survey.
 
 use std::cell::Cell;
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
-use hawser_health::text::{self, secret};
+use hawser_net::text;
 
-/// For one survey, in all. Drop-ins and `EnvironmentFile=` can name any number of files.
-const FILES_MAX: usize = 256;
-const MIB_MAX: usize = 2;
+use super::error::{FILES_MAX, NodeError, TOTAL_MIB_MAX};
+use super::origin::Origin;
 
-/// A file that cannot be used just now: its path, the line if there is one, the cause and the remedy.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Problem(pub(super) String);
-
-/// Where the node's `/` is, and how much of it one survey has read.
+/// The directory that is the node's `/`, and how much one survey has read under it.
 pub(super) struct Root<'a> {
     path: &'a Path,
-    files: Cell<usize>,
-    bytes: Cell<usize>,
+    files_read: Cell<usize>,
+    bytes_read: Cell<usize>,
 }
 
 impl<'a> Root<'a> {
     pub(super) fn new(path: &'a Path) -> Self {
-        Self { path, files: Cell::new(0), bytes: Cell::new(0) }
+        Self { path, files_read: Cell::new(0), bytes_read: Cell::new(0) }
     }
 
-    /// A relative path also starts here, as it does for a system service.
+    /// A relative path also starts at the root, which is a system service's working directory.
     pub(super) fn join(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
-        #[cfg(fuzzing)]
-        let path = super::fuzzing::confined(path);
+        // A fuzzer's input must not lead the survey out of its temporary directory.
+        if cfg!(fuzzing) && path.components().any(|part| part == Component::ParentDir) {
+            return self.path.join("out");
+        }
         self.path.join(path.strip_prefix("/").unwrap_or(path))
     }
 
-    /// `path` is one that has been joined.
-    pub(super) fn read(&self, path: &Path) -> Result<Option<String>, Problem> {
-        let Some(text) = unless_absent(path, text::read(path))? else { return Ok(None) };
-        self.files.update(|files| files + 1);
-        self.bytes.update(|bytes| bytes + text.len());
-        if self.files.get() > FILES_MAX || self.bytes.get() > MIB_MAX << 20 {
-            return Err(Problem(format!(
-                "{}: with it the node's settings pass the limit of {FILES_MAX} files or {MIB_MAX} MiB; remove some",
-                path.display()
-            )));
+    /// Returns `None` if the file is absent. `path` must already have been through [`Self::join`].
+    pub(super) fn read(&self, path: &Path) -> Result<Option<String>, NodeError> {
+        let Some(text) = none_if_absent(path, text::read(path))? else { return Ok(None) };
+        self.files_read.update(|files| files + 1);
+        self.bytes_read.update(|bytes| bytes + text.len());
+        if self.files_read.get() > FILES_MAX || self.bytes_read.get() > TOTAL_MIB_MAX << 20 {
+            return Err(NodeError::TooManyFiles(Origin::File(path.to_owned())));
         }
         Ok(Some(text))
     }
 }
 
-/// The names in a directory, in order.
-pub(super) fn list(directory: &Path) -> Result<Vec<String>, Problem> {
-    let names = directory.read_dir().and_then(|entries| {
-        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
-    });
-    let mut names: Vec<_> = unless_absent(directory, names)?.unwrap_or_default();
+/// Returns the sorted names in a directory. An absent directory counts as empty.
+pub(super) fn list(directory: &Path) -> Result<Vec<String>, NodeError> {
+    let mut names = none_if_absent(directory, read_names(directory))?.unwrap_or_default();
     names.sort();
     Ok(names)
 }
 
-fn unless_absent<T>(path: &Path, result: io::Result<T>) -> Result<Option<T>, Problem> {
+/// Returns the names in each subdirectory of `parent` whose own name `is_wanted` accepts.
+pub(super) fn list_subdirectories(
+    parent: &Path,
+    is_wanted: fn(&str) -> bool,
+) -> Result<Vec<String>, NodeError> {
+    let mut names = Vec::new();
+    for subdirectory in list(parent)? {
+        if is_wanted(&subdirectory) {
+            names.extend(list(&parent.join(subdirectory))?);
+        }
+    }
+    Ok(names)
+}
+
+fn read_names(directory: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in directory.read_dir()? {
+        names.push(entry?.file_name().to_string_lossy().into_owned());
+    }
+    Ok(names)
+}
+
+fn none_if_absent<T>(path: &Path, result: io::Result<T>) -> Result<Option<T>, NodeError> {
     match result {
         Ok(value) => Ok(Some(value)),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(None)
         }
-        Err(error) => {
-            let remedy = match error.kind() {
-                ErrorKind::PermissionDenied => "run hawser as root",
-                _ => "correct it",
-            };
-            let (path, cause) = (secret::shown(path), text::plain(&error));
-            Err(Problem(format!("{path}: cannot read it: {cause}; {remedy}")))
-        }
+        Err(error) => Err(NodeError::Unreadable {
+            path: path.to_owned(),
+            kind: error.kind(),
+            cause: text::plain(&error),
+        }),
     }
 }

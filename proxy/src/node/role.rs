@@ -1,57 +1,75 @@
-//! Which distribution this node runs, and as what.
+//! Determines which distribution this node runs, and whether as an agent or a server.
 //!
-//! A joining server's `config.yaml` looks like an agent's, and state files outlive a change of
-//! role, so neither has a say.
+//! The role comes from the flags and the init system's units. `config.yaml` is not used, because a
+//! joining server's looks like an agent's. Nor are state files, which outlive a change of role.
 
+use super::note::RoleError;
+use super::options::{Distribution, NodeOptions, NodeRole};
 use super::units::Unit;
-use super::{Distribution, NodeOptions, NodeRole};
 
-/// With the unit whose arguments and environment apply. The error says why it is not clear.
-pub(super) fn choose<'a>(
+pub(super) struct DetectedRole<'a> {
+    pub(super) distribution: Distribution,
+    pub(super) role: NodeRole,
+    /// The unit whose arguments and environment apply, if it is installed yet.
+    pub(super) unit: Option<&'a Unit>,
+}
+
+pub(super) fn detect<'a>(
     options: &NodeOptions,
     units: &'a [Unit],
     installed: &[Distribution],
-) -> Result<(Distribution, NodeRole, Option<&'a Unit>), String> {
-    let fits = |unit: &&Unit| {
-        options.distribution.is_none_or(|wanted| wanted == unit.distribution)
-            && options.role.zip(unit.role).is_none_or(|(wanted, role)| wanted == role)
-    };
-    let mut candidates: Vec<_> = units.iter().filter(fits).collect();
-    let is_active = |unit: &&Unit| unit.enabled || unit.running;
-    if options.role.is_none() || candidates.iter().any(is_active) {
-        candidates.retain(is_active);
-    }
-    let unit = match candidates[..] {
-        [] => None,
-        [unit] => Some(unit),
-        [one, other, ..] => {
-            let (one, other) = (&one.name, &other.name);
-            return Err(format!(
-                "no port is taken, because either {one} or {other} may be this node's service; have just one enabled or running, or give --node rke2|k3s and --role"
-            ));
-        }
-    };
+) -> Result<DetectedRole<'a>, RoleError> {
+    let unit = select_unit(options, units)?;
 
     // The flags may have been written for the node's earlier role.
-    let is_other_server =
-        |other: &&Unit| other.running && other.role == Some(NodeRole::Server) && !fits(other);
-    if let Some(Unit { name, .. }) = units.iter().find(is_other_server) {
-        return Err(format!(
-            "no port is taken, because the server {name} is running, against what --node and --role say; correct or remove them"
-        ));
+    for other in units {
+        if other.running && other.role == Some(NodeRole::Server) && !agrees(options, other) {
+            return Err(RoleError::OtherServerRunning(other.name.clone()));
+        }
     }
 
-    let role = options.role.or(unit.and_then(|unit| unit.role)).ok_or_else(|| {
-        let cause = match unit {
-            Some(unit) => format!("the service {} does not show its subcommand", unit.name),
-            None => "no RKE2 or k3s service is enabled or running".to_owned(),
-        };
-        format!("no port is taken while the node's role is unknown: {cause}; hawser keeps looking, or give --role")
-    })?;
-    let only_installed = if let [only] = installed { Some(*only) } else { None };
-    let distribution =
-        options.distribution.or(unit.map(|unit| unit.distribution)).or(only_installed).ok_or(
-            "no port is taken while it is unknown whether this is RKE2 or k3s; hawser keeps looking, or give --node rke2 or --node k3s",
-        )?;
-    Ok((distribution, role, unit))
+    let role = match (options.role, unit) {
+        (Some(role), _) => role,
+        (None, Some(unit)) => {
+            unit.role.ok_or_else(|| RoleError::SubcommandHidden(unit.name.clone()))?
+        }
+        (None, None) => return Err(RoleError::NoActiveUnit),
+    };
+    let distribution = match (options.distribution, unit, installed) {
+        (Some(distribution), _, _) => distribution,
+        (None, Some(unit), _) => unit.distribution,
+        (None, None, [only]) => *only,
+        (None, None, _) => return Err(RoleError::UnknownDistribution),
+    };
+    Ok(DetectedRole { distribution, role, unit })
+}
+
+/// A unit that is neither enabled nor running counts only if `--role` is given and no active unit
+/// agrees with it.
+fn select_unit<'a>(
+    options: &NodeOptions,
+    units: &'a [Unit],
+) -> Result<Option<&'a Unit>, RoleError> {
+    let mut candidates: Vec<_> = units.iter().filter(|unit| agrees(options, unit)).collect();
+    if options.role.is_none() || candidates.iter().any(|unit| unit.is_active()) {
+        candidates.retain(|unit| unit.is_active());
+    }
+    match candidates[..] {
+        [] => Ok(None),
+        [unit] => Ok(Some(unit)),
+        [first, second, ..] => {
+            Err(RoleError::SeveralUnits(first.name.clone(), second.name.clone()))
+        }
+    }
+}
+
+/// Returns false if the unit contradicts `--node` or `--role`.
+fn agrees(options: &NodeOptions, unit: &Unit) -> bool {
+    if options.distribution.is_some_and(|wanted| wanted != unit.distribution) {
+        return false;
+    }
+    match (options.role, unit.role) {
+        (Some(wanted), Some(role)) => wanted == role,
+        _ => true,
+    }
 }

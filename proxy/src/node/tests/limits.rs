@@ -1,13 +1,13 @@
-//! Unit and environment files that would cost more than they are long.
+//! Small unit and environment files that would expand to use much memory or time.
 
-use super::*;
+use super::fake_node::FakeNode;
 
 const DEFAULTS: &str = "/etc/default/k3s-agent";
 
 #[test]
 fn a_long_environment_and_command_line_are_read() {
     let labels = "--node-label example.test/key=value ".repeat(2_000);
-    let node = Node::with("k3s-agent", &format!("k3s agent {labels} -s ${{URL}}"));
+    let node = FakeNode::with_unit("k3s-agent", &format!("k3s agent {labels} -s ${{URL}}"));
     let variables: String = (0..4_000).map(|n| format!("V{n}=a\n")).collect();
     let no_proxy = "10.0.0.0/8,".repeat(10_000);
     node.write(DEFAULTS, format!("{variables}NO_PROXY={no_proxy}\nURL=https://a:1"));
@@ -17,32 +17,32 @@ fn a_long_environment_and_command_line_are_read() {
 #[test]
 fn variables_cannot_multiply_a_command_line() {
     let long = format!("A={}", "a".repeat(100_000));
-    for word in ["${A}", "${A} ", "$A "] {
-        let arguments = format!("agent {}", word.repeat(100_000));
-        let systemd = Node::with("k3s-agent", &format!("k3s {arguments}"));
+    for reference in ["${A}", "${A} ", "$A "] {
+        let arguments = format!("agent {}", reference.repeat(100_000));
+        let systemd = FakeNode::with_unit("k3s-agent", &format!("k3s {arguments}"));
         systemd.write(DEFAULTS, &long);
-        let openrc = Node::new();
+        let openrc = FakeNode::new();
         openrc.write("/etc/init.d/k3s", format!("\ncommand=k3s\ncommand_args=\"{arguments}\""));
         openrc.write("/etc/conf.d/k3s", &long);
         for node in [systemd, openrc] {
-            assert!(node.problem().contains("longer than the limit of 128 KiB"), "{word}");
+            assert!(node.error().contains("longer than the limit of 128 KiB"), "{reference}");
         }
     }
 }
 
 #[test]
 fn variables_and_environment_files_are_counted() {
-    let node = Node::with("k3s-agent", "k3s agent");
+    let node = FakeNode::with_unit("k3s-agent", "k3s agent");
     let drop_in = "/etc/systemd/system/k3s-agent.service.d/more.conf";
     let variables: Vec<_> = (0..4_097).map(|n| format!("V{n}=a")).collect();
     node.write(DEFAULTS, variables.join("\n"));
-    assert!(node.problem().starts_with(&format!("{DEFAULTS}:4097: the service has more than")));
+    assert!(node.error().starts_with(&format!("{DEFAULTS}:4097: the service has more than")));
     node.write(DEFAULTS, "");
     node.write(drop_in, format!("Environment={}", variables.join(" ")));
-    assert!(node.problem().contains("limit of 4096 variables"));
+    assert!(node.error().contains("limit of 4096 variables"));
     node.write(drop_in, format!("EnvironmentFile={DEFAULTS}\n").repeat(300));
-    assert!(node.problem().contains("limit of 256 files"));
+    assert!(node.error().contains("limit of 256 files"));
     node.write(drop_in, "EnvironmentFile=/zero");
     std::os::unix::fs::symlink("/dev/zero", node.path("/zero")).unwrap();
-    assert!(node.problem().contains("limit of 1 MiB"));
+    assert!(node.error().contains("limit of 1 MiB"));
 }

@@ -1,13 +1,14 @@
-//! Finding the distribution and the role.
+//! Detection of the distribution and the role.
 
-use super::*;
+use super::fake_node::{FakeNode, K3S_CONFIG, RKE2_CONFIG, TOKEN};
+use crate::node::{Distribution, NodeRole};
 
 const RKE2_AGENT: &[&str] = &["Api 127.0.0.1:6443 a:6443", "Supervisor 127.0.0.1:6444 a:9345"];
 const K3S_AGENT: &[&str] = &["Api 127.0.0.1:6444 a:6443"];
 
 /// RKE2's archive installs both units.
-fn rke2() -> Node {
-    let node = Node::new();
+fn rke2() -> FakeNode {
+    let node = FakeNode::new();
     node.install("rke2-agent", "rke2 agent");
     node.install("rke2-server", "rke2 server");
     node.write(RKE2_CONFIG, format!("server: https://a:9345\ntoken: {TOKEN}\n"));
@@ -15,8 +16,9 @@ fn rke2() -> Node {
 }
 
 #[test]
-fn the_role_is_the_flags_or_that_of_the_one_enabled_or_running_unit() {
-    let (agent, server) = (Some(NodeRole::Agent), Some(NodeRole::Server));
+fn the_role_comes_from_the_flag_or_the_one_enabled_or_running_unit() {
+    let agent = Some(NodeRole::Agent);
+    let server = Some(NodeRole::Server);
     for (enabled, running, flag, ports, note) in [
         ("agent", "", None, RKE2_AGENT, ""),
         ("", "agent", None, RKE2_AGENT, ""),
@@ -31,12 +33,16 @@ fn the_role_is_the_flags_or_that_of_the_one_enabled_or_running_unit() {
         ("", "server", agent, &[], "rke2-server is running"),
     ] {
         let mut node = rke2();
-        enabled.split_whitespace().for_each(|role| node.enable(&format!("rke2-{role}")));
-        running.split_whitespace().for_each(|role| node.start(&format!("rke2-{role}")));
+        for role in enabled.split_whitespace() {
+            node.enable(&format!("rke2-{role}"));
+        }
+        for role in running.split_whitespace() {
+            node.start(&format!("rke2-{role}"));
+        }
         node.options.role = flag;
         let row = format!("enabled {enabled:?}, running {running:?}, --role {flag:?}");
         assert_eq!(node.ports(), ports, "{row}");
-        assert!(node.survey().notes.concat().contains(note), "{row}: {:?}", node.survey());
+        assert!(node.notes().concat().contains(note), "{row}: {:?}", node.survey());
     }
 }
 
@@ -51,17 +57,19 @@ fn a_k3s_units_role_is_its_subcommand_whatever_its_name() {
         ("k3s", "start-k3s.sh agent", &[], "does not show its subcommand"),
         ("k3s-backup", "k3s etcd-snapshot save", &[], "no RKE2 or k3s service"),
     ] {
-        let node = Node::with(unit, command);
+        let node = FakeNode::with_unit(unit, command);
         node.write(K3S_CONFIG, "server: https://a:6443");
         assert_eq!(node.ports(), ports, "{command}");
-        assert!(node.survey().notes.concat().contains(note), "{command}: {:?}", node.survey());
+        assert!(node.notes().concat().contains(note), "{command}: {:?}", node.survey());
     }
 }
 
 #[test]
 fn a_masked_or_uninstalled_unit_does_not_count() {
     let node = rke2();
-    ["rke2-agent", "rke2-server", "k3s"].into_iter().for_each(|unit| node.enable(unit));
+    for unit in ["rke2-agent", "rke2-server", "k3s"] {
+        node.enable(unit);
+    }
     let mask = node.path("/etc/systemd/system/rke2-server.service");
     std::os::unix::fs::symlink("/dev/null", mask).unwrap();
     assert_eq!(node.ports(), RKE2_AGENT);
@@ -69,7 +77,7 @@ fn a_masked_or_uninstalled_unit_does_not_count() {
 
 #[test]
 fn a_drop_in_can_replace_the_command() {
-    let node = Node::with("k3s", "k3s server");
+    let node = FakeNode::with_unit("k3s", "k3s server");
     node.write("/etc/default/k3s", "EXTRA=--server https://a:6443\n");
     let drop_in = "[Service]\r\nEnvironment=\"PORT=7000\" A=b\r\nExecStart=\r\n# was a server\r\n\
                    ExecStart=/usr/local/bin/k3s agent $EXTRA --lb-server-port=${PORT}\r\n";
@@ -80,7 +88,7 @@ fn a_drop_in_can_replace_the_command() {
 
 #[test]
 fn an_openrc_service_is_understood() {
-    let node = Node::new();
+    let node = FakeNode::new();
     let script = "#!/sbin/openrc-run\n\nname=k3s-agent\ncommand=\"/usr/local/bin/k3s\"\n\
                   command_args=\"agent \\\n\t'--lb-server-port' \\\n\t'7000' \\\n\n    >>/var/log/k3s-agent.log 2>&1\"\n";
     node.write("/etc/init.d/k3s-agent", script);
@@ -91,11 +99,11 @@ fn an_openrc_service_is_understood() {
 }
 
 #[test]
-fn with_no_unit_the_distribution_is_the_flags_or_the_only_one_with_files() {
-    let mut node = Node::new();
+fn with_no_unit_the_distribution_comes_from_the_flag_or_is_the_only_one_with_files() {
+    let mut node = FakeNode::new();
     node.options.role = Some(NodeRole::Agent);
     node.write("/etc/systemd/system/k3s-agent.service.env", "K3S_URL=https://a:6443");
-    assert!(node.survey().notes[0].contains("whether this is RKE2 or k3s"));
+    assert!(node.notes()[0].contains("whether this is RKE2 or k3s"));
     node.write(K3S_CONFIG, "");
     assert_eq!(node.ports(), K3S_AGENT);
     node.write(RKE2_CONFIG, "server: https://a:9345");

@@ -1,9 +1,12 @@
 //! Where settings come from, and files as people save them.
 
-use super::*;
+use std::fs;
 
-fn k3s_server(config: impl AsRef<[u8]>) -> Node {
-    let node = Node::with("k3s", "k3s server");
+use super::fake_node::{FakeNode, K3S_CONFIG, RKE2_CONFIG, TOKEN, summarize};
+use crate::node::origin::Origin;
+
+fn k3s_server(config: impl AsRef<[u8]>) -> FakeNode {
+    let node = FakeNode::with_unit("k3s", "k3s server");
     node.write(K3S_CONFIG, config);
     node
 }
@@ -15,10 +18,10 @@ fn kubeconfig(server: &str) -> String {
 }
 
 #[test]
-fn the_command_line_outranks_files_which_outrank_the_environment() {
-    let mut node = Node::with("k3s-agent", "k3s agent");
-    let server = |node: &Node| node.ports()[0].replace("Api 127.0.0.1:6444 ", "");
-    node.own.set("K3S_URL", "https://own:1", "test");
+fn the_command_line_overrides_files_which_override_the_environment() {
+    let mut node = FakeNode::with_unit("k3s-agent", "k3s agent");
+    let server = |node: &FakeNode| node.ports()[0].replace("Api 127.0.0.1:6444 ", "");
+    node.process_environment.set("K3S_URL", "https://own:1", &Origin::ProcessEnvironment).unwrap();
     assert_eq!(server(&node), "own:1");
     node.write("/etc/default/k3s-agent", "K3S_URL=https://default:1\n");
     assert_eq!(server(&node), "default:1");
@@ -37,15 +40,15 @@ fn the_command_line_outranks_files_which_outrank_the_environment() {
 
 #[test]
 fn the_config_file_and_data_directory_can_be_moved() {
-    let mut node = Node::with("k3s-agent", "k3s agent -c /argument.yaml");
-    assert!(node.problem().starts_with("/argument.yaml: it does not exist"));
-    let ca = |node: &Node| node.survey().ports.unwrap()[0].credentials.ca.clone().unwrap();
+    let mut node = FakeNode::with_unit("k3s-agent", "k3s agent -c /argument.yaml");
+    assert!(node.error().starts_with("/argument.yaml: it does not exist"));
+    let ca = |node: &FakeNode| node.survey().ports.unwrap()[0].credentials.ca.clone().unwrap();
     for name in ["argument", "variable", "flag"] {
         node.write(&format!("/{name}.yaml"), format!("data-dir: {name}"));
     }
     assert_eq!(ca(&node), node.path("/argument/agent/server-ca.crt"));
     node.write("/etc/default/k3s-agent", "K3S_CONFIG_FILE=https://user:hunter2@a/config.yaml");
-    assert!(node.problem().starts_with("/etc/default/k3s-agent:1: the configuration is at a URL"));
+    assert!(node.error().starts_with("/etc/default/k3s-agent:1: the configuration is at a URL"));
     node.write("/etc/default/k3s-agent", "K3S_CONFIG_FILE=/variable.yaml");
     assert_eq!(ca(&node), node.path("/variable/agent/server-ca.crt"));
     node.options.config = Some(node.path("/flag.yaml"));
@@ -64,7 +67,7 @@ fn a_key_with_a_plus_appends_and_a_plain_one_replaces() {
         ("node-ip: 10.0.0.9\nnode-ip+: 10.0.0.8\nnode-ip: fd00::9", "node-ip+:", "[::1]"),
         ("node-ip+: fd00::9\nnode-ip+: 10.0.0.9", "", "[::1]"),
     ] {
-        let node = Node::with("k3s-agent", "k3s agent");
+        let node = FakeNode::with_unit("k3s-agent", "k3s agent");
         node.write(K3S_CONFIG, main);
         node.write(&format!("{K3S_CONFIG}.d/more.yaml"), drop_in);
         assert_eq!(node.ports(), [format!("Api {listen}:6444")], "{main:?} and {drop_in:?}");
@@ -73,7 +76,7 @@ fn a_key_with_a_plus_appends_and_a_plain_one_replaces() {
 
 #[test]
 fn keys_of_another_role_or_distribution_are_skipped() {
-    let node = Node::with("rke2-agent", "rke2 agent");
+    let node = FakeNode::with_unit("rke2-agent", "rke2 agent");
     node.write(
         RKE2_CONFIG,
         "disable-apiserver-lb: true\ndisable-etcd: maybe\nhttps-listen-port: 1",
@@ -113,7 +116,7 @@ fn a_config_is_read_however_it_was_saved() {
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16.collect()]) {
         let text = String::from_utf8_lossy(&bytes);
         let survey = k3s_server(&bytes).survey();
-        let ports = brief(&survey.ports.unwrap_or_default());
+        let ports = summarize(&survey.ports.unwrap_or_default());
         assert_eq!(ports, ["Api 127.0.0.1:7000 a:6443"], "{text:?}: {:?}", survey.notes);
     }
     let no_port = k3s_server(plain.replace(":6443", ""));
@@ -139,14 +142,11 @@ fn a_malformed_config_is_named_with_its_line_and_cause_and_never_quoted() {
         ("```", "this is not YAML"),
         ("token: hunter2: x", "this is not YAML"),
     ] {
-        let problem = k3s_server(format!("debug: true\n{second_line}")).problem();
-        assert!(
-            problem.starts_with(&format!("{K3S_CONFIG}:2: {cause}")),
-            "{second_line}: {problem}"
-        );
+        let error = k3s_server(format!("debug: true\n{second_line}")).error();
+        assert!(error.starts_with(&format!("{K3S_CONFIG}:2: {cause}")), "{second_line}: {error}");
     }
-    assert!(k3s_server("hunter2").problem().contains(":1: this is not YAML"));
-    assert!(k3s_server(b"a: \xFF").problem().contains("not UTF-8"));
+    assert!(k3s_server("hunter2").error().contains(":1: this is not YAML"));
+    assert!(k3s_server(b"a: \xFF").error().contains("not UTF-8"));
 }
 
 #[test]
@@ -159,19 +159,19 @@ fn an_environment_file_is_read_as_systemd_reads_it() {
         "K3S_URL=https://a\\\n:6443\nexport K3S_URL=https://b\nK3S_LB_SERVER_PORT=\n",
         "K3S_TOKEN=it's-hunter2\nK3S_URL=https://a:6443\n",
     ] {
-        let node = Node::with("k3s-agent", "k3s agent");
+        let node = FakeNode::with_unit("k3s-agent", "k3s agent");
         node.write("/etc/default/k3s-agent", text);
         assert_eq!(node.ports(), ["Api 127.0.0.1:6444 a:6443"], "{text:?}");
     }
-    // systemd has no comments after a value, so k3s is given this one too.
-    let node = Node::with("k3s-agent", "k3s agent");
+    // systemd has no comments after a value, so the comment is part of the URL that k3s gets.
+    let node = FakeNode::with_unit("k3s-agent", "k3s agent");
     node.write("/etc/default/k3s-agent", "A=b\r\nK3S_URL=https://a:6443 # ours");
-    assert!(node.problem().starts_with("/etc/default/k3s-agent:2: server is not"));
+    assert!(node.error().starts_with("/etc/default/k3s-agent:2: server is not"));
 }
 
 #[test]
 fn proxy_variables_are_passed_on_only_when_the_agent_may_use_them() {
-    let node = Node::with("rke2-agent", "rke2 agent");
+    let node = FakeNode::with_unit("rke2-agent", "rke2 agent");
     let variables = "https_proxy=http://u:hunter2@p:3128\nNO_PROXY=10.0.0.0/8\nRKE2_NODE_NAME=N1\n";
     node.write("/etc/default/rke2-agent", format!("{variables}K3S_AGENT_HTTP_PROXY_ALLOWED=true"));
     assert!(!node.survey().proxy_allowed && node.survey().proxy_variables.is_empty());
@@ -192,7 +192,7 @@ fn state_files_of_every_version_give_the_server_when_no_setting_does() {
         (r#"{"ServerURL": "https://a", "ServerAddresses": ["a:443"], "Listener": null}"#, " a:443"),
         (r#"{"ServerURL": "https://", "ServerAddresses": null}"#, ""),
     ] {
-        let node = Node::with("k3s-agent", "k3s agent");
+        let node = FakeNode::with_unit("k3s-agent", "k3s agent");
         node.write("/var/lib/rancher/k3s/agent/etc/k3s-agent-load-balancer.json", text);
         assert_eq!(node.ports(), [format!("Api 127.0.0.1:6444{server}")]);
     }
@@ -200,12 +200,12 @@ fn state_files_of_every_version_give_the_server_when_no_setting_does() {
 
 #[test]
 fn a_kubeconfig_cut_short_anywhere_never_moves_a_port() {
-    let node = Node::with("k3s-agent", "k3s agent");
+    let node = FakeNode::with_unit("k3s-agent", "k3s agent");
     let whole = kubeconfig("https://[::1]:7000");
     for end in 0..=whole.len() {
         node.write("/var/lib/rancher/k3s/agent/kubelet.kubeconfig", &whole[..end]);
         let ports = node.survey().ports;
-        assert!(ports.is_none_or(|ports| brief(&ports) == ["Api [::1]:7000"]), "cut at {end}");
+        assert!(ports.is_none_or(|ports| summarize(&ports) == ["Api [::1]:7000"]), "cut at {end}");
     }
     assert_eq!(node.ports(), ["Api [::1]:7000"]);
 }
@@ -213,7 +213,7 @@ fn a_kubeconfig_cut_short_anywhere_never_moves_a_port() {
 #[test]
 fn a_static_pods_manifest_keeps_its_port_until_rke2_removes_it() {
     for (key, pod, count) in [("apiserver", "kube-apiserver", 2), ("etcd", "etcd", 1)] {
-        let node = Node::with("rke2-server", "rke2 server");
+        let node = FakeNode::with_unit("rke2-server", "rke2 server");
         node.write(RKE2_CONFIG, format!("server: https://a:9345\ndisable-{key}: true"));
         let manifest = format!("/var/lib/rancher/rke2/agent/pod-manifests/{pod}.yaml");
         node.write(&manifest, "");

@@ -1,122 +1,140 @@
-//! The services that run RKE2 or k3s, as the init system's files show them.
+//! Finds the services that run RKE2 or k3s, from the init system's files.
 
+mod init_system;
 mod openrc;
 mod systemd;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use clap::ValueEnum;
-
+use self::init_system::{ActiveUnits, InitSystem, UnitDefinition};
+use self::openrc::OpenRc;
+use self::systemd::Systemd;
 use super::environment::{Environment, Syntax};
-use super::files::{self, Problem, Root};
-use super::settings::Value;
-use super::{Distribution, NodeRole};
+use super::error::NodeError;
+use super::files::Root;
+use super::options::{Distribution, NodeRole};
+use super::origin::SourcedText;
 
-/// The names that upstream's installers give. `k3s` is left out: many use it for an agent too.
-const USUAL_NAMES: [(&str, NodeRole); 3] = [
-    ("rke2-agent", NodeRole::Agent),
-    ("rke2-server", NodeRole::Server),
-    ("k3s-agent", NodeRole::Agent),
+/// The names that RKE2's and k3s's installers give to units, and the role that each implies. `k3s`
+/// implies none, because many people use that name for an agent too.
+const STANDARD_UNITS: [(&str, Option<NodeRole>); 4] = [
+    ("rke2-agent", Some(NodeRole::Agent)),
+    ("rke2-server", Some(NodeRole::Server)),
+    ("k3s-agent", Some(NodeRole::Agent)),
+    ("k3s", None),
 ];
 
-/// Not `Debug`: arguments and environment may hold the join token.
+/// It is not `Debug`, because the arguments and the environment may hold the join token.
 pub(super) struct Unit {
     pub(super) name: String,
     pub(super) distribution: Distribution,
-    /// `None` if a wrapper hides the subcommand and the name does not tell.
+    /// `None` if a wrapper script hides the subcommand and the unit's name implies no role.
     pub(super) role: Option<NodeRole>,
     pub(super) enabled: bool,
     pub(super) running: bool,
-    pub(super) arguments: Vec<Value>,
+    /// The arguments after the subcommand.
+    pub(super) arguments: Vec<SourcedText>,
     pub(super) environment: Environment,
 }
 
-/// What a unit file or init script says to run.
-#[derive(Default)]
-struct Launch {
-    command: Vec<Value>,
-    environment: Environment,
+impl Unit {
+    pub(super) fn is_active(&self) -> bool {
+        self.enabled || self.running
+    }
 }
 
-#[derive(Default)]
-struct Activity {
-    enabled: BTreeSet<String>,
-    running: BTreeSet<String>,
-}
-
-type ReadLaunch = fn(&Root, &str) -> Result<Option<Launch>, Problem>;
-
-/// Those that are enabled or running, and those installed under a usual name.
-pub(super) fn find(root: &Root) -> Result<Vec<Unit>, Problem> {
+/// Returns the units that are enabled or running, and those installed under a standard name.
+pub(super) fn find(root: &Root) -> Result<Vec<Unit>, NodeError> {
     let mut units = Vec::new();
-    for (Activity { enabled, running }, read_launch) in [
-        (systemd::activity(root)?, systemd::launch as ReadLaunch),
-        (openrc::activity(root)?, openrc::launch),
-    ] {
-        let mut names: BTreeSet<_> = enabled.union(&running).map(String::as_str).collect();
-        names.extend(USUAL_NAMES.map(|(name, _)| name).into_iter().chain(["k3s"]));
+    let init_systems: [&dyn InitSystem; 2] = [&Systemd, &OpenRc];
+    for init_system in init_systems {
+        let active = init_system.active_units(root)?;
+        let mut names: BTreeSet<_> =
+            active.enabled.union(&active.running).map(String::as_str).collect();
+        names.extend(STANDARD_UNITS.map(|(name, _)| name));
         for name in names {
-            let Some(distribution) = distribution_of(name) else { continue };
-            let (enabled, running) = (enabled.contains(name), running.contains(name));
-            let launch = read_launch(root, name)?.or_else(|| running.then(Launch::default));
-            let Some(Launch { command, environment }) = launch else { continue };
-            let Some((role, arguments)) = interpret(name, command) else { continue };
-            let name = name.to_owned();
-            units.push(Unit { name, distribution, role, enabled, running, arguments, environment });
+            units.extend(read_unit(root, init_system, &active, name)?);
         }
     }
     Ok(units)
 }
 
-/// For a role with no unit yet: the files that upstream's unit will read.
-pub(super) fn usual_environment(
+/// Returns `None` if the unit does not exist, or does not run an agent or a server. `k3s-backup`,
+/// for example, only has a similar name.
+fn read_unit(
+    root: &Root,
+    init_system: &dyn InitSystem,
+    active: &ActiveUnits,
+    name: &str,
+) -> Result<Option<Unit>, NodeError> {
+    let Some(distribution) = distribution_of(name) else { return Ok(None) };
+    let running = active.running.contains(name);
+    let UnitDefinition { mut command, environment } = match init_system.definition(root, name)? {
+        Some(definition) => definition,
+        None if running => UnitDefinition::default(),
+        None => return Ok(None),
+    };
+    let standard_unit = STANDARD_UNITS.iter().find(|(standard, _)| *standard == name);
+    let (role, arguments) = match (find_subcommand(&command), standard_unit) {
+        (Some((index, role)), _) => (Some(role), command.split_off(index + 1)),
+        (None, Some((_, implied_role))) => (*implied_role, Vec::new()),
+        (None, None) => return Ok(None),
+    };
+    Ok(Some(Unit {
+        name: name.to_owned(),
+        distribution,
+        role,
+        enabled: active.enabled.contains(name),
+        running,
+        arguments,
+        environment,
+    }))
+}
+
+/// Reads the environment files that the standard unit will read, for a role with no unit yet.
+pub(super) fn default_environment(
     root: &Root,
     distribution: Distribution,
     role: NodeRole,
-) -> Result<Environment, Problem> {
-    let (name, directory) = match (distribution, role) {
-        (Distribution::Rke2, NodeRole::Agent) => ("rke2-agent", "/usr/local/lib/systemd/system"),
-        (Distribution::Rke2, NodeRole::Server) => ("rke2-server", "/usr/local/lib/systemd/system"),
-        (Distribution::K3s, NodeRole::Agent) => ("k3s-agent", "/etc/systemd/system"),
-        (Distribution::K3s, NodeRole::Server) => ("k3s", "/etc/systemd/system"),
+) -> Result<Environment, NodeError> {
+    let name = match (distribution, role) {
+        (Distribution::Rke2, NodeRole::Agent) => "rke2-agent",
+        (Distribution::Rke2, NodeRole::Server) => "rke2-server",
+        (Distribution::K3s, NodeRole::Agent) => "k3s-agent",
+        (Distribution::K3s, NodeRole::Server) => "k3s",
     };
-    let suffix = if distribution == Distribution::K3s { "service.env" } else { "env" };
+    let beside_unit = match distribution {
+        Distribution::Rke2 => format!("/usr/local/lib/systemd/system/{name}.env"),
+        Distribution::K3s => format!("/etc/systemd/system/{name}.service.env"),
+    };
     let mut environment = Environment::default();
-    for path in [
-        format!("/etc/default/{name}"),
-        format!("/etc/sysconfig/{name}"),
-        format!("{directory}/{name}.{suffix}"),
-    ] {
+    for path in [format!("/etc/default/{name}"), format!("/etc/sysconfig/{name}"), beside_unit] {
         environment.load(root, &root.join(path), Syntax::Systemd)?;
     }
     Ok(environment)
 }
 
-fn distribution_of(name: &str) -> Option<Distribution> {
-    Distribution::from_str(name.split(['-', '@']).next()?, false).ok()
+fn distribution_of(unit_name: &str) -> Option<Distribution> {
+    match unit_name.split(['-', '@']).next()? {
+        "rke2" => Some(Distribution::Rke2),
+        "k3s" => Some(Distribution::K3s),
+        _ => None,
+    }
 }
 
-/// The role and the arguments after it, or `None` for a namesake such as `k3s-backup`.
-fn interpret(name: &str, mut command: Vec<Value>) -> Option<(Option<NodeRole>, Vec<Value>)> {
-    let is_program = |word: &Value| {
-        Path::new(&word.text).file_name().is_some_and(|name| name == "k3s" || name == "rke2")
+/// Returns the index and role of the first `agent` or `server` after the program's name.
+fn find_subcommand(command: &[SourcedText]) -> Option<(usize, NodeRole)> {
+    let is_program = |argument: &SourcedText| {
+        Path::new(&argument.text).file_name().is_some_and(|name| name == "k3s" || name == "rke2")
     };
-    let mut words = command.iter().enumerate().skip_while(|(_, word)| !is_program(word)).skip(1);
-    let subcommand = words
-        .find_map(|(at, word)| NodeRole::from_str(&word.text, false).ok().map(|role| (at, role)));
-    match (subcommand, USUAL_NAMES.iter().find(|(usual, _)| *usual == name)) {
-        (Some((at, role)), _) => Some((Some(role), command.split_off(at + 1))),
-        (None, Some((_, role))) => Some((Some(*role), Vec::new())),
-        (None, None) => (name == "k3s").then(|| (None, Vec::new())),
+    let program_index = command.iter().position(is_program)?;
+    for (index, argument) in command.iter().enumerate().skip(program_index + 1) {
+        match argument.text.as_str() {
+            "agent" => return Some((index, NodeRole::Agent)),
+            "server" => return Some((index, NodeRole::Server)),
+            _ => {}
+        }
     }
-}
-
-/// The names in each of `parent`'s directories that `wanted` accepts.
-fn names_below(parent: &Path, wanted: fn(&str) -> bool) -> Result<Vec<String>, Problem> {
-    let mut names = Vec::new();
-    for directory in files::list(parent)?.iter().filter(|name| wanted(name)) {
-        names.extend(files::list(&parent.join(directory))?);
-    }
-    Ok(names)
+    None
 }

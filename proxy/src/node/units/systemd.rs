@@ -1,83 +1,123 @@
-//! systemd's links, unit files and drop-ins.
+//! Reads systemd's links, unit files and drop-ins.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::{Activity, Launch, names_below};
+use super::init_system::{ActiveUnits, InitSystem, UnitDefinition};
 use crate::node::environment::{Environment, Syntax, logical_lines};
-use crate::node::files::{self, Problem, Root};
-use crate::node::settings::Value;
+use crate::node::error::NodeError;
+use crate::node::files::{self, Root};
+use crate::node::origin::{Origin, SourcedText};
 
-/// In order of precedence. `systemctl enable` puts its links in the first two.
-const DIRECTORIES: [&str; 5] = [
+/// The directories that hold units, in order of precedence.
+const UNIT_DIRECTORIES: [&str; 5] = [
     "/etc/systemd/system",
     "/run/systemd/system",
     "/usr/local/lib/systemd/system",
     "/usr/lib/systemd/system",
     "/lib/systemd/system",
 ];
+/// The directories in which `systemctl enable` makes its links.
+const LINK_DIRECTORIES: [&str; 2] = ["/etc/systemd/system", "/run/systemd/system"];
 
-pub(super) fn activity(root: &Root) -> Result<Activity, Problem> {
-    let service = |name: &str| name.strip_suffix(".service").map(str::to_owned);
-    let mut activity = Activity::default();
-    for directory in &DIRECTORIES[..2] {
-        let pulls_in = |name: &str| name.ends_with(".wants") || name.ends_with(".requires");
-        let links = names_below(&root.join(directory), pulls_in)?;
-        activity.enabled.extend(links.iter().filter_map(|link| service(link)));
+pub(super) struct Systemd;
+
+impl InitSystem for Systemd {
+    fn active_units(&self, root: &Root) -> Result<ActiveUnits, NodeError> {
+        let mut active = ActiveUnits::default();
+        let holds_dependencies =
+            |name: &str| name.ends_with(".wants") || name.ends_with(".requires");
+        for directory in LINK_DIRECTORIES {
+            for link in files::list_subdirectories(&root.join(directory), holds_dependencies)? {
+                active.enabled.extend(service_name(&link));
+            }
+        }
+        // A unit's cgroup does not show that it runs: with `KillMode=process`, the pods' shims keep
+        // the cgroup alive after the unit has stopped.
+        for link in files::list(&root.join("/run/systemd/units"))? {
+            active.running.extend(link.strip_prefix("invocation:").and_then(service_name));
+        }
+        Ok(active)
     }
-    // A cgroup would not tell: with `KillMode=process`, the pods' shims keep it after a stop.
-    let links = files::list(&root.join("/run/systemd/units"))?;
-    let running = links.iter().filter_map(|link| service(link.strip_prefix("invocation:")?));
-    activity.running.extend(running);
-    Ok(activity)
+
+    fn definition(&self, root: &Root, name: &str) -> Result<Option<UnitDefinition>, NodeError> {
+        let mut directives = Directives::default();
+        for path in unit_files(root, name)? {
+            for line in logical_lines(&root.read(&path)?.unwrap_or_default(), " ") {
+                let Some((key, value)) = line.text.split_once('=') else { continue };
+                let value = value.trim().replace("%n", "%N.service").replace("%N", name);
+                directives.apply(key.trim(), &value, &Origin::Line(path.clone(), line.number))?;
+            }
+        }
+        let Directives { exec_start, mut environment, environment_files } = directives;
+        let Some(SourcedText { text, origin }) = exec_start else { return Ok(None) };
+        for path in environment_files {
+            // A leading `-` marks the file as optional.
+            environment.load(root, &root.join(path.trim_start_matches('-')), Syntax::Systemd)?;
+        }
+        let Some(arguments) = shlex::split(&text) else {
+            return Err(NodeError::UnclosedQuote(origin));
+        };
+        let command = environment.expand(&arguments, &origin)?;
+        Ok(Some(UnitDefinition { command, environment }))
+    }
 }
 
-pub(super) fn launch(root: &Root, name: &str) -> Result<Option<Launch>, Problem> {
-    let mut exec_start = None;
-    let mut environment = Environment::default();
-    let mut environment_files = Vec::new();
-    for path in unit_files(root, name)? {
-        for (number, line) in logical_lines(&root.read(&path)?.unwrap_or_default(), " ") {
-            let Some((key, text)) = line.split_once('=') else { continue };
-            let text = text.trim().replace("%n", "%N.service").replace("%N", name);
-            let origin = format!("{}:{number}", path.display());
-            // An empty value clears what earlier files said.
-            match (key.trim(), text.is_empty()) {
-                ("ExecStart", true) => exec_start = None,
-                ("ExecStart", false) => exec_start = Some(Value::new(&text, &origin)),
-                ("EnvironmentFile", true) => environment_files.clear(),
-                ("EnvironmentFile", false) => environment_files.push(text),
-                ("Environment", true) => environment = Environment::default(),
-                ("Environment", false) => {
-                    let words = shlex::split(&text).unwrap_or_default();
-                    for (name, text) in words.iter().filter_map(|word| word.split_once('=')) {
-                        environment.assign(name, text, &origin)?;
+/// The directives that hawser uses, as a unit file and its drop-ins have set them so far.
+#[derive(Default)]
+struct Directives {
+    exec_start: Option<SourcedText>,
+    environment: Environment,
+    environment_files: Vec<String>,
+}
+
+impl Directives {
+    /// An empty value clears what earlier lines have set.
+    fn apply(&mut self, key: &str, value: &str, origin: &Origin) -> Result<(), NodeError> {
+        match (key, value) {
+            ("ExecStart", "") => self.exec_start = None,
+            ("ExecStart", _) => self.exec_start = Some(SourcedText::new(value, origin)),
+            ("EnvironmentFile", "") => self.environment_files.clear(),
+            ("EnvironmentFile", _) => self.environment_files.push(value.to_owned()),
+            ("Environment", "") => self.environment = Environment::default(),
+            ("Environment", _) => {
+                for assignment in shlex::split(value).unwrap_or_default() {
+                    if let Some((name, text)) = assignment.split_once('=') {
+                        self.environment.set(name, text, origin)?;
                     }
                 }
-                _ => {}
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn service_name(file_name: &str) -> Option<String> {
+    file_name.strip_suffix(".service").map(str::to_owned)
+}
+
+/// Returns the unit file, then its drop-ins in order of name. The list is empty if the unit is
+/// absent or masked.
+fn unit_files(root: &Root, name: &str) -> Result<Vec<PathBuf>, NodeError> {
+    let candidates =
+        UNIT_DIRECTORIES.map(|directory| root.join(directory).join(format!("{name}.service")));
+    // A masked unit is a link to /dev/null, which exists but is not a regular file.
+    let main_file = match candidates.iter().find(|path| path.exists()) {
+        Some(path) if path.is_file() => path.clone(),
+        _ => return Ok(Vec::new()),
+    };
+    let mut drop_ins = BTreeMap::new();
+    for candidate in &candidates {
+        let directory = candidate.with_added_extension("d");
+        for file_name in files::list(&directory)? {
+            if file_name.ends_with(".conf") {
+                let path = directory.join(&file_name);
+                drop_ins.entry(file_name).or_insert(path);
             }
         }
     }
-    let Some(Value { text, origin }) = exec_start else { return Ok(None) };
-    for path in environment_files {
-        environment.load(root, &root.join(path.trim_start_matches('-')), Syntax::Systemd)?;
-    }
-    let words = shlex::split(&text)
-        .ok_or_else(|| Problem(format!("{origin}: ExecStart leaves a quote open; correct it")))?;
-    Ok(Some(Launch { command: environment.expand(&words, &origin)?, environment }))
-}
-
-/// The unit file, then its drop-ins in order of name. None if the unit is absent or masked.
-fn unit_files(root: &Root, name: &str) -> Result<Vec<PathBuf>, Problem> {
-    let paths = DIRECTORIES.map(|directory| root.join(directory).join(format!("{name}.service")));
-    let Some(main) = paths.iter().find(|path| path.exists()).filter(|path| path.is_file()) else {
-        return Ok(Vec::new());
-    };
-    let mut drop_ins = BTreeMap::new();
-    for directory in paths.iter().map(|path| path.with_added_extension("d")) {
-        for file in files::list(&directory)?.into_iter().filter(|file| file.ends_with(".conf")) {
-            drop_ins.entry(file).or_insert_with_key(|file| directory.join(file));
-        }
-    }
-    Ok([main.clone()].into_iter().chain(drop_ins.into_values()).collect())
+    let mut paths = vec![main_file];
+    paths.extend(drop_ins.into_values());
+    Ok(paths)
 }

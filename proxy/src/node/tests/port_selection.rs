@@ -1,76 +1,83 @@
-//! The pure decision, by table.
+//! Tables of settings and runtime files, with the ports that are selected for each.
 
-use super::Distribution::{K3s, Rke2};
-use super::NodeRole::{Agent, Server};
-use super::*;
-use crate::node::generated::State;
+use hawser_health::CredentialFiles;
+use hawser_net::Target;
+
+use super::fake_node::{sentences, summarize};
+use crate::node::Distribution::{self, K3s, Rke2};
+use crate::node::NodeRole::{self, Agent, Server};
+use crate::node::error::NodeError;
+use crate::node::origin::Origin;
+use crate::node::port_selection::{self, PortSelection};
+use crate::node::runtime_files::{BuiltinLbState, RuntimeFiles};
+use crate::node::settings::NodeSettings;
 
 struct Case {
-    settings: Settings,
-    generated: Generated,
+    settings: NodeSettings,
+    files: RuntimeFiles,
     backends: Vec<Target>,
 }
 
 /// A node at first boot that joins through the host `vip`.
 fn node(distribution: Distribution, role: NodeRole) -> Case {
-    let usual = Settings::usual(distribution, role);
-    let server = Some(Target::Name("vip".to_owned(), usual.supervisor_port));
-    let generated = Generated {
+    let defaults = NodeSettings::defaults(distribution, role);
+    let server = Some(Target::Name("vip".to_owned(), defaults.supervisor_port));
+    let files = RuntimeFiles {
         kubelet_server: Ok(None),
-        supervisor_state: Ok(None),
-        api_state: Ok(None),
-        apiserver_trace: None,
-        etcd_trace: None,
+        supervisor_lb: Ok(None),
+        api_lb: Ok(None),
+        apiserver_marker: None,
+        etcd_marker: None,
     };
-    Case { settings: Settings { server, ..usual }, generated, backends: Vec::new() }
+    Case { settings: NodeSettings { server, ..defaults }, files, backends: Vec::new() }
 }
 
 fn etcd_only(distribution: Distribution) -> Case {
-    node(distribution, Server).set(|settings| settings.disable_apiserver = true)
+    node(distribution, Server).with_settings(|settings| settings.disable_apiserver = true)
 }
 
 fn control_plane_only(distribution: Distribution) -> Case {
-    node(distribution, Server).set(|settings| settings.disable_etcd = true)
+    node(distribution, Server).with_settings(|settings| settings.disable_etcd = true)
 }
 
 fn without_balancer(server: &str) -> Case {
-    node(K3s, Agent).server(server).set(|settings| settings.disable_apiserver_lb = true)
+    node(K3s, Agent).server(server).with_settings(|settings| settings.disable_apiserver_lb = true)
 }
 
-fn state(default: &str, addresses: &[&str]) -> Result<Option<State>, Problem> {
-    let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
-    Ok(Some(State { default: default.parse().ok(), addresses }))
+fn state(default: &str, addresses: &[&str]) -> Result<Option<BuiltinLbState>, NodeError> {
+    let servers = addresses.iter().map(|address| address.parse().unwrap()).collect();
+    Ok(Some(BuiltinLbState { default_server: default.parse().ok(), servers }))
 }
 
-fn torn<T>() -> Result<T, Problem> {
-    Err(Problem("torn".to_owned()))
+fn incomplete<T>() -> Result<T, NodeError> {
+    Err(NodeError::Incomplete(Origin::File("file".into())))
 }
 
 impl Case {
-    fn set(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+    fn with_settings(mut self, change: impl FnOnce(&mut NodeSettings)) -> Self {
         change(&mut self.settings);
         self
     }
 
-    fn wrote(mut self, change: impl FnOnce(&mut Generated)) -> Self {
-        change(&mut self.generated);
+    fn with_files(mut self, change: impl FnOnce(&mut RuntimeFiles)) -> Self {
+        change(&mut self.files);
         self
     }
 
     fn server(self, server: &str) -> Self {
-        self.set(|settings| settings.server = server.parse().ok())
+        self.with_settings(|settings| settings.server = server.parse().ok())
     }
 
     fn lb_port(self, port: u16) -> Self {
-        self.set(|settings| settings.lb_server_port = port)
+        self.with_settings(|settings| settings.lb_server_port = port)
     }
 
     fn node_ip(self, ip: &str) -> Self {
-        self.set(|settings| settings.family_like = ip.parse().ok())
+        self.with_settings(|settings| settings.primary_ip = ip.parse().ok())
     }
 
     fn kubelet(self, server: &str) -> Self {
-        self.wrote(|files| files.kubelet_server = Ok(server.parse().ok()))
+        self.with_files(|files| files.kubelet_server = Ok(server.parse().ok()))
     }
 
     fn backend(mut self, backend: &str) -> Self {
@@ -78,17 +85,18 @@ impl Case {
         self
     }
 
-    fn decide(&self) -> Result<(Vec<NodePort>, Vec<String>), Problem> {
-        ports::decide(&self.settings, &self.generated, &self.backends)
+    fn select(&self) -> Result<PortSelection, NodeError> {
+        port_selection::select(&self.settings, &self.files, &self.backends)
     }
 }
 
-/// Each row: the node, its ports, and words from its only note.
+/// Each row has a node, its expected ports, and a part of its only note, or "" for no note.
 #[track_caller]
 fn check(table: &[(Case, &[&str], &str)]) {
     for (row, (case, expected, note)) in table.iter().enumerate() {
-        let (ports, notes) = case.decide().unwrap();
-        assert_eq!(brief(&ports), *expected, "row {row}: {notes:?}");
+        let PortSelection { ports, notes } = case.select().unwrap();
+        let notes = sentences(&notes);
+        assert_eq!(summarize(&ports), *expected, "row {row}: {notes:?}");
         assert_eq!(notes.len(), usize::from(!note.is_empty()), "row {row}: {notes:?}");
         assert!(notes.concat().contains(note), "row {row}: {notes:?}");
     }
@@ -119,42 +127,61 @@ fn each_role_gets_its_balancers_ports_at_first_boot_and_later() {
 
 #[test]
 fn a_port_that_a_real_server_owns_or_will_own_is_left_alone() {
-    let apiserver = |files: &mut Generated| files.apiserver_trace = Some("manifest".into());
-    let etcd = |files: &mut Generated| files.etcd_trace = Some("manifest".into());
-    let old_state = |files: &mut Generated| files.api_state = state("vip:6443", &[]);
+    let apiserver = |files: &mut RuntimeFiles| files.apiserver_marker = Some("manifest".into());
+    let etcd = |files: &mut RuntimeFiles| files.etcd_marker = Some("manifest".into());
+    let old_state = |files: &mut RuntimeFiles| files.api_lb = state("vip:6443", &[]);
     check(&[
-        (node(Rke2, Server).kubelet("127.0.0.1:6443").wrote(old_state), &[], "nothing to do"),
+        (node(Rke2, Server).kubelet("127.0.0.1:6443").with_files(old_state), &[], "nothing to do"),
         (node(K3s, Server).kubelet("127.0.0.1:6444"), &[], "nothing to do"),
-        (node(Rke2, Agent).wrote(apiserver), &[], "an apiserver may still run"),
-        (etcd_only(Rke2).wrote(apiserver), &[], "an apiserver may still run"),
-        (control_plane_only(Rke2).wrote(etcd), &[], "etcd may still run"),
+        (node(Rke2, Agent).with_files(apiserver), &[], "an apiserver may still run"),
+        (etcd_only(Rke2).with_files(apiserver), &[], "an apiserver may still run"),
+        (control_plane_only(Rke2).with_files(etcd), &[], "etcd may still run"),
         (etcd_only(K3s).kubelet("127.0.0.1:6443"), &[], "until k3s restarts"),
         (etcd_only(K3s).kubelet("10.0.0.9:6443"), &[], "until k3s restarts"),
-        (node(K3s, Agent).kubelet("127.0.0.1:6443").wrote(old_state), &[], "until k3s restarts"),
+        (
+            node(K3s, Agent).kubelet("127.0.0.1:6443").with_files(old_state),
+            &[],
+            "until k3s restarts",
+        ),
         (node(K3s, Agent).server("vip:443").kubelet("127.0.0.1:6443"), &[], "until k3s restarts"),
         (node(K3s, Agent).lb_port(0).kubelet("127.0.0.1:6443"), &[], "until k3s restarts"),
         (node(K3s, Agent).lb_port(6443), &[], "the supervisor may listen"),
         (node(K3s, Agent).server("vip:443").lb_port(6443), &[], "the supervisor may listen"),
         (
-            etcd_only(K3s).set(|s| (s.https_port, s.supervisor_port) = (6444, 6444)),
+            etcd_only(K3s).with_settings(|settings| {
+                settings.https_port = 6444;
+                settings.supervisor_port = 6444;
+            }),
             &[],
             "supervisor",
         ),
         (etcd_only(K3s).lb_port(2379), &[], "etcd may listen"),
         (etcd_only(Rke2).lb_port(9345), &["Api 127.0.0.1:9344 vip:6443"], "the supervisor may"),
-        (etcd_only(Rke2).set(|settings| settings.cluster_reset = true), &[], "cluster-reset"),
+        (
+            etcd_only(Rke2).with_settings(|settings| settings.cluster_reset = true),
+            &[],
+            "cluster-reset",
+        ),
         (control_plane_only(Rke2).server(""), &[], "2379 is left alone"),
-        (control_plane_only(Rke2).set(|s| s.external_datastore = true), &[], "2379 is left alone"),
+        (
+            control_plane_only(Rke2).with_settings(|settings| settings.external_datastore = true),
+            &[],
+            "2379 is left alone",
+        ),
         (without_balancer("127.0.0.1:6443").backend("a:6443"), &[], "the supervisor may listen"),
     ]);
 }
 
 #[test]
 fn the_first_etcd_only_server_starts_from_its_own_supervisor() {
-    let remembered = |files: &mut Generated| files.supervisor_state = state("a:9345", &["a:9345"]);
+    let remembered = |files: &mut RuntimeFiles| files.supervisor_lb = state("a:9345", &["a:9345"]);
     check(&[
         (etcd_only(Rke2).server(""), &["Api 127.0.0.1:6443"], "its own supervisor"),
-        (etcd_only(Rke2).server("").wrote(remembered), &["Api 127.0.0.1:6443"], "own supervisor"),
+        (
+            etcd_only(Rke2).server("").with_files(remembered),
+            &["Api 127.0.0.1:6443"],
+            "own supervisor",
+        ),
         (etcd_only(Rke2).server("127.0.0.1:9345"), &["Api 127.0.0.1:6443"], "its own supervisor"),
         (etcd_only(K3s).server("").kubelet("127.0.0.1:6444"), &[], "its own supervisor"),
     ]);
@@ -166,7 +193,7 @@ fn ports_and_family_follow_the_settings_until_the_kubeconfig_shows_them() {
     let ipv6 = &["Api [::1]:6443 vip:6443", "Supervisor [::1]:6444 vip:9345"];
     let random = &["Api 127.0.0.1:40001 vip:6443"];
     let separate = || node(K3s, Agent).server("vip:9345");
-    let api_state = |files: &mut Generated| files.api_state = state("vip:6443", &[]);
+    let api_lb = |files: &mut RuntimeFiles| files.api_lb = state("vip:6443", &[]);
     check(&[
         (node(Rke2, Agent).lb_port(7000), moved, ""),
         (node(Rke2, Agent).kubelet("127.0.0.1:6999"), moved, ""),
@@ -181,23 +208,29 @@ fn ports_and_family_follow_the_settings_until_the_kubeconfig_shows_them() {
         (node(K3s, Agent).server("[fd00::1]:6443"), &["Api [::1]:6444 [fd00::1]:6443"], ""),
         (control_plane_only(K3s).node_ip("fd00::9"), &["Etcd [::1]:2379 vip:2379"], ""),
         (separate(), &["Api 127.0.0.1:6444 vip:9345"], ""),
-        (separate().kubelet("127.0.0.1:6443").wrote(api_state), RKE2_PORTS, ""),
+        (separate().kubelet("127.0.0.1:6443").with_files(api_lb), RKE2_PORTS, ""),
         (
-            separate().kubelet("127.0.0.1:6444").wrote(api_state),
+            separate().kubelet("127.0.0.1:6444").with_files(api_lb),
             &["Api 127.0.0.1:6444 vip:9345"],
             "",
         ),
-        (etcd_only(K3s).server("vip:9345").set(|s| s.supervisor_port = 9345), RKE2_PORTS, ""),
+        (
+            etcd_only(K3s)
+                .server("vip:9345")
+                .with_settings(|settings| settings.supervisor_port = 9345),
+            RKE2_PORTS,
+            "",
+        ),
     ]);
 }
 
 #[test]
-fn servers_come_from_settings_state_and_flags_and_are_never_our_own_listeners() {
-    let remembered = |files: &mut Generated| files.supervisor_state = state("vip:9345", &[]);
+fn servers_come_from_settings_state_and_flags_and_are_never_hawsers_own_listeners() {
+    let remembered = |files: &mut RuntimeFiles| files.supervisor_lb = state("vip:9345", &[]);
     let two = &["Api 127.0.0.1:6443 vip:6443 a:6443", "Supervisor 127.0.0.1:6444 vip:9345 a:9345"];
     let local = &["Api 127.0.0.1:6443", "Supervisor 127.0.0.1:6444 localhost:9345"];
     check(&[
-        (node(Rke2, Agent).server("").wrote(remembered), RKE2_PORTS, ""),
+        (node(Rke2, Agent).server("").with_files(remembered), RKE2_PORTS, ""),
         (node(Rke2, Agent).backend("a:6443").backend("a:9345").backend("vip:1"), two, ""),
         (node(Rke2, Agent).server("localhost:9345"), local, ""),
         (node(K3s, Agent).server("127.0.0.1:6444"), &["Api 127.0.0.1:6444"], ""),
@@ -213,28 +246,30 @@ fn servers_come_from_settings_state_and_flags_and_are_never_our_own_listeners() 
 fn a_k3s_registration_address_keeps_its_own_port() {
     let case = node(K3s, Agent)
         .server("vip:443")
-        .wrote(|files| files.supervisor_state = state("vip:443", &["vip:443", "10.0.0.1:6443"]));
-    let (ports, _) = case.decide().unwrap();
-    assert_eq!(brief(&ports), ["Api 127.0.0.1:6444 vip:443"]);
+        .with_files(|files| files.supervisor_lb = state("vip:443", &["vip:443", "10.0.0.1:6443"]));
+    let ports = case.select().unwrap().ports;
+    assert_eq!(summarize(&ports), ["Api 127.0.0.1:6444 vip:443"]);
     assert_eq!((ports[0].backend_port, ports[0].supervisor_port), (6443, 6443));
 }
 
 #[test]
-fn a_torn_generated_file_defers_only_a_decision_that_needs_it() {
-    let states =
-        |files: &mut Generated| (files.api_state, files.supervisor_state) = (torn(), torn());
-    let kubeconfig = |files: &mut Generated| files.kubelet_server = torn();
+fn an_incomplete_runtime_file_defers_only_a_decision_that_needs_it() {
+    let states = |files: &mut RuntimeFiles| {
+        files.api_lb = incomplete();
+        files.supervisor_lb = incomplete();
+    };
+    let kubeconfig = |files: &mut RuntimeFiles| files.kubelet_server = incomplete();
     check(&[
-        (node(Rke2, Agent).kubelet("127.0.0.1:6443").wrote(states), RKE2_PORTS, ""),
-        (node(Rke2, Server).wrote(states).wrote(kubeconfig), &[], "nothing to do"),
-        (control_plane_only(K3s).wrote(states).wrote(kubeconfig), ETCD_PORTS, ""),
+        (node(Rke2, Agent).kubelet("127.0.0.1:6443").with_files(states), RKE2_PORTS, ""),
+        (node(Rke2, Server).with_files(states).with_files(kubeconfig), &[], "nothing to do"),
+        (control_plane_only(K3s).with_files(states).with_files(kubeconfig), ETCD_PORTS, ""),
     ]);
-    assert_eq!(node(Rke2, Agent).wrote(kubeconfig).decide(), torn());
-    assert_eq!(node(Rke2, Agent).server("").wrote(states).decide(), torn());
+    assert_eq!(node(Rke2, Agent).with_files(kubeconfig).select(), incomplete());
+    assert_eq!(node(Rke2, Agent).server("").with_files(states).select(), incomplete());
 }
 
 #[test]
-fn each_port_has_upstreams_name_state_file_and_certificates() {
+fn each_port_has_the_builtin_balancers_name_state_file_and_certificates() {
     let agent = |name| (format!("agent/{name}"), "agent/server-ca.crt");
     let etcd = ("server/tls/etcd/client".to_owned(), "server/tls/etcd/server-ca.crt");
     for (case, name, directory, probe, watch) in [
@@ -255,9 +290,12 @@ fn each_port_has_upstreams_name_state_file_and_certificates() {
             key: under(&format!("{pair}.key")),
             ..CredentialFiles::default()
         };
-        let port = case.decide().unwrap().0.remove(0);
+        let port = case.select().unwrap().ports.remove(0);
         assert_eq!(port.name, format!("{name}-load-balancer"));
-        assert_eq!(port.upstream_file, under(&format!("{directory}/etc/{}.json", port.name)));
+        assert_eq!(
+            port.builtin_lb_state_file,
+            under(&format!("{directory}/etc/{}.json", port.name))
+        );
         assert_eq!(port.credentials, files(probe));
         let controller =
             |program| (format!("agent/client-{program}-controller"), "agent/server-ca.crt");

@@ -1,0 +1,124 @@
+//! The configuration of one service, with its defaults filled in.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use hawser_health::{CredentialFiles, Discovery, ProbeKind};
+use hawser_net::egress::Egress;
+
+use super::flags::{Balance, ServiceFlags, WhenNoneReady};
+use super::validation::{self, ValidationError};
+use super::values::Listen;
+
+pub(super) const DEFAULT_FAILOVER_AFTER: Duration = Duration::from_secs(1);
+/// RKE2's and k3s's own switches for reaching servers through `HTTPS_PROXY`.
+const PROXY_ALLOWED_VARIABLES: [&str; 2] =
+    ["RKE2_AGENT_HTTP_PROXY_ALLOWED", "K3S_AGENT_HTTP_PROXY_ALLOWED"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ServiceConfig {
+    pub(crate) listen: Vec<Listen>,
+    pub(crate) sharing: Sharing,
+    /// Whether to balance by least connections rather than by affinity.
+    pub(crate) least_connections: bool,
+    pub(crate) health: hawser_health::Settings,
+}
+
+/// Whether a service shares its port with a built-in balancer, and why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    No,
+    /// The user gave `--share-port`.
+    Asked,
+    /// `--node` inferred the port from the node's files. That can be wrong, so the port is checked
+    /// more strictly before and while it is held.
+    Inferred,
+}
+
+impl Sharing {
+    pub(crate) fn is_shared(self) -> bool {
+        self != Self::No
+    }
+}
+
+impl ServiceConfig {
+    /// `health.observe` is a setting of the process, which the caller fills in.
+    pub(super) fn from_flags(
+        name: &str,
+        flags: &ServiceFlags,
+        state_dir: Option<&Path>,
+    ) -> Result<Self, ValidationError> {
+        let credentials = CredentialFiles {
+            kubeconfig: flags.kubeconfig.clone(),
+            ca: flags.ca.clone(),
+            cert: flags.cert.clone(),
+            key: flags.key.clone(),
+            token: flags.token_file.clone(),
+            generated: false,
+        };
+        let default_probe =
+            if credentials.is_empty() { ProbeKind::Tcp } else { ProbeKind::Apiserver };
+        let probe = flags.probe.unwrap_or(default_probe);
+        validation::check_service(flags, &credentials, probe)?;
+
+        let default_balance =
+            if probe.is_kubernetes() { Balance::Affinity } else { Balance::LeastConnections };
+        let discovery = if flags.discover {
+            let port = flags.listen.first().map_or(0, |listen| listen.port());
+            let state_file = state_dir.map(|directory| state_file(directory, name, port));
+            Some(Discovery { state_file, ..Discovery::default() })
+        } else {
+            None
+        };
+        Ok(Self {
+            listen: flags.listen.clone(),
+            sharing: if flags.share_port { Sharing::Asked } else { Sharing::No },
+            least_connections: flags.balance.unwrap_or(default_balance)
+                == Balance::LeastConnections,
+            health: hawser_health::Settings {
+                service: name.to_owned(),
+                node_name: host_name(),
+                backends: flags.backend.clone(),
+                discovery,
+                probe,
+                probe_path: flags.probe_path.clone(),
+                credentials,
+                egress: egress(flags)?,
+                failover_after: flags.failover_after.unwrap_or(DEFAULT_FAILOVER_AFTER),
+                observe: false,
+                refuse_unready: flags.when_none_ready == Some(WhenNoneReady::Refuse),
+            },
+        })
+    }
+}
+
+/// A host's `HTTPS_PROXY` is usually meant for the internet, so it is used only on request.
+fn egress(flags: &ServiceFlags) -> Result<Option<Egress>, ValidationError> {
+    if !flags.egress_proxy && !PROXY_ALLOWED_VARIABLES.into_iter().any(is_variable_true) {
+        return Ok(None);
+    }
+    let egress =
+        Egress::from_variables(process_variable).map_err(ValidationError::InvalidEgressProxy)?;
+    if flags.egress_proxy && egress.is_none() {
+        return Err(ValidationError::NoEgressProxy);
+    }
+    Ok(egress)
+}
+
+/// The file's name includes the port, so that instances on different ports can share a directory.
+pub(super) fn state_file(directory: &Path, service: &str, port: u16) -> PathBuf {
+    directory.join(format!("{service}-{port}.json"))
+}
+
+pub(super) fn process_variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+fn is_variable_true(name: &str) -> bool {
+    let value = process_variable(name).unwrap_or_default().to_lowercase();
+    matches!(value.as_str(), "1" | "t" | "true")
+}
+
+pub(super) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

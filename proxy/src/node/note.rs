@@ -1,0 +1,141 @@
+//! The reasons why hawser does not serve a port of the node.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use hawser_net::Target;
+
+use super::error::NodeError;
+use super::options::Distribution;
+use crate::failure::{Diagnostic, Failure, FailureKind};
+
+/// The daemon logs a note only when its sentence is new, so equal notes must print the same.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Note {
+    SurveyFailed(NodeError),
+    RoleUnclear(RoleError),
+    ClusterReset,
+    FullServer,
+    ApiserverMayStillRun { distribution: Distribution, marker: PathBuf },
+    EtcdMayStillRun { distribution: Distribution, marker: PathBuf },
+    PortOwnedByServer { listen: SocketAddr, server: RealServer },
+    FirstEtcdMember,
+    RandomKubeletPortUnknown,
+    RandomSupervisorPortUnknown,
+    KubeletBypassesBalancer { distribution: Distribution, kubelet_server: Target },
+    DisabledLbWithRemoteServer,
+    DisabledLbWithoutBackends,
+    NoEtcdBalancer,
+}
+
+/// A server on this node, as opposed to a balancer in front of servers elsewhere.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RealServer {
+    Apiserver,
+    Supervisor,
+    Etcd,
+}
+
+/// Why the node's distribution or role cannot be determined. A `String` is the name of a unit.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum RoleError {
+    #[error("no port is taken, because either {0} or {1} may be this node's service")]
+    SeveralUnits(String, String),
+    #[error(
+        "no port is taken, because the server {0} is running, against what --node and --role say"
+    )]
+    OtherServerRunning(String),
+    #[error(
+        "no port is taken while the node's role is unknown: the service {0} does not show its subcommand"
+    )]
+    SubcommandHidden(String),
+    #[error(
+        "no port is taken while the node's role is unknown: no RKE2 or k3s service is enabled or running"
+    )]
+    NoActiveUnit,
+    #[error("no port is taken while it is unknown whether this is RKE2 or k3s")]
+    UnknownDistribution,
+}
+
+impl Diagnostic for RoleError {
+    fn kind(&self) -> FailureKind {
+        FailureKind::Usage
+    }
+
+    fn remedy(&self) -> Option<String> {
+        let remedy = match self {
+            Self::SeveralUnits(..) => {
+                "have just one enabled or running, or give --node rke2|k3s and --role"
+            }
+            Self::OtherServerRunning(_) => "correct or remove them",
+            Self::SubcommandHidden(_) | Self::NoActiveUnit => {
+                "hawser keeps looking, or give --role"
+            }
+            Self::UnknownDistribution => "hawser keeps looking, or give --node rke2 or --node k3s",
+        };
+        Some(remedy.to_owned())
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SurveyFailed(error) => write!(
+                f,
+                "{}; until then hawser keeps the ports it has and takes no more",
+                Failure::from(error.clone())
+            ),
+            Self::RoleUnclear(error) => Failure::from(error.clone()).fmt(f),
+            Self::ClusterReset => f.write_str("no port is taken while cluster-reset is set"),
+            Self::FullServer => f.write_str(
+                "there is nothing to do: this is a full server, which uses its own apiserver and datastore",
+            ),
+            Self::ApiserverMayStillRun { distribution, marker } => write!(
+                f,
+                "ports are left alone until {distribution} restarts: {} shows that an apiserver may still run here",
+                marker.display()
+            ),
+            Self::EtcdMayStillRun { distribution, marker } => write!(
+                f,
+                "ports are left alone until {distribution} restarts: {} shows that etcd may still run here",
+                marker.display()
+            ),
+            Self::PortOwnedByServer { listen, server } => {
+                write!(f, "{listen} is left alone: {server} may listen on that port")
+            }
+            Self::FirstEtcdMember => f.write_str(
+                "the supervisor's balancer is left alone: an etcd-only server with no `server` setting must start from its own supervisor",
+            ),
+            Self::RandomKubeletPortUnknown => f.write_str(
+                "no port is taken until the kubelet's kubeconfig shows which one lb-server-port 0 has become",
+            ),
+            Self::RandomSupervisorPortUnknown => f.write_str(
+                "the supervisor's balancer is left alone: with lb-server-port 0, no file shows its port",
+            ),
+            Self::KubeletBypassesBalancer { distribution, kubelet_server } => write!(
+                f,
+                "the agent's ports are left alone until {distribution} restarts: its kubelet was last set to use {kubelet_server}, which is no balancer"
+            ),
+            Self::DisabledLbWithRemoteServer => f.write_str(
+                "no port is taken: with disable-apiserver-lb, traffic comes to hawser only if `server` is https://127.0.0.1:6444",
+            ),
+            Self::DisabledLbWithoutBackends => f.write_str(
+                "with disable-apiserver-lb no file names a server; give some with --backend HOST:PORT",
+            ),
+            Self::NoEtcdBalancer => f.write_str(
+                "port 2379 is left alone: disable-etcd starts a balancer only with `server` and without datastore-endpoint",
+            ),
+        }
+    }
+}
+
+impl fmt::Display for RealServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Apiserver => "the apiserver",
+            Self::Supervisor => "the supervisor",
+            Self::Etcd => "etcd",
+        })
+    }
+}
