@@ -6,6 +6,7 @@
 use std::fmt::{self, Display};
 use std::io;
 
+use hawser_health::CredentialError;
 use hawser_net::text;
 
 /// An error that a user can meet. Its `Display` is the cause alone.
@@ -79,8 +80,8 @@ impl<E: Diagnostic> From<E> for Failure {
     }
 }
 
-impl From<hawser_health::CredentialError> for Failure {
-    fn from(error: hawser_health::CredentialError) -> Self {
-        Self::usage(error)
+impl From<CredentialError> for Failure {
+    fn from(error: CredentialError) -> Self {
+        Self { kind: FailureKind::Usage, cause: error.problem(), remedy: error.remedy() }
     }
 }

@@ -1,16 +1,18 @@
-//! What the targets in `fuzz/` call.
+//! What the targets in `tests/fuzz/` call.
 
+use crate::admin::fuzz_http_server;
 use crate::admin::protocol::Request;
 pub use crate::config::fuzzing::config;
-use crate::daemon::{fuzz_census, fuzz_web, fuzz_wire};
+use crate::listener::socket_table::fuzz_socket_table;
 pub use crate::node::fuzzing::node;
+use crate::upgrade::fuzz_channel;
 
-/// What comes from other processes and the kernel.
+/// Feeds the parsers of what comes from other processes and from the kernel.
 pub fn sockets(bytes: &[u8]) {
     if let Ok(request) = serde_json::from_slice::<Request>(bytes) {
         serde_json::from_value::<Request>(serde_json::json!(request)).unwrap();
     }
-    fuzz_census(bytes);
-    fuzz_web(bytes);
-    fuzz_wire(bytes);
+    fuzz_socket_table(bytes);
+    fuzz_http_server(bytes);
+    fuzz_channel(bytes);
 }

@@ -1,76 +1,109 @@
-//! Asks a running hawser.
+//! The client of the control socket, which the commands use to reach a running hawser.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hawser_health::text::{self, printable};
+use hawser_net::text::{plain, printable};
 use serde::de::DeserializeOwned;
 
-use super::place;
-use super::protocol::Request;
-use crate::failure::Failure;
+use super::control_socket;
+use super::protocol::{Reply, Request};
+use crate::failure::{Diagnostic, FailureKind};
+use crate::unix_socket;
 
-/// Longer than an upgrade may take.
-const ANSWER_LIMIT: Duration = Duration::from_secs(60);
-const ANSWER_BYTES_MAX: u64 = 32 << 20;
+/// This is longer than an upgrade may take.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
+const REPLY_BYTES_MAX: u64 = 32 << 20;
 
-/// The place that was named, or else that of the only instance.
-pub(crate) fn find(named: Option<PathBuf>) -> Result<PathBuf, Failure> {
-    if let Some(place) = named {
-        return Ok(place);
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ClientError {
+    #[error("no hawser is running here with the default control socket")]
+    NoInstance,
+    #[error("several instances are running")]
+    SeveralInstances(Vec<PathBuf>),
+    #[error("cannot talk to hawser at {}: {}", printable_path(socket), plain(source))]
+    Unreachable { socket: PathBuf, source: io::Error },
+    /// The running hawser replied with this sentence, which has its own remedy.
+    #[error("{0}")]
+    Rejected(String),
+}
+
+impl Diagnostic for ClientError {
+    fn kind(&self) -> FailureKind {
+        match self {
+            Self::SeveralInstances(_) => FailureKind::Usage,
+            _ => FailureKind::Runtime,
+        }
     }
-    let mut places = place::in_use();
-    // Any user can take a name, so other users' count only when there is none of our own.
-    let is_ours =
-        |place: &PathBuf| place::connect(place).and_then(place::peer).is_ok_and(place::is_owner);
-    if places.len() > 1 && places.iter().any(is_ours) {
-        places.retain(is_ours);
-    }
-    match &places[..] {
-        [] => Err(Failure::runtime(
-            "no hawser is running here with the default control socket; start one, or name its socket with --control".to_owned(),
-        )),
-        [only] => Ok(only.clone()),
-        several => {
-            let choices: Vec<_> =
-                several.iter().map(|place| printable(&place.to_string_lossy())).collect();
-            Err(Failure::usage(format!(
-                "several instances are running; add --control with one of {}",
-                choices.join(", ")
-            )))
+
+    fn remedy(&self) -> Option<String> {
+        match self {
+            Self::NoInstance => Some("start one, or name its socket with --control".to_owned()),
+            Self::SeveralInstances(sockets) => {
+                let choices: Vec<_> = sockets.iter().map(|path| printable_path(path)).collect();
+                Some(format!("add --control with one of {}", choices.join(", ")))
+            }
+            Self::Unreachable { source, .. } => Some(remedy_for(source.kind()).to_owned()),
+            Self::Rejected(_) => None,
         }
     }
 }
 
-pub(crate) fn ask<T: DeserializeOwned>(place: &Path, request: &Request) -> Result<T, Failure> {
-    let answer: Result<T, String> = exchange(place, request).map_err(|error| {
-        let remedy = match error.kind() {
-            ErrorKind::PermissionDenied => "run this as hawser's user or as root",
-            ErrorKind::WouldBlock | ErrorKind::TimedOut => {
-                "it did not answer in time, so look at its log"
-            }
-            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => {
-                "it may just have been upgraded or stopped, so try again"
-            }
-            _ => "check that it is running",
-        };
-        Failure::runtime(format!(
-            "cannot talk to hawser at {}: {}; {remedy}",
-            printable(&place.to_string_lossy()),
-            text::plain(&error)
-        ))
-    })?;
-    answer.map_err(Failure::runtime)
+fn remedy_for(kind: ErrorKind) -> &'static str {
+    match kind {
+        ErrorKind::PermissionDenied => "run this as hawser's user or as root",
+        ErrorKind::WouldBlock | ErrorKind::TimedOut => {
+            "it did not answer in time, so look at its log"
+        }
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => {
+            "it may just have been upgraded or stopped, so try again"
+        }
+        _ => "check that it is running",
+    }
 }
 
-fn exchange<T: DeserializeOwned>(place: &Path, request: &Request) -> io::Result<T> {
-    let mut stream = place::connect(place)?;
-    stream.set_read_timeout(Some(ANSWER_LIMIT))?;
-    // A refusal may come, and the socket close, before this is written.
-    let _ = stream.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes());
+fn printable_path(path: &Path) -> String {
+    printable(&path.to_string_lossy())
+}
+
+/// Returns the socket that was named, or else that of the only running instance.
+pub(crate) fn find(named: Option<PathBuf>) -> Result<PathBuf, ClientError> {
+    if let Some(socket) = named {
+        return Ok(socket);
+    }
+    let mut sockets = control_socket::defaults_in_use();
+    // Any user can take a name, so other users' sockets count only if there is none of ours.
+    if sockets.len() > 1 && sockets.iter().any(|socket| is_trusted(socket)) {
+        sockets.retain(|socket| is_trusted(socket));
+    }
+    match sockets.len() {
+        0 => Err(ClientError::NoInstance),
+        1 => Ok(sockets.remove(0)),
+        _ => Err(ClientError::SeveralInstances(sockets)),
+    }
+}
+
+fn is_trusted(socket: &Path) -> bool {
+    control_socket::connect(socket).and_then(unix_socket::peer_is_trusted).unwrap_or(false)
+}
+
+/// Sends one request, and waits for its reply.
+pub(crate) fn ask<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T, ClientError> {
+    match exchange(socket, request) {
+        Ok(reply) => reply.map_err(ClientError::Rejected),
+        Err(source) => Err(ClientError::Unreachable { socket: socket.to_owned(), source }),
+    }
+}
+
+fn exchange<T: DeserializeOwned>(socket: &Path, request: &Request) -> io::Result<Reply<T>> {
+    let mut stream = control_socket::connect(socket)?;
+    stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
+    let request = serde_json::to_string(request)? + "\n";
+    // The server may refuse us and close before this is written. Its reason can still be read.
+    let _ = stream.write_all(request.as_bytes());
     let mut line = String::new();
-    if BufReader::new(stream.take(ANSWER_BYTES_MAX)).read_line(&mut line)? == 0 {
+    if BufReader::new(stream.take(REPLY_BYTES_MAX)).read_line(&mut line)? == 0 {
         return Err(io::Error::new(ErrorKind::UnexpectedEof, "it hung up"));
     }
     Ok(serde_json::from_str(&line)?)

@@ -1,5 +1,20 @@
-//! The control socket.
+//! The admin sockets, through which operators and their tools reach a running hawser: the control
+//! socket for commands such as `status` and `drain`, and the HTTP listener for metrics.
 
+mod accept_loop;
+mod admin_state;
 pub(crate) mod client;
-pub(crate) mod place;
+mod control_server;
+mod control_socket;
+mod http_server;
+mod metrics;
 pub(crate) mod protocol;
+mod snapshot;
+mod sockets;
+mod status;
+
+pub(crate) use control_server::{AdminRequest, ControlClient};
+#[cfg(fuzzing)]
+pub(crate) use http_server::fuzz_http_server;
+pub(crate) use snapshot::SnapshotSource;
+pub(crate) use sockets::AdminSockets;

@@ -1,4 +1,7 @@
-//! The control socket: what is said on it, and where it is.
+//! The control protocol. A client sends one line of JSON, and gets one line of JSON back.
+//!
+//! Scripts and other releases depend on these types. Fields may be added, and the names on the
+//! wire never change.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -6,18 +9,39 @@ use std::path::PathBuf;
 use hawser_health::AdminState;
 use serde::{Deserialize, Serialize};
 
-/// One line of JSON, answered by one line: a `Result` of the command's reply or a sentence.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "lowercase")]
 pub(crate) enum Request {
+    /// The reply is a [`Status`].
     Status,
+    /// The reply is a list of [`crate::log::Event`].
     Events,
-    Order { backend: String, service: Option<String>, word: Option<AdminState>, force: bool },
+    /// This is `drain`, `evict` or `enable`. Its reply, and that of the two below, is a list of lines.
+    #[serde(rename = "order")]
+    SetAdminState(SetAdminState),
     Reload,
-    Upgrade { binary: Option<PathBuf> },
+    Upgrade {
+        binary: Option<PathBuf>,
+    },
 }
 
-/// `status --json`. Scripts depend on it: fields may be added, and never changed or removed.
+/// An error is one sentence for the operator.
+pub(super) type Reply<T> = Result<T, String>;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SetAdminState {
+    /// This is `HOST:PORT`, or a host for all of its backends.
+    pub(crate) backend: String,
+    /// `None` means every service.
+    pub(crate) service: Option<String>,
+    /// `None` clears the admin state, which enables the backend.
+    #[serde(rename = "word")]
+    pub(crate) state: Option<AdminState>,
+    /// Go ahead even if a service is left with no usable backend.
+    pub(crate) force: bool,
+}
+
+/// This is also the output of `status --json`.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Status {
     pub(crate) version: String,
@@ -38,9 +62,9 @@ pub(crate) struct ServiceStatus {
     pub(crate) name: String,
     pub(crate) ports: Vec<PortStatus>,
     pub(crate) discovery_age_seconds: Option<f64>,
-    /// RFC 3339.
+    /// In RFC 3339 form.
     pub(crate) certificate_expires: Option<String>,
-    /// Best first.
+    /// The best backend comes first.
     pub(crate) backends: Vec<BackendStatus>,
 }
 
@@ -49,7 +73,7 @@ pub(crate) struct PortStatus {
     pub(crate) address: SocketAddr,
     pub(crate) listening: bool,
     pub(crate) shared: bool,
-    /// Connections that another listener on a shared port has.
+    /// How many connections another listener on a shared port has.
     pub(crate) bypassing: usize,
 }
 
@@ -58,21 +82,11 @@ pub(crate) struct BackendStatus {
     pub(crate) address: String,
     pub(crate) state: String,
     pub(crate) reason: String,
-    /// RFC 3339.
+    /// In RFC 3339 form.
     pub(crate) since: String,
     pub(crate) latency_seconds: Option<f64>,
     pub(crate) connections: u32,
     pub(crate) source: String,
-    pub(crate) operator: Option<AdminState>,
-}
-
-/// A line of the log, as `events` shows it.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Event {
-    /// RFC 3339.
-    pub(crate) time: String,
-    pub(crate) event: String,
-    pub(crate) service: Option<String>,
-    pub(crate) backend: Option<String>,
-    pub(crate) message: String,
+    #[serde(rename = "operator")]
+    pub(crate) admin_state: Option<AdminState>,
 }

@@ -18,10 +18,10 @@ use hawser_health::AdminState;
 use self::terminal::Terminal;
 use self::usage::UsageError;
 use crate::admin::client;
-use crate::admin::protocol::Request;
+use crate::admin::protocol::{Request, SetAdminState};
 use crate::config::{Config, Overrides, RunFlags};
 use crate::failure::Failure;
-use crate::{daemon, demo, log};
+use crate::{daemon, demo, log, upgrade};
 
 /// A node-local TCP load balancer that leaves a bad server in about a second
 #[derive(Parser)]
@@ -122,7 +122,7 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             Terminal::complain(&failure);
-            daemon::report_failure(&failure);
+            upgrade::child::report_failure(&failure);
             ExitCode::from(failure.exit_code())
         }
     }
@@ -144,7 +144,7 @@ fn execute(command: Command, matches: &ArgMatches) -> Result<(), Failure> {
         Command::Run(flags) => {
             let overrides = Overrides::from_command_line(*flags, matches);
             let config = Config::load(&overrides)?;
-            let _log = log::start(config.log_format).map_err(Failure::cannot("start the log"))?;
+            let _log = log::start(config.log_format);
             daemon::run(config, overrides)
         }
         Command::Check(flags) => {
@@ -176,14 +176,24 @@ fn execute(command: Command, matches: &ArgMatches) -> Result<(), Failure> {
 impl DisableArgs {
     fn set_admin_state(self, state: AdminState) -> Result<(), Failure> {
         let BackendArgs { backend, service, instance } = self.backend_args;
-        instance.send(&Request::Order { backend, service, word: Some(state), force: self.force })
+        instance.send(&Request::SetAdminState(SetAdminState {
+            backend,
+            service,
+            state: Some(state),
+            force: self.force,
+        }))
     }
 }
 
 impl BackendArgs {
     fn clear_admin_state(self) -> Result<(), Failure> {
         let Self { backend, service, instance } = self;
-        instance.send(&Request::Order { backend, service, word: None, force: false })
+        instance.send(&Request::SetAdminState(SetAdminState {
+            backend,
+            service,
+            state: None,
+            force: false,
+        }))
     }
 }
 

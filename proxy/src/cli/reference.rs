@@ -10,9 +10,9 @@ use super::terminal;
 use crate::failure::Failure;
 
 pub(super) fn completions(command: Command, shell: Shell) -> Result<(), Failure> {
-    // A command's name must be static, and the process is about to end.
+    // `Command::new` needs a static name. The leak is harmless, because the process is about to end.
     let command = &*Box::leak(Box::new(command));
-    // The generator panics if it cannot write, as on a closed pipe.
+    // The generator panics if it cannot write, as on a closed pipe, so it writes to memory.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut visible(command), command.get_name(), &mut script);
     terminal::print(&String::from_utf8_lossy(&script))
@@ -25,7 +25,7 @@ pub(super) fn manual(command: Command, directory: &Path) -> Result<(), Failure> 
         .map_err(Failure::cannot(&format!("write the manual to {}", directory.display())))
 }
 
-/// A copy without the hidden flags, which the generator would offer.
+/// A copy without the hidden flags, which the generator would otherwise offer.
 fn visible(command: &'static Command) -> Command {
     let mut copy = Command::new(command.get_name())
         .args(command.get_arguments().filter(|arg| !arg.is_hide_set()))

@@ -1,95 +1,107 @@
 //! `hawser status` and `hawser events`.
 
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use hawser_health::AdminState;
-use hawser_health::text::count;
+use hawser_net::text::count;
+use serde_json::json;
 
 use super::terminal::{Style, Terminal, clean, print};
 use crate::admin::client;
-use crate::admin::protocol::{BackendStatus, Event, Request, ServiceStatus, Status};
+use crate::admin::protocol::{BackendStatus, PortStatus, Request, ServiceStatus, Status};
 use crate::failure::Failure;
+use crate::log::Event;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
-/// A longer address has a line of its own, so that the table fits 80 columns.
+/// A longer address gets a line of its own, so that the table fits 80 columns.
 const ADDRESS_COLUMNS_MAX: usize = 30;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 pub(super) fn status(control: Option<PathBuf>, json: bool, watch: bool) -> Result<(), Failure> {
-    let place = client::find(control)?;
-    let mut status = ask(&place);
-    if !watch || status.is_err() {
-        let status = status?;
-        return if json {
-            print(&format!("{:#}\n", serde_json::json!(status)))
-        } else {
-            table(&status).print()
-        };
-    }
-    // Until interrupted. A restart of hawser is something to watch, not a reason to end.
-    loop {
-        if Terminal::new().is_interactive() && !json {
-            print(CLEAR_SCREEN)?;
-        }
-        match status {
-            Ok(status) if json => print(&format!("{}\n", serde_json::json!(status)))?,
-            Ok(status) => table(&status).fit_to_screen().print()?,
-            Err(failure) if json => return Err(failure),
-            Err(failure) => print(&format!("{}\n", failure.line()))?,
-        }
-        std::thread::sleep(WATCH_INTERVAL);
-        status = ask(&place);
+    let socket = client::find(control)?;
+    let status = fetch_status(&socket)?;
+    match (watch, json) {
+        (false, false) => table(&status).print(),
+        (false, true) => print(&format!("{:#}\n", json!(status))),
+        (true, false) => watch_table(&socket, status),
+        (true, true) => watch_json(&socket, status),
     }
 }
 
-fn ask(place: &Path) -> Result<Status, Failure> {
-    client::ask(place, &Request::Status)
+fn fetch_status(socket: &Path) -> Result<Status, Failure> {
+    Ok(client::ask(socket, &Request::Status)?)
+}
+
+/// Runs until it is interrupted. It shows an error and goes on, because hawser may be restarting.
+fn watch_table(socket: &Path, first: Status) -> Result<(), Failure> {
+    let mut status = Ok(first);
+    loop {
+        if io::stdout().is_terminal() {
+            print(CLEAR_SCREEN)?;
+        }
+        match &status {
+            Ok(status) => table(status).fit_to_screen().print()?,
+            Err(failure) => print(&format!("{}\n", Failure::line(failure)))?,
+        }
+        std::thread::sleep(WATCH_INTERVAL);
+        status = fetch_status(socket);
+    }
+}
+
+/// Prints one object on each line, until it is interrupted or hawser cannot be reached.
+fn watch_json(socket: &Path, mut status: Status) -> Result<(), Failure> {
+    loop {
+        print(&format!("{}\n", json!(status)))?;
+        std::thread::sleep(WATCH_INTERVAL);
+        status = fetch_status(socket)?;
+    }
 }
 
 pub(super) fn events(control: Option<PathBuf>, json: bool) -> Result<(), Failure> {
     let events: Vec<Event> = client::ask(&client::find(control)?, &Request::Events)?;
+    let mut services = events.iter().filter_map(|event| event.service.as_ref());
+    let first_service = services.next();
+    let has_several_services = services.any(|service| Some(service) != first_service);
+
     let mut terminal = Terminal::new();
-    let first_service = events.iter().find_map(|event| event.service.as_ref());
-    let has_several = events
-        .iter()
-        .any(|event| event.service.is_some() && event.service.as_ref() != first_service);
     for event in &events {
         if json {
-            terminal.line(&serde_json::json!(event).to_string());
-            continue;
+            terminal.line(&json!(event).to_string());
+        } else {
+            show_event(&mut terminal, event, has_several_services);
         }
-        let time =
-            format!("{}  ", clean(event.time.get(..19).unwrap_or_default()).replace('T', " "));
-        let label = match &*event.event {
-            "evicted" | "would_evict" => terminal.paint(Style::Bad, &time),
-            "held" => terminal.paint(Style::Doubtful, &time),
-            _ => time.clone(),
-        };
-        let service =
-            event.service.as_ref().filter(|_| has_several).map(|service| format!("{service}: "));
-        terminal.paragraph(
-            &label,
-            time.len(),
-            &format!("{}{}", service.unwrap_or_default(), event.message),
-        );
     }
     terminal.print()
 }
 
+fn show_event(terminal: &mut Terminal, event: &Event, name_the_service: bool) {
+    let whole_seconds = event.time.get(.."2000-01-01T00:00:00".len()).unwrap_or_default();
+    let time = format!("{}  ", clean(whole_seconds).replace('T', " "));
+    let label = match event.event.as_str() {
+        "evicted" | "would_evict" => terminal.paint(Style::Bad, &time),
+        "held" => terminal.paint(Style::Warning, &time),
+        _ => time.clone(),
+    };
+    let message = match &event.service {
+        Some(service) if name_the_service => format!("{service}: {}", event.message),
+        _ => event.message.clone(),
+    };
+    terminal.paragraph(&label, time.len(), &message);
+}
+
 fn table(status: &Status) -> Terminal {
     let mut terminal = Terminal::new();
-    let Status { version, pid, driver, workers, connections, .. } = status;
-    let work = if status.observing {
+    let Status { version, pid, driver, .. } = status;
+    let workers = count(status.workers, "worker");
+    let activity = if status.observing {
         "observing only".to_owned()
     } else {
-        count(connections, "connection")
+        count(status.connections, "connection")
     };
-    terminal.paragraph(
-        "",
-        0,
-        &format!("hawser {version}, pid {pid}, {} on {driver}, {work}", count(workers, "worker")),
-    );
+    let heading = format!("hawser {version}, pid {pid}, {workers} on {driver}, {activity}");
+    terminal.paragraph("", 0, &heading);
     if driver != "uring" {
         terminal.paragraph("", 2, &status.driver_reason);
     }
@@ -98,37 +110,45 @@ fn table(status: &Status) -> Terminal {
     }
     for service in &status.services {
         terminal.line("");
-        show_service(&mut terminal, service);
+        show_ports(&mut terminal, service);
+        show_backends(&mut terminal, &service.backends);
     }
     terminal
 }
 
-fn show_service(terminal: &mut Terminal, service: &ServiceStatus) {
-    let ports = service.ports.iter().map(|port| match (port.listening, port.shared) {
-        (false, _) => format!(" {} (not listening)", port.address),
-        (true, true) => format!(" {} (shared)", port.address),
-        (true, false) => format!(" {}", port.address),
-    });
+fn show_ports(terminal: &mut Terminal, service: &ServiceStatus) {
     let name = clean(&service.name);
-    let ports: String = ports.collect();
-    terminal.paragraph(
-        &format!("{} ", terminal.paint(Style::Bold, &name)),
-        name.len() + 1,
-        &if ports.is_empty() { ports } else { format!("on{ports}") },
-    );
+    let label = format!("{} ", terminal.paint(Style::Heading, &name));
+    let ports: Vec<_> = service.ports.iter().map(describe_port).collect();
+    let ports = if ports.is_empty() { String::new() } else { format!("on {}", ports.join(" ")) };
+    terminal.paragraph(&label, name.len() + 1, &ports);
+
     for port in service.ports.iter().filter(|port| port.bypassing > 0) {
         let warning = format!(
             "bypassing hawser on {}: {}; restart the rke2 or k3s service to move them",
             port.address,
             count(port.bypassing, "connection")
         );
-        terminal.paragraph(&terminal.paint(Style::Doubtful, "  ! "), 4, &warning);
+        terminal.paragraph(&terminal.paint(Style::Warning, "  ! "), 4, &warning);
     }
-    if service.backends.is_empty() {
-        return terminal.line("  no backend is known yet");
+}
+
+fn describe_port(port: &PortStatus) -> String {
+    if !port.listening {
+        format!("{} (not listening)", port.address)
+    } else if port.shared {
+        format!("{} (shared)", port.address)
+    } else {
+        port.address.to_string()
     }
-    let width = service
-        .backends
+}
+
+fn show_backends(terminal: &mut Terminal, backends: &[BackendStatus]) {
+    if backends.is_empty() {
+        terminal.line("  no backend is known yet");
+        return;
+    }
+    let width = backends
         .iter()
         .map(|backend| backend.address.len())
         .filter(|&width| width <= ADDRESS_COLUMNS_MAX)
@@ -137,53 +157,60 @@ fn show_service(terminal: &mut Terminal, service: &ServiceStatus) {
         "  {:width$}  {:10}  {:>5}  {:>8}  {:>5}  SOURCE",
         "BACKEND", "STATE", "SINCE", "LATENCY", "CONNS"
     ));
-    for backend in &service.backends {
+    for backend in backends {
         show_backend(terminal, backend, width);
     }
 }
 
+/// `width` is that of the column of addresses.
 fn show_backend(terminal: &mut Terminal, backend: &BackendStatus, width: usize) {
-    let style = match &*backend.state {
+    let mut address = clean(&backend.address);
+    if address.len() > width {
+        terminal.line(&format!("  {address}"));
+        address.clear();
+    }
+    let style = match backend.state.as_str() {
         "ready" => Style::Good,
         "not-ready" | "down" => Style::Bad,
-        _ => Style::Doubtful,
+        _ => Style::Warning,
     };
     let state = terminal.paint(style, &format!("{:10}", clean(&backend.state)));
-    let since = humantime::parse_rfc3339(&backend.since)
-        .ok()
-        .and_then(|since| SystemTime::now().duration_since(since).ok());
-    let latency = backend.latency_seconds.map_or_else(
-        || "-".to_owned(),
-        |seconds| match seconds * 1e3 {
-            millis @ ..100.0 => format!("{millis:.1} ms"),
-            millis => format!("{millis:.0} ms"),
-        },
-    );
-    let (mut address, source, since) =
-        (clean(&backend.address), clean(&backend.source), roughly(since.unwrap_or_default()));
-    if address.len() > width {
-        terminal.line(&format!("  {}", std::mem::take(&mut address)));
-    }
+    let since = format_age(age_of(&backend.since).unwrap_or_default());
+    let latency = format_latency(backend.latency_seconds);
+    let connections = backend.connections;
+    let source = clean(&backend.source);
     terminal.line(&format!(
-        "  {address:width$}  {state}  {since:>5}  {latency:>8}  {:>5}  {source}",
-        backend.connections
+        "  {address:width$}  {state}  {since:>5}  {latency:>8}  {connections:>5}  {source}"
     ));
-    if let Some(word) = backend.operator {
-        let word = if word == AdminState::Drained { "drained" } else { "evicted" };
-        terminal.paragraph(
-            &format!("    {} ", terminal.paint(Style::Doubtful, word)),
-            5 + word.len(),
-            "by an operator, until `hawser enable`",
-        );
+
+    if let Some(admin_state) = backend.admin_state {
+        let name = match admin_state {
+            AdminState::Drained => "drained",
+            AdminState::Evicted => "evicted",
+        };
+        let label = format!("    {} ", terminal.paint(Style::Warning, name));
+        terminal.paragraph(&label, name.len() + 5, "by an operator, until `hawser enable`");
     }
     terminal.paragraph("", 4, &backend.reason);
 }
 
-fn roughly(time: Duration) -> String {
-    match time.as_secs() {
+fn age_of(rfc3339: &str) -> Option<Duration> {
+    humantime::parse_rfc3339(rfc3339)
+        .ok()
+        .and_then(|time| SystemTime::now().duration_since(time).ok())
+}
+
+fn format_age(age: Duration) -> String {
+    match age.as_secs() {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7_200 => format!("{}m", seconds / 60),
         seconds @ ..172_800 => format!("{}h", seconds / 3_600),
         seconds => format!("{}d", seconds / 86_400),
     }
+}
+
+fn format_latency(seconds: Option<f64>) -> String {
+    let Some(seconds) = seconds else { return "-".to_owned() };
+    let millis = seconds * 1e3;
+    if millis < 100.0 { format!("{millis:.1} ms") } else { format!("{millis:.0} ms") }
 }

@@ -5,25 +5,31 @@ use std::io;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub(super) struct Signals {
-    pub(super) stop: Stop,
+    pub(super) stop: StopSignals,
+    /// This is SIGHUP.
     pub(super) reload: Signal,
 }
 
-pub(super) struct Stop([Signal; 2]);
+/// SIGTERM and SIGINT, which mean the same.
+pub(super) struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
 
 impl Signals {
     pub(super) fn new() -> io::Result<Self> {
-        let stop = Stop([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
-        Ok(Self { stop, reload: signal(SignalKind::hangup())? })
+        let terminate = signal(SignalKind::terminate())?;
+        let interrupt = signal(SignalKind::interrupt())?;
+        let reload = signal(SignalKind::hangup())?;
+        Ok(Self { stop: StopSignals { terminate, interrupt }, reload })
     }
 }
 
-impl Stop {
+impl StopSignals {
     pub(super) async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
         }
     }
 }

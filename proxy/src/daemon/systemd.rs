@@ -1,4 +1,4 @@
-//! Tells systemd how we are. Without it, these do nothing.
+//! Reports hawser's state to systemd. Without systemd these functions do nothing.
 
 use std::io;
 use std::os::unix::net::UnixDatagram;
@@ -6,45 +6,46 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use hawser_dataplane::WorkerPool;
 use sd_notify::NotifyState;
 use tokio::time::sleep;
 
-use super::switchboard::Switchboard;
-use crate::admin::place;
+use crate::{liveness, unix_socket};
 
-/// So that one slow check costs no restart.
+/// The watchdog is fed several times in its period, so that one slow check causes no restart.
 const FEEDS_PER_PERIOD: u32 = 4;
-const SEND_LIMIT: Duration = Duration::from_secs(1);
+const SEND_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(super) fn ready() {
+pub(super) fn notify_ready() {
     let _ = notify(&NotifyState::Ready);
 }
 
-pub(super) fn stopping() {
+pub(super) fn notify_stopping() {
     let _ = notify(&NotifyState::Stopping);
 }
 
-pub(super) fn hand_over_to(pid: u32) {
+/// Makes the new process of an upgrade the main process of the unit.
+pub(super) fn notify_main_pid(pid: u32) {
     let _ = notify(&NotifyState::MainPid(pid));
 }
 
-/// This runs on the health thread, so a feed shows that it and every worker make progress.
-pub(super) async fn feed_watchdog(board: Rc<Switchboard>) {
+/// This runs on the health thread, so each feed shows that this thread and every worker run.
+pub(super) async fn feed_watchdog(pool: Rc<WorkerPool>) {
     let Some(period) = sd_notify::watchdog_enabled() else { return };
     loop {
-        if board.is_alive().await {
+        if liveness::all_workers_respond(&pool).await {
             let _ = notify(&NotifyState::Watchdog);
         }
         sleep(period / FEEDS_PER_PERIOD).await;
     }
 }
 
-/// The crate's own cannot reach an abstract socket, and would wait without end for a full one.
+/// `sd_notify::notify` cannot reach an abstract socket, and would wait without end for a full one.
 fn notify(state: &NotifyState) -> io::Result<()> {
-    let Some(place) = std::env::var_os("NOTIFY_SOCKET") else { return Ok(()) };
+    let Some(path) = std::env::var_os("NOTIFY_SOCKET") else { return Ok(()) };
+    let address = unix_socket::address(Path::new(&path))?;
     let socket = UnixDatagram::unbound()?;
-    socket.set_write_timeout(Some(SEND_LIMIT))?;
-    socket
-        .send_to_addr(format!("{state}\n").as_bytes(), &place::address(Path::new(&place))?)
-        .map(drop)
+    socket.set_write_timeout(Some(SEND_TIMEOUT))?;
+    socket.send_to_addr(format!("{state}\n").as_bytes(), &address)?;
+    Ok(())
 }

@@ -22,7 +22,7 @@ impl Backend {
         let address = listener.local_addr()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
         let listener = {
-            let _inside = runtime.enter();
+            let _context = runtime.enter();
             TcpListener::from_std(listener)?
         };
         runtime.spawn(async move {
@@ -48,10 +48,11 @@ async fn serve(mut stream: TcpStream, name: u8) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let mut first = [0];
     stream.peek(&mut first).await?;
+    // The probe opens with `GET`, and the demo's client never sends that letter.
     if first == *b"G" {
         let mut websocket =
             tokio_tungstenite::accept_async(stream).await.map_err(io::Error::other)?;
-        // Reading is what answers pings.
+        // The library answers pings while it is being read.
         while let Some(Ok(_)) = websocket.next().await {}
         return Ok(());
     }

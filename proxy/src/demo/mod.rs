@@ -13,12 +13,13 @@ use tokio::time::{sleep, timeout};
 
 use self::backend::Backend;
 use crate::config::{Config, Listen, RunFlags, ServiceFlags};
-use crate::daemon::{self, Daemon};
+use crate::daemon::Daemon;
 use crate::failure::Failure;
+use crate::health_thread;
 
 const REQUEST_INTERVAL: Duration = Duration::from_millis(20);
 const REQUESTS_BEFORE_THE_FAULT: u32 = 50;
-const DEMO_LIMIT: Duration = Duration::from_secs(60);
+const DEMO_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) fn run() -> Result<(), Failure> {
     let backends = (b'A'..=b'C').map(Backend::start).collect::<io::Result<Vec<_>>>();
@@ -30,15 +31,17 @@ pub(crate) fn run() -> Result<(), Failure> {
         ..ServiceFlags::default()
     };
     let config = Config::from_flags(RunFlags { service, ..RunFlags::default() })?;
-    daemon::on_this_thread(async {
-        let daemon = Daemon::start(config).await?;
-        let story = timeout(DEMO_LIMIT, tell(daemon.addresses()[0], backends)).await;
+    health_thread::run(async {
+        let (daemon, _requests) = Daemon::start(config).await?;
+        let result = timeout(DEMO_TIMEOUT, show_failover(daemon.addresses()[0], backends)).await;
         daemon.stop(async {}).await;
-        story.unwrap_or_else(|late| Err(late.into())).map_err(Failure::cannot("finish the demo"))
+        result
+            .unwrap_or_else(|elapsed| Err(elapsed.into()))
+            .map_err(Failure::cannot("finish the demo"))
     })
 }
 
-async fn tell(proxy: SocketAddr, mut backends: Vec<Backend>) -> io::Result<()> {
+async fn show_failover(proxy: SocketAddr, mut backends: Vec<Backend>) -> io::Result<()> {
     let began = Instant::now();
     let say =
         |line: String| writeln!(io::stdout(), "{:5.2} s  {line}", began.elapsed().as_secs_f32());
@@ -56,7 +59,8 @@ async fn tell(proxy: SocketAddr, mut backends: Vec<Backend>) -> io::Result<()> {
     }
 
     let in_use = backends.iter().position(|backend| char::from(backend.name) == first);
-    backends.remove(in_use.ok_or_else(|| io::Error::other("a stranger answered"))?).hang();
+    let in_use = in_use.ok_or_else(|| io::Error::other("an unknown server answered"))?;
+    backends.remove(in_use).hang();
     let hung_at = Instant::now();
     say(format!("{first} hangs: its sockets stay open, and it answers nothing"))?;
     let error = loop {

@@ -1,33 +1,34 @@
-//! What this host allows.
+//! Checks what this host allows: io_uring, open files, and writing the state directory.
 
 use std::path::Path;
 
-use hawser_health::text::count;
+use hawser_dataplane::{DriverChoice, WorkerPool};
+use hawser_net::text::count;
 use rustix::fs::{Access, access};
 
-use super::Finding;
+use super::finding::Finding;
 use crate::config::Config;
 use crate::daemon::limits;
-use hawser_dataplane::{DriverChoice, WorkerPool};
 
-/// Below this a busy node could be turned away.
-const CONNECTIONS_AT_LEAST: u32 = 1000;
+/// With room for fewer connections than this, a busy node's clients could be refused.
+const CONNECTIONS_MIN: u32 = 1000;
+const ALLOW_IO_URING: &str = "allow the io_uring system calls (the seccomp profile, the \
+    kernel.io_uring_disabled sysctl, the locked-memory limit) on Linux 6.1 or later";
 
 pub(super) fn driver(config: &Config) -> Finding {
-    let allow = "allow the io_uring system calls (the seccomp profile, the kernel.io_uring_disabled sysctl, \
-        the locked-memory limit) on Linux 6.1 or later";
-    match WorkerPool::start(limits::pool_settings(config)) {
-        Ok(pool) if pool.driver == "uring" => Finding::Fine("io_uring works".to_owned()),
-        Ok(_) if config.driver.choice() == DriverChoice::Epoll => {
-            Finding::Fine("epoll works, and was chosen".to_owned())
+    let settings = limits::pool_settings(config);
+    match WorkerPool::start(settings) {
+        Ok(pool) if pool.driver == "uring" => Finding::fine("io_uring works"),
+        Ok(_) if settings.driver == DriverChoice::Epoll => {
+            Finding::fine("epoll works, and was chosen")
         }
-        Ok(pool) => Finding::Warning(
+        Ok(pool) => Finding::warning(
             format!("{}, so epoll will be used", pool.reason),
-            format!("none is needed, but for less CPU {allow}"),
+            format!("none is needed, but for less CPU {ALLOW_IO_URING}"),
         ),
-        Err(error) => Finding::Problem(
+        Err(error) => Finding::problem(
             format!("the workers cannot start: {error}"),
-            format!("use --io auto, or {allow}"),
+            format!("use --io auto, or {ALLOW_IO_URING}"),
         ),
     }
 }
@@ -35,23 +36,21 @@ pub(super) fn driver(config: &Config) -> Finding {
 pub(super) fn descriptors(config: &Config) -> Finding {
     let possible = limits::connections_possible(config);
     let what = format!("the limit on open files allows {}", count(possible, "connection"));
-    if possible >= config.max_connections.unwrap_or(CONNECTIONS_AT_LEAST) {
-        return Finding::Fine(what);
+    if possible >= config.max_connections.unwrap_or(CONNECTIONS_MIN) {
+        return Finding::fine(what);
     }
-    Finding::Warning(
-        what,
-        "raise the hard limit, with LimitNOFILE= in the unit or `ulimit -Hn`".to_owned(),
-    )
+    Finding::warning(what, "raise the hard limit, with LimitNOFILE= in the unit or `ulimit -Hn`")
 }
 
 pub(super) fn state_dir(directory: &Path) -> Finding {
+    // hawser makes the directory if it is missing, so the nearest one that exists must be writable.
     let nearest = directory.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+    let directory = directory.display();
     if nearest.is_dir() && access(nearest, Access::WRITE_OK).is_ok() {
-        return Finding::Fine(format!("{} can be written", directory.display()));
+        return Finding::fine(format!("{directory} can be written"));
     }
-    let what = format!(
-        "{} cannot be written, so discovered servers are forgotten at a restart",
-        directory.display()
-    );
-    Finding::Warning(what, "give --state-dir a directory that hawser may write".to_owned())
+    Finding::warning(
+        format!("{directory} cannot be written, so discovered servers are forgotten at a restart"),
+        "give --state-dir a directory that hawser may write",
+    )
 }

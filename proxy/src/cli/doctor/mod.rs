@@ -1,77 +1,84 @@
-//! `hawser doctor`: a preflight with a remedy for each finding. It changes nothing, and may be run
-//! beside a running hawser.
+//! `hawser doctor`: checks the host, the ports and the backends, and gives a remedy for each
+//! finding. It changes nothing, and may be run beside a running hawser.
 
 mod backends;
+mod finding;
 mod host;
 mod ports;
 
 use futures_util::future::join_all;
+use hawser_net::text::count;
 
+use self::finding::Finding;
 use super::terminal::{Style, Terminal};
-use crate::config::Config;
-use crate::daemon::on_this_thread;
+use crate::config::{Config, NodeConfig, ServiceConfig};
 use crate::failure::Failure;
+use crate::health_thread;
 use crate::node::survey;
 
-/// What was found, then what to do about it.
-enum Finding {
-    Fine(String),
-    Warning(String, String),
-    Problem(String, String),
-}
+/// The width of `  FAIL  `, and of that with `remedy: ` after it.
+const FINDING_INDENT: usize = 8;
+const REMEDY_INDENT: usize = 16;
 
 pub(super) fn run(config: &Config) -> Result<(), Failure> {
     let mut host = vec![host::driver(config), host::descriptors(config)];
-    host.extend(config.state_dir.as_deref().map(host::state_dir));
+    if let Some(directory) = &config.state_dir {
+        host.push(host::state_dir(directory));
+    }
     let mut services = config.services.clone();
     if let Some(node) = &config.node {
-        let (found, notes) = node.services(survey(&node.options));
-        let finding = |note| match found {
-            Some(_) => Finding::Warning(
-                note,
-                "if that is not as this node should be, check its configuration or give --role"
-                    .to_owned(),
-            ),
-            None => Finding::Problem(note, "correct the file".to_owned()),
-        };
-        host.extend(notes.into_iter().map(finding));
-        services.extend(found.unwrap_or_default());
+        services.extend(node_services(node, &mut host));
     }
-    let listeners: Vec<_> = services
-        .iter()
-        .flat_map(|service| &service.listen)
-        .flat_map(|listen| listen.addresses())
-        .collect();
-    let probed = on_this_thread(async {
+
+    let listen = services.iter().flat_map(|service| &service.listen);
+    let listeners: Vec<_> = listen.flat_map(|listen| listen.addresses()).collect();
+    let backend_findings = health_thread::run(async {
         Ok(join_all(services.iter().map(|service| backends::examine(service, &listeners))).await)
     })?;
 
     let mut terminal = Terminal::new();
     let mut problems = show(&mut terminal, "this host", &host);
-    for (service, probed) in services.iter().zip(probed) {
+    for (service, backend_findings) in services.iter().zip(backend_findings) {
+        let mut findings = ports::examine(service);
+        findings.extend(backend_findings);
         terminal.line("");
-        let findings: Vec<_> = ports::examine(service).into_iter().chain(probed).collect();
         problems += show(&mut terminal, &service.health.service, &findings);
     }
     terminal.print()?;
-    match problems {
-        0 => Ok(()),
-        1 => Err(Failure::runtime("doctor found 1 problem".to_owned())),
-        _ => Err(Failure::runtime(format!("doctor found {problems} problems"))),
+    if problems > 0 {
+        return Err(Failure::runtime(format!("doctor found {}", count(problems, "problem"))));
     }
+    Ok(())
+}
+
+/// Reads the node's files, and adds a finding for each port that would be left alone.
+fn node_services(node: &NodeConfig, findings: &mut Vec<Finding>) -> Vec<ServiceConfig> {
+    let (services, notes) = node.services(survey(&node.options));
+    for note in notes {
+        findings.push(if services.is_some() {
+            let remedy =
+                "if that is not as this node should be, check its configuration or give --role";
+            Finding::warning(note, remedy)
+        } else {
+            Finding::problem(note, "correct the file")
+        });
+    }
+    services.unwrap_or_default()
 }
 
 /// Returns the number of problems.
 fn show(terminal: &mut Terminal, heading: &str, findings: &[Finding]) -> usize {
-    terminal.line(&terminal.paint(Style::Bold, heading));
+    terminal.line(&terminal.paint(Style::Heading, heading));
     for finding in findings {
         let (style, label, what, remedy) = match finding {
-            Finding::Fine(what) => (Style::Good, "ok  ", what, None),
-            Finding::Warning(what, remedy) => (Style::Doubtful, "warn", what, Some(remedy)),
-            Finding::Problem(what, remedy) => (Style::Bad, "FAIL", what, Some(remedy)),
+            Finding::Fine { what } => (Style::Good, "ok  ", what, None),
+            Finding::Warning { what, remedy } => (Style::Warning, "warn", what, Some(remedy)),
+            Finding::Problem { what, remedy } => (Style::Bad, "FAIL", what, Some(remedy)),
         };
-        terminal.paragraph(&format!("  {}  ", terminal.paint(style, label)), 8, what);
-        remedy.inspect(|remedy| terminal.paragraph("        remedy: ", 16, remedy));
+        terminal.paragraph(&format!("  {}  ", terminal.paint(style, label)), FINDING_INDENT, what);
+        if let Some(remedy) = remedy {
+            terminal.paragraph("        remedy: ", REMEDY_INDENT, remedy);
+        }
     }
-    findings.iter().filter(|finding| matches!(finding, Finding::Problem(..))).count()
+    findings.iter().filter(|finding| matches!(finding, Finding::Problem { .. })).count()
 }

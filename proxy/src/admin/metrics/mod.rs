@@ -1,0 +1,161 @@
+//! Turns a snapshot into Prometheus series. They are made anew for each scrape, so no series
+//! outlives its backend. Dashboards depend on the names and labels, which never change.
+
+mod builtin_lb;
+mod dial_durations;
+mod families;
+
+use std::time::SystemTime;
+
+use hawser_dataplane::{ResetCause, WorkerPool};
+use hawser_health::BackendHealth;
+use hawser_health::judge::State;
+
+use self::families::Families;
+use super::snapshot::{ServiceSnapshot, Snapshot};
+use crate::config::Sharing;
+use crate::service::ServiceInfo;
+
+pub(super) fn encode(snapshot: &Snapshot) -> String {
+    let mut families = Families::default();
+    add_process(&mut families, &snapshot.pool);
+    for service in &snapshot.services {
+        add_service(&mut families, service);
+        add_ports(&mut families, service);
+        for backend in &service.health.backends {
+            add_backend(&mut families, &service.info, backend);
+        }
+        if service.info.sharing == Sharing::Inferred {
+            builtin_lb::add(&mut families, service);
+        }
+    }
+    families.into_text()
+}
+
+fn add_process(families: &mut Families, pool: &WorkerPool) {
+    families.gauge(
+        "hawser_build_info",
+        "The version and the driver in use.",
+        &[("version", env!("CARGO_PKG_VERSION")), ("driver", pool.driver)],
+        1,
+    );
+    families.gauge("hawser_connections", "Open client connections.", &[], pool.connections());
+    families.gauge(
+        "hawser_connections_limit",
+        "Clients beyond this many are refused.",
+        &[],
+        pool.max_connections(),
+    );
+    for (index, counters) in pool.counters().enumerate() {
+        let index = index.to_string();
+        let worker = ("worker", index.as_str());
+        families.counter(
+            "hawser_connections_total",
+            "Client connections taken on.",
+            &[worker],
+            counters.connections.get(),
+        );
+        let paths = [("copy", &counters.copied_bytes), ("splice", &counters.spliced_bytes)];
+        for (path, bytes) in paths {
+            families.counter(
+                "hawser_relayed_bytes_total",
+                "Bytes relayed in both directions, by path.",
+                &[worker, ("path", path)],
+                bytes.get(),
+            );
+        }
+    }
+}
+
+fn add_service(families: &mut Families, ServiceSnapshot { info, health, .. }: &ServiceSnapshot) {
+    let service = ("service", info.name.as_str());
+    for (cause, label) in ResetCause::ALL {
+        families.counter(
+            "hawser_resets_total",
+            "Connections that ended with a reset, by cause.",
+            &[service, ("cause", label)],
+            info.counters.iter().map(|worker| worker.resets[cause as usize].get()).sum(),
+        );
+    }
+    dial_durations::add(families, "hawser_dial_duration_seconds", service, info);
+    if let Some(age) = health.list_age {
+        families.gauge(
+            "hawser_discovery_age_seconds",
+            "Time since a server last gave or confirmed the list.",
+            &[service],
+            age.as_secs_f64(),
+        );
+    }
+    if let Some(expiry) = health.certificate_expiry {
+        families.gauge(
+            "hawser_certificate_expiry_timestamp_seconds",
+            "When the probes' client certificate expires.",
+            &[service],
+            expiry.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs(),
+        );
+    }
+}
+
+fn add_ports(families: &mut Families, service: &ServiceSnapshot) {
+    for port in &service.ports {
+        let address = port.address.to_string();
+        let labels = [("service", service.info.name.as_str()), ("address", &address)];
+        families.gauge(
+            "hawser_listening",
+            "Whether hawser is on the port.",
+            &labels,
+            u32::from(port.listening),
+        );
+        if port.shared {
+            families.gauge(
+                "hawser_bypassing_connections",
+                "Connections that another listener on a shared port has.",
+                &labels,
+                port.bypassing,
+            );
+        }
+    }
+}
+
+fn add_backend(families: &mut Families, info: &ServiceInfo, health: &BackendHealth) {
+    let standing = health.standing;
+    let address = standing.backend.to_string();
+    let service = ("service", info.name.as_str());
+    let backend = ("backend", address.as_str());
+    for state in State::ALL {
+        families.gauge(
+            "hawser_backend_state",
+            "1 for the backend's state, 0 for the others.",
+            &[service, backend, ("state", state.name())],
+            u32::from(standing.state == state),
+        );
+    }
+    families.gauge(
+        "hawser_backend_withheld",
+        "Whether an operator has drained or evicted the backend.",
+        &[service, backend],
+        u32::from(health.word.is_some()),
+    );
+    families.gauge(
+        "hawser_backend_connections",
+        "Connections to the backend.",
+        &[service, backend],
+        info.connections_to(standing.backend),
+    );
+    families.counter(
+        "hawser_backend_evictions_total",
+        "Times that the backend's connections were reset.",
+        &[service, backend],
+        standing.evictions.into(),
+    );
+    for evidence in &health.evidence {
+        if let Some(latency) = evidence.latency {
+            families.gauge(
+                "hawser_probe_latency_seconds",
+                "How long the last answer to a probe took.",
+                &[service, backend, ("test", &evidence.test.to_string())],
+                latency.as_secs_f64(),
+            );
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Owns the control socket and the metrics listener, and the tasks that serve them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use socket2::SockRef;
+use tokio::net::{TcpListener, UnixListener};
+use tokio::sync::{Mutex, MutexGuard, mpsc};
+use tokio::task::JoinSet;
+use tracing::info;
+
+use super::control_server::{AdminRequest, ControlServer};
+use super::snapshot::SnapshotSource;
+use super::{control_socket, http_server};
+use crate::config::Config;
+use crate::failure::Failure;
+use crate::listener::{Listener, WhenBusy};
+use crate::service::ServiceDirectory;
+
+pub(crate) struct AdminSockets {
+    control: Rc<UnixListener>,
+    /// The value of `--control`, if it was given.
+    control_path: Option<PathBuf>,
+    /// The value of `--metrics`, and its listener.
+    metrics: Option<(SocketAddr, Rc<TcpListener>)>,
+    admin_state_lock: Rc<Mutex<()>>,
+    servers: JoinSet<()>,
+}
+
+impl AdminSockets {
+    /// Opens the sockets, or takes them from `inherited`. Nothing is accepted until [`Self::serve`].
+    pub(crate) fn open(
+        config: &Config,
+        mut inherited: BTreeMap<String, OwnedFd>,
+    ) -> Result<Self, Failure> {
+        let cannot_serve = Failure::cannot("serve the control and metrics sockets");
+        let mut metrics = None;
+        if let Some(address) = config.metrics {
+            let fd = match inherited.remove(&metrics_key(address)) {
+                Some(fd) => fd,
+                None => open_metrics(address)?,
+            };
+            let listener = TcpListener::from_std(fd.into()).map_err(&cannot_serve)?;
+            metrics = Some((address, Rc::new(listener)));
+        }
+
+        // The control socket comes last, so that a failure above leaves no file behind.
+        let control_path = config.control.as_deref();
+        let control = match (inherited.remove(&control_key(control_path)), control_path) {
+            (Some(fd), _) => fd.into(),
+            (None, Some(path)) => control_socket::open(path)?,
+            (None, None) => control_socket::open_default(&config.label())?,
+        };
+        Ok(Self {
+            control: Rc::new(register(control).map_err(&cannot_serve)?),
+            control_path: config.control.clone(),
+            metrics,
+            admin_state_lock: Rc::default(),
+            servers: JoinSet::new(),
+        })
+    }
+
+    /// Starts to answer clients. Returns the requests that the daemon's main loop must carry out.
+    pub(crate) fn serve(
+        &mut self,
+        services: ServiceDirectory,
+        snapshots: SnapshotSource,
+    ) -> mpsc::Receiver<AdminRequest> {
+        let snapshots = Rc::new(snapshots);
+        if let Some((_, listener)) = &self.metrics {
+            self.servers.spawn_local(http_server::run(Rc::clone(listener), Rc::clone(&snapshots)));
+        }
+        let (main_loop, requests) = mpsc::channel(1);
+        let admin_state_lock = Rc::clone(&self.admin_state_lock);
+        let server = ControlServer { services, snapshots, admin_state_lock, main_loop };
+        self.servers.spawn_local(server.run(Rc::clone(&self.control)));
+        requests
+    }
+
+    pub(crate) fn log_addresses(&self) {
+        if let Ok(address) = SockRef::from(&*self.control).local_addr() {
+            let socket = match (address.as_abstract_namespace(), address.as_pathname()) {
+                (Some(name), _) => format!("@{}", String::from_utf8_lossy(name)),
+                (None, Some(path)) => path.display().to_string(),
+                (None, None) => String::new(),
+            };
+            info!(event = "control", socket, "the control socket is {socket}");
+        }
+        if let Some((_, listener)) = &self.metrics
+            && let Ok(address) = listener.local_addr()
+        {
+            info!(event = "metrics", %address, "metrics are at http://{address}/metrics");
+        }
+    }
+
+    /// `drain`, `evict` and `enable` wait until the guard is dropped.
+    pub(crate) async fn lock_admin_states(&self) -> MutexGuard<'_, ()> {
+        self.admin_state_lock.lock().await
+    }
+
+    /// Each socket with its key, for the new process in an upgrade.
+    pub(crate) fn for_handover(&self) -> Vec<(String, BorrowedFd<'_>)> {
+        let mut sockets = vec![(control_key(self.control_path.as_deref()), self.control.as_fd())];
+        if let Some((address, listener)) = &self.metrics {
+            sockets.push((metrics_key(*address), listener.as_fd()));
+        }
+        sockets
+    }
+
+    /// Closes the sockets, and removes the control socket's file.
+    pub(crate) async fn close(mut self) {
+        self.servers.shutdown().await;
+        if let Some(path) = &self.control_path {
+            control_socket::remove_file(path);
+        }
+    }
+
+    /// Closes this process's copies after an upgrade. The file stays, for the new process.
+    pub(crate) async fn close_after_handover(mut self) {
+        self.servers.shutdown().await;
+    }
+}
+
+// A key says how a socket was configured, so the new process reuses the socket only if its own
+// configuration asks for the same. Keys are part of the hand-over, and never change.
+
+fn control_key(path: Option<&Path>) -> String {
+    format!("control {}", path.unwrap_or(Path::new("")).display())
+}
+
+fn metrics_key(address: SocketAddr) -> String {
+    format!("metrics {address}")
+}
+
+fn open_metrics(address: SocketAddr) -> Result<OwnedFd, Failure> {
+    // The usual remedies name flags of a service, which would not help here.
+    let listener = Listener::open(address, WhenBusy::Retry).map_err(|error| {
+        Failure::from(error).with_remedy("give --metrics a free port on an address of this host")
+    })?;
+    listener.fd.try_clone().map_err(Failure::cannot("listen for metrics"))
+}
+
+fn register(listener: std::os::unix::net::UnixListener) -> io::Result<UnixListener> {
+    listener.set_nonblocking(true)?;
+    UnixListener::from_std(listener)
+}

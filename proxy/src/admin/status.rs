@@ -1,0 +1,55 @@
+//! Turns a snapshot into the reply to `status`.
+
+use std::time::SystemTime;
+
+use hawser_health::BackendHealth;
+
+use super::protocol::{BackendStatus, ServiceStatus, Status};
+use super::snapshot::{ServiceSnapshot, Snapshot};
+
+pub(super) fn of(snapshot: &Snapshot) -> Status {
+    let pool = &snapshot.pool;
+    Status {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        pid: std::process::id(),
+        driver: pool.driver.to_owned(),
+        driver_reason: pool.reason.clone(),
+        workers: pool.workers(),
+        observing: snapshot.observing,
+        connections: pool.connections(),
+        max_connections: pool.max_connections(),
+        notes: snapshot.node_notes.clone(),
+        services: snapshot.services.iter().map(service_status).collect(),
+    }
+}
+
+fn service_status(service: &ServiceSnapshot) -> ServiceStatus {
+    let health = &service.health;
+    ServiceStatus {
+        name: service.info.name.clone(),
+        ports: service.ports.clone(),
+        discovery_age_seconds: health.list_age.map(|age| age.as_secs_f64()),
+        certificate_expires: health.certificate_expiry.map(rfc3339),
+        backends: health.backends.iter().map(|backend| backend_status(service, backend)).collect(),
+    }
+}
+
+fn backend_status(service: &ServiceSnapshot, backend: &BackendHealth) -> BackendStatus {
+    let address = backend.standing.backend;
+    let latency = backend.evidence.iter().find_map(|evidence| evidence.latency);
+    BackendStatus {
+        address: address.to_string(),
+        state: backend.standing.state.name().to_owned(),
+        reason: backend.reason.clone(),
+        since: rfc3339(SystemTime::now() - backend.since.elapsed()),
+        latency_seconds: latency.map(|latency| latency.as_secs_f64()),
+        connections: service.info.connections_to(address),
+        source: backend.source.to_owned(),
+        admin_state: backend.word,
+    }
+}
+
+fn rfc3339(time: SystemTime) -> String {
+    // The formatter panics on a time before 1970.
+    humantime::format_rfc3339_seconds(time.max(SystemTime::UNIX_EPOCH)).to_string()
+}

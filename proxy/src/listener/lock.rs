@@ -1,0 +1,69 @@
+//! Allows one hawser on each shared address. [`super::steering`] depends on there being only one.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+use super::error::ListenError;
+use crate::unix_socket;
+
+const BACKLOG: i32 = 64;
+
+/// The lock is an abstract Unix socket. That belongs to the network namespace as the port does,
+/// needs no disk, and cannot outlive its process.
+pub(crate) struct PortLock {
+    /// This is `None` if another user holds the name.
+    socket: Option<OwnedFd>,
+}
+
+impl PortLock {
+    pub(crate) fn take(address: SocketAddr) -> Result<Self, ListenError> {
+        let error = match bind(address) {
+            Ok(socket) => return Ok(Self { socket: Some(socket) }),
+            Err(error) => error,
+        };
+        if error.kind() != ErrorKind::AddrInUse {
+            return Err(ListenError::Lock { address, source: error });
+        }
+        // Any user can take the name, but only our own user can share the port. So another
+        // user's socket is not a second hawser on this port.
+        if is_held_by_another_user(address).unwrap_or(false) {
+            return Ok(Self { socket: None });
+        }
+        Err(ListenError::AlreadyShared { address })
+    }
+
+    /// The lock that the old process passed on in an upgrade.
+    pub(crate) fn inherited(socket: Option<OwnedFd>) -> Self {
+        Self { socket }
+    }
+
+    pub(crate) fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.socket.as_ref().map(AsFd::as_fd)
+    }
+}
+
+fn bind(address: SocketAddr) -> io::Result<OwnedFd> {
+    let socket = new_socket()?;
+    net::bind(&socket, &name(address)?)?;
+    // It listens only so that others can connect and see which user holds it. It never accepts.
+    net::listen(&socket, BACKLOG)?;
+    Ok(socket)
+}
+
+fn is_held_by_another_user(address: SocketAddr) -> io::Result<bool> {
+    let socket = new_socket()?;
+    net::connect(&socket, &name(address)?)?;
+    Ok(!unix_socket::peer_is_trusted(&socket)?)
+}
+
+fn new_socket() -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    Ok(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?)
+}
+
+fn name(address: SocketAddr) -> io::Result<SocketAddrUnix> {
+    Ok(SocketAddrUnix::new_abstract_name(format!("hawser/shared/{address}").as_bytes())?)
+}

@@ -1,0 +1,20 @@
+//! Opens listening sockets, and shares a port with the built-in balancer of RKE2 or k3s.
+//!
+//! Nothing here keeps a listener. [`crate::service`] owns them, and the workers accept from them.
+
+mod bypass_cache;
+mod canary;
+pub(crate) mod decision;
+mod error;
+mod lock;
+mod port;
+mod socket;
+pub(crate) mod socket_table;
+pub(crate) mod steering;
+
+pub(crate) use bypass_cache::BypassCache;
+pub(crate) use canary::Canary;
+pub(crate) use error::ListenError;
+pub(crate) use lock::PortLock;
+pub(crate) use port::{Port, acquire_ports};
+pub(crate) use socket::{Listener, WhenBusy, addresses_on_this_host};

@@ -1,0 +1,98 @@
+//! Read-only access to the services, for `status`, the metrics and an operator's commands.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crossbeam_utils::CachePadded;
+use hawser_dataplane::ServiceCounters;
+use hawser_health::MonitorHandle;
+use hawser_net::Address;
+
+use super::routes::Routes;
+use super::table::{Service, ServiceTable};
+use crate::config::Sharing;
+
+#[derive(Clone)]
+pub(crate) struct ServiceDirectory(pub(super) Rc<ServiceTable>);
+
+/// A service's ports and routes at one moment. Its counts stay live. It keeps no listener open.
+#[derive(Clone)]
+pub(crate) struct ServiceInfo {
+    pub(crate) name: String,
+    pub(crate) monitor: MonitorHandle,
+    pub(crate) sharing: Sharing,
+    pub(crate) ports: Vec<PortInfo>,
+    /// Each worker has its own.
+    pub(crate) counters: Arc<[CachePadded<ServiceCounters>]>,
+    routes: Routes,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct PortInfo {
+    pub(crate) address: SocketAddr,
+    pub(crate) listening: bool,
+}
+
+impl ServiceDirectory {
+    /// The services that are configured now.
+    pub(crate) fn active(&self) -> Vec<ServiceInfo> {
+        let services = self.0.services();
+        services.values().filter(|service| !service.retired).map(ServiceInfo::of).collect()
+    }
+
+    /// The services that are no longer configured, and may still have connections.
+    pub(crate) fn retired(&self) -> Vec<ServiceInfo> {
+        let services = self.0.services();
+        services.values().filter(|service| service.retired).map(ServiceInfo::of).collect()
+    }
+
+    /// The name of the service that the workers know by this number.
+    pub(crate) fn name_of(&self, id: u32) -> Option<String> {
+        self.0.name_of(id)
+    }
+
+    /// The service for a connection from the old process in an upgrade. If no service has that
+    /// name any more, one with the same backend is taken to be the same service under a new name.
+    pub(crate) fn id_for_connection(&self, name: &str, backend: Option<Address>) -> Option<u32> {
+        let services = self.0.services();
+        if let Some((&id, _)) = services.iter().find(|(_, service)| service.name() == name) {
+            return Some(id);
+        }
+        let backend = backend?;
+        let (&id, _) =
+            services.iter().find(|(_, service)| service.routes.backend(backend).is_some())?;
+        Some(id)
+    }
+
+    /// The addresses on which this process listens, or is about to.
+    pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
+        self.0.addresses()
+    }
+}
+
+impl ServiceInfo {
+    fn of(service: &Service) -> Self {
+        let mut ports = Vec::new();
+        for port in &service.ports {
+            ports.push(PortInfo { address: port.address, listening: !port.listeners.is_empty() });
+        }
+        Self {
+            name: service.name().to_owned(),
+            monitor: service.monitor.clone(),
+            sharing: service.config.sharing,
+            ports,
+            counters: Arc::clone(&service.counters),
+            routes: service.routes.clone(),
+        }
+    }
+
+    pub(crate) fn connections_to(&self, backend: Address) -> u32 {
+        self.routes.backend(backend).map_or(0, |backend| backend.connections())
+    }
+
+    pub(crate) fn backends_with_connections(&self) -> impl Iterator<Item = Address> {
+        let in_use = self.routes.backends().filter(|backend| backend.connections() > 0);
+        in_use.map(|backend| backend.address)
+    }
+}

@@ -1,0 +1,113 @@
+//! One service's access to its own entry in the table. Its monitor and its shared ports use this.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Instant;
+
+use hawser_dataplane::Mode;
+use hawser_health::Relay;
+use hawser_health::judge::{Standing, State, Traffic};
+use hawser_net::Address;
+use hawser_net::egress::DialTarget;
+use tokio::sync::watch;
+use tracing::info;
+
+use super::table::{Progress, Service, ServiceId, ServiceTable};
+use crate::listener::Listener;
+
+#[derive(Clone)]
+pub(super) struct ServiceHandle {
+    pub(super) id: ServiceId,
+    pub(super) name: Rc<str>,
+    table: Rc<ServiceTable>,
+}
+
+impl ServiceHandle {
+    pub(super) fn new(table: Rc<ServiceTable>, id: ServiceId, name: &str) -> Self {
+        Self { id, name: name.into(), table }
+    }
+
+    pub(super) fn listeners_on(&self, address: SocketAddr) -> Vec<Listener> {
+        self.read(|service| {
+            let port = service.ports.iter().find(|port| port.address == address);
+            port.map(|port| port.listeners.clone()).unwrap_or_default()
+        })
+    }
+
+    /// Has the workers accept from these listeners.
+    pub(super) fn start_listening(&self, address: SocketAddr, listeners: Vec<Listener>) {
+        self.set_listeners(address, listeners);
+        info!(event = "listening", service = &*self.name, %address, "listening on {address}");
+    }
+
+    /// The listeners close a moment later, when the last worker has seen the new plan.
+    pub(super) fn stop_listening(&self, address: SocketAddr, reason: &str) {
+        self.set_listeners(address, Vec::new());
+        info!(
+            event = "released", service = &*self.name, %address, reason,
+            "no longer listening on {address}: {reason}"
+        );
+    }
+
+    pub(super) fn connections(&self) -> u32 {
+        self.read(|service| service.routes.backends().map(|backend| backend.connections()).sum())
+    }
+
+    pub(super) fn progress(&self) -> watch::Receiver<Option<Progress>> {
+        self.read(|service| service.progress.clone()).subscribe()
+    }
+
+    /// In an upgrade, the new process may not accept until the hand-over is complete.
+    pub(super) async fn wait_until_serving(&self) {
+        let _ = self.table.mode().wait_for(|&mode| mode == Mode::Serve).await;
+    }
+
+    fn set_listeners(&self, address: SocketAddr, listeners: Vec<Listener>) {
+        self.table.update(self.id, |service| {
+            if let Some(port) = service.ports.iter_mut().find(|port| port.address == address) {
+                port.listeners = listeners;
+            }
+        });
+    }
+
+    /// Returns the default value if the service has been removed.
+    fn read<T: Default>(&self, read: impl FnOnce(&Service) -> T) -> T {
+        self.table.services().get(&self.id).map(read).unwrap_or_default()
+    }
+}
+
+/// This is where a monitor's verdicts become the workers' routes.
+impl Relay for ServiceHandle {
+    fn traffic(&self, backend: Address) -> Traffic {
+        self.read(|service| service.routes.traffic(backend))
+    }
+
+    fn listeners(&self) -> Vec<SocketAddr> {
+        self.table.addresses()
+    }
+
+    fn route(&self, verdicts: &[(Standing, DialTarget)], settling: bool) {
+        let workers = self.table.pool().workers();
+        self.table.update(self.id, |service| {
+            service.routes.update(verdicts, settling, workers, Instant::now());
+            if service.config.health.observe {
+                service.routes.place_simulated_connection();
+            }
+            let before = *service.progress.borrow();
+            let after = Some(progress(before.unwrap_or_default(), verdicts));
+            if after != before {
+                service.progress.send_replace(after);
+            }
+        });
+    }
+}
+
+fn progress(before: Progress, verdicts: &[(Standing, DialTarget)]) -> Progress {
+    let reaches_a_backend = verdicts
+        .iter()
+        .any(|(standing, _)| standing.reachable_since.is_some() || standing.state == State::Ready);
+    Progress {
+        knows_a_backend: !verdicts.is_empty(),
+        has_reached_a_backend: before.has_reached_a_backend || reaches_a_backend,
+    }
+}

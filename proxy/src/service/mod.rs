@@ -1,0 +1,16 @@
+//! The running services. A service is a set of ports, a monitor, and the routes to its backends.
+//!
+//! [`ServiceRegistry`] owns them all, and so every listener and every monitor. It keeps them in a
+//! table that is private to this module, and each change to that table is published to the workers
+//! as a new plan. Other modules can only read it, through a [`ServiceDirectory`].
+
+mod directory;
+mod handle;
+mod registry;
+mod reports;
+mod routes;
+mod shared_port;
+mod table;
+
+pub(crate) use directory::{ServiceDirectory, ServiceInfo};
+pub(crate) use registry::{InheritedHealth, ServiceRegistry};

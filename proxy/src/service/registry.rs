@@ -1,0 +1,323 @@
+//! Starts, changes and retires services.
+//!
+//! A change has two steps. [`ServiceRegistry::prepare`] does everything that can fail and touches
+//! no running service. [`ServiceRegistry::apply`] cannot fail. So a bad configuration changes nothing.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use hawser_dataplane::{MigratedConnection, Mode, WorkerPool};
+use hawser_health::{AdminState, HealthSnapshot, Monitor, Pairing, Setup};
+use hawser_net::Address;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::sleep;
+
+use super::directory::ServiceDirectory;
+use super::handle::ServiceHandle;
+use super::reports;
+use super::shared_port::{OnFirstFailure, SharedPort};
+use super::table::{ServiceId, ServiceTable};
+use crate::config::{ServiceConfig, Sharing};
+use crate::failure::Failure;
+use crate::listener::{Canary, ListenError, Port, WhenBusy, acquire_ports};
+
+const RETIRED_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+
+/// The one owner of every service's listeners and monitor.
+pub(crate) struct ServiceRegistry {
+    table: Rc<ServiceTable>,
+    /// The services that are configured now, by name.
+    active: BTreeMap<String, ActiveService>,
+    /// The monitors, the shared ports and the retiring services. A task's error ends the process.
+    tasks: JoinSet<Result<(), ListenError>>,
+    pairing: Pairing,
+    canary: Rc<Canary>,
+    /// The first configuration has been applied.
+    has_started: bool,
+}
+
+/// The tasks of one service. Its state is in the table.
+struct ActiveService {
+    handle: ServiceHandle,
+    monitor_task: AbortHandle,
+    shared_port_tasks: BTreeMap<SocketAddr, AbortHandle>,
+}
+
+/// A service whose credentials have been read and whose ports have been opened.
+pub(crate) struct PreparedService {
+    config: ServiceConfig,
+    /// This is `None` if the service runs already, with the same health settings.
+    setup: Option<Setup>,
+    ports: Vec<Port>,
+}
+
+/// What the old process knew about a service's backends, in an upgrade.
+#[derive(Default)]
+pub(crate) struct InheritedHealth {
+    pub(crate) admin_states: BTreeMap<Address, AdminState>,
+    pub(crate) snapshot: HealthSnapshot,
+}
+
+impl ServiceRegistry {
+    pub(crate) fn new(pool: Rc<WorkerPool>) -> Self {
+        Self {
+            table: Rc::new(ServiceTable::new(Rc::clone(&pool))),
+            active: BTreeMap::new(),
+            tasks: JoinSet::new(),
+            pairing: Pairing::default(),
+            canary: Rc::new(Canary::new(pool)),
+            has_started: false,
+        }
+    }
+
+    pub(crate) fn directory(&self) -> ServiceDirectory {
+        ServiceDirectory(Rc::clone(&self.table))
+    }
+
+    /// Returns the task that passes the workers' reports on to the monitors and the log.
+    pub(crate) fn report_task(&self) -> io::Result<impl Future<Output = ()> + use<>> {
+        reports::task(Rc::clone(&self.table))
+    }
+
+    /// Whether exactly these services run already.
+    pub(crate) fn matches(&self, wanted: &[ServiceConfig]) -> bool {
+        let services = self.table.services();
+        let mut active = services.values().filter(|service| !service.retired);
+        wanted.len() == self.active.len() && active.all(|service| wanted.contains(&service.config))
+    }
+
+    /// Every port that this process has now.
+    pub(crate) fn ports(&self) -> Vec<Port> {
+        self.table.services().values().flat_map(|service| service.ports.clone()).collect()
+    }
+
+    /// Reads credentials and opens new ports. `inherited` are the old process's ports in an upgrade.
+    pub(crate) fn prepare(
+        &self,
+        wanted: Vec<ServiceConfig>,
+        inherited: Vec<Port>,
+    ) -> Result<Vec<PreparedService>, Failure> {
+        let mut existing = self.ports();
+        existing.extend(inherited);
+        let when_busy = if self.has_started { WhenBusy::Fail } else { WhenBusy::Retry };
+
+        let mut prepared = Vec::new();
+        for config in wanted {
+            let setup = if self.has_same_health_settings(&config) {
+                None
+            } else {
+                Some(Setup::new(config.health.clone())?)
+            };
+            let ports = if config.health.observe {
+                Vec::new()
+            } else {
+                acquire_ports(&config, &mut existing, when_busy)?
+            };
+            prepared.push(PreparedService { config, setup, ports });
+        }
+        Ok(prepared)
+    }
+
+    /// Makes these the running services. No connection is closed, even of a service that goes.
+    pub(crate) async fn apply(
+        &mut self,
+        wanted: Vec<PreparedService>,
+        mut inherited: BTreeMap<String, InheritedHealth>,
+    ) {
+        self.remove_unwanted(&wanted);
+        for PreparedService { config, setup, ports } in wanted {
+            let name = config.health.service.clone();
+            match (setup, self.active.get(&name)) {
+                (Some(setup), Some(service)) => {
+                    let monitor = self.table.services()[&service.handle.id].monitor.clone();
+                    monitor.replace(setup).await;
+                }
+                (Some(setup), None) => self.start(&config, setup, inherited.remove(&name)),
+                (None, _) => {}
+            }
+            self.configure(config, ports);
+        }
+        self.has_started = true;
+    }
+
+    /// Waits until the workers know each service's backends.
+    pub(crate) async fn wait_for_routes(&self) {
+        for service in self.active.values() {
+            let _ = service.handle.progress().wait_for(Option::is_some).await;
+        }
+    }
+
+    /// Waits for an error that must end the process.
+    pub(crate) async fn fatal_error(&mut self) -> ListenError {
+        while let Some(ended) = self.tasks.join_next().await {
+            if let Ok(Err(error)) = ended {
+                return error;
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// Stops listening everywhere. The monitors go on, so a bad backend is still evicted.
+    pub(crate) fn close_all_ports(&mut self, reason: &str) {
+        for port in self.ports() {
+            self.close_port(&port, reason);
+        }
+    }
+
+    /// Has the workers accept and relay. This also ends a pause.
+    pub(crate) fn serve(&self) {
+        self.table.set_mode(Mode::Serve);
+    }
+
+    /// Has the workers relay the connections that they have, and accept none.
+    pub(crate) fn stop_accepting(&self) {
+        self.table.set_mode(Mode::Drain);
+    }
+
+    /// Takes every connection from the workers, which then do nothing until the mode changes.
+    pub(crate) fn pause(&self) -> Vec<MigratedConnection> {
+        self.table.set_mode(Mode::Pause(self.table.unique_number()));
+        self.table.pool().collect_connections()
+    }
+
+    /// Serves again, with connections from [`Self::pause`] in this process or in the old one.
+    pub(crate) fn resume(&self, connections: Vec<MigratedConnection>) {
+        self.serve();
+        self.table.pool().adopt(connections);
+    }
+
+    /// How many client connections are open, in all services.
+    pub(crate) fn connections(&self) -> u32 {
+        self.table.pool().connections()
+    }
+
+    fn has_same_health_settings(&self, config: &ServiceConfig) -> bool {
+        let services = self.table.services();
+        services.values().any(|service| !service.retired && service.config.health == config.health)
+    }
+
+    /// Closes the ports and retires the services that are not in `wanted`.
+    fn remove_unwanted(&mut self, wanted: &[PreparedService]) {
+        let find = |name: &str| wanted.iter().find(|new| new.config.health.service == name);
+        for port in self.ports() {
+            let is_kept = find(&port.service)
+                .is_some_and(|new| new.ports.iter().any(|kept| kept.address == port.address));
+            if !is_kept {
+                self.close_port(&port, "the configuration no longer gives it to hawser");
+            }
+        }
+        for (_, service) in self.active.extract_if(.., |name, _| find(name).is_none()) {
+            self.table.update(service.handle.id, |entry| {
+                entry.retired = true;
+                entry.ports.clear();
+            });
+            self.tasks.spawn_local(remove_when_idle(Rc::clone(&self.table), service));
+        }
+    }
+
+    /// Drops the port's listeners and its lock. Its address stays in the table until the service
+    /// is configured again, so that the monitors still refuse to use it as a backend.
+    fn close_port(&mut self, port: &Port, reason: &str) {
+        let Some(service) = self.active.get_mut(&port.service) else { return };
+        if let Some(task) = service.shared_port_tasks.remove(&port.address) {
+            task.abort();
+        }
+        if !port.listeners.is_empty() {
+            service.handle.stop_listening(port.address, reason);
+        }
+        self.table.update(service.handle.id, |entry| {
+            for held in entry.ports.iter_mut().filter(|held| held.address == port.address) {
+                held.lock = None;
+            }
+        });
+    }
+
+    /// Starts the monitor of a new service.
+    fn start(&mut self, config: &ServiceConfig, setup: Setup, inherited: Option<InheritedHealth>) {
+        let mut monitor = Monitor::new(setup, self.pairing.clone());
+        if let Some(InheritedHealth { admin_states, snapshot }) = inherited {
+            monitor.inherit(admin_states, snapshot);
+        }
+        let name = &config.health.service;
+        let id = self.table.insert(config.clone(), monitor.handle());
+        let handle = ServiceHandle::new(Rc::clone(&self.table), id, name);
+        let monitoring = monitor.run(handle.clone());
+        let monitor_task = self.tasks.spawn_local(async {
+            monitoring.await;
+            Ok(())
+        });
+        let service = ActiveService { handle, monitor_task, shared_port_tasks: BTreeMap::new() };
+        self.active.insert(name.clone(), service);
+    }
+
+    /// Gives an active service its settings and its ports.
+    fn configure(&mut self, config: ServiceConfig, ports: Vec<Port>) {
+        let Some(service) = self.active.get_mut(&config.health.service) else { return };
+        let is_inferred = config.sharing == Sharing::Inferred;
+        // A port that the user asked to share may fail a fresh start, but never a reload or an
+        // upgrade, which must leave the other ports serving.
+        let is_fresh_start = !self.has_started && *self.table.mode().borrow() == Mode::Serve;
+        let on_first_failure = if is_fresh_start && !is_inferred {
+            OnFirstFailure::EndProcess
+        } else {
+            OnFirstFailure::Retry
+        };
+
+        for port in replace_ports(&self.table, service.handle.id, config, ports) {
+            let address = port.address;
+            if port.is_shared() {
+                let canary = Rc::clone(&self.canary);
+                let shared = SharedPort::new(address, service.handle.clone(), canary, is_inferred);
+                let task = self.tasks.spawn_local(shared.run(on_first_failure));
+                service.shared_port_tasks.insert(address, task);
+            }
+            if !port.listeners.is_empty() {
+                service.handle.start_listening(address, port.listeners);
+            }
+        }
+    }
+}
+
+/// Enters the settings and the ports in the table, and returns the ports that are new to the
+/// service. Those are entered without listeners, and the caller starts them.
+fn replace_ports(
+    table: &ServiceTable,
+    id: ServiceId,
+    config: ServiceConfig,
+    ports: Vec<Port>,
+) -> Vec<Port> {
+    let mut new_ports = Vec::new();
+    table.update(id, |entry| {
+        let old_ports = std::mem::take(&mut entry.ports);
+        for port in ports {
+            // A shared port may have been joined or left since it was prepared, so the entry in
+            // the table is the one to keep.
+            if let Some(old) = old_ports.iter().find(|old| old.address == port.address) {
+                entry.ports.push(old.clone());
+            } else {
+                entry.ports.push(Port { listeners: Vec::new(), ..port.clone() });
+                new_ports.push(port);
+            }
+        }
+        entry.config = config;
+    });
+    new_ports
+}
+
+/// Keeps a retired service's monitor running until the service has no connections.
+async fn remove_when_idle(
+    table: Rc<ServiceTable>,
+    service: ActiveService,
+) -> Result<(), ListenError> {
+    // The first wait is for clients that have no backend yet, because those are not counted.
+    sleep(RETIRED_CHECK_INTERVAL).await;
+    while service.handle.connections() > 0 {
+        sleep(RETIRED_CHECK_INTERVAL).await;
+    }
+    service.monitor_task.abort();
+    table.remove(service.handle.id);
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! The state of every service, and the plan that the workers get from it.
+
+use std::cell::{Cell, Ref, RefCell};
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crossbeam_utils::CachePadded;
+use hawser_dataplane::{Mode, Plan, ServiceCounters, ServicePlan, WorkerPool};
+use hawser_health::MonitorHandle;
+use tokio::sync::watch;
+
+use super::routes::Routes;
+use crate::config::ServiceConfig;
+use crate::listener::Port;
+
+/// The number by which the workers know a service. It is never used twice.
+pub(super) type ServiceId = u32;
+
+pub(super) struct ServiceTable {
+    pool: Rc<WorkerPool>,
+    mode: watch::Sender<Mode>,
+    services: RefCell<BTreeMap<ServiceId, Service>>,
+    next_number: Cell<u32>,
+}
+
+pub(super) struct Service {
+    pub(super) config: ServiceConfig,
+    pub(super) monitor: MonitorHandle,
+    /// This is where listeners are kept. The workers' copies follow it through the plan.
+    pub(super) ports: Vec<Port>,
+    pub(super) routes: Routes,
+    /// Each worker has its own.
+    pub(super) counters: Arc<[CachePadded<ServiceCounters>]>,
+    /// The service is no longer configured, and is kept only until its connections end.
+    pub(super) retired: bool,
+    /// This is `None` until the monitor's first verdicts.
+    pub(super) progress: watch::Sender<Option<Progress>>,
+}
+
+/// How far a service has come in finding backends. A shared port waits for this.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Progress {
+    pub(super) knows_a_backend: bool,
+    /// Once this is true it stays true.
+    pub(super) has_reached_a_backend: bool,
+}
+
+impl Service {
+    pub(super) fn name(&self) -> &str {
+        &self.config.health.service
+    }
+
+    fn plan(&self, id: ServiceId) -> ServicePlan {
+        let listeners = self.ports.iter().flat_map(|port| &port.listeners);
+        ServicePlan {
+            id,
+            listeners: listeners.map(|listener| Arc::clone(&listener.fd)).collect(),
+            least_connections: self.config.least_connections,
+            settling: self.routes.settling,
+            counters: Arc::clone(&self.counters),
+            routes: self.routes.list.clone(),
+        }
+    }
+}
+
+impl ServiceTable {
+    pub(super) fn new(pool: Rc<WorkerPool>) -> Self {
+        Self {
+            pool,
+            mode: watch::Sender::default(),
+            services: RefCell::default(),
+            next_number: Cell::new(0),
+        }
+    }
+
+    pub(super) fn pool(&self) -> &WorkerPool {
+        &self.pool
+    }
+
+    /// The borrow must end before the next `await` or change.
+    pub(super) fn services(&self) -> Ref<'_, BTreeMap<ServiceId, Service>> {
+        self.services.borrow()
+    }
+
+    pub(super) fn name_of(&self, id: ServiceId) -> Option<String> {
+        self.services().get(&id).map(|service| service.name().to_owned())
+    }
+
+    /// The addresses on which this process listens, or is about to.
+    pub(super) fn addresses(&self) -> Vec<SocketAddr> {
+        let services = self.services();
+        services.values().flat_map(|service| &service.ports).map(|port| port.address).collect()
+    }
+
+    /// Adds a service that has no ports and no routes yet.
+    pub(super) fn insert(&self, config: ServiceConfig, monitor: MonitorHandle) -> ServiceId {
+        let service = Service {
+            config,
+            monitor,
+            ports: Vec::new(),
+            routes: Routes::new(),
+            counters: (0..self.pool.workers()).map(|_| CachePadded::default()).collect(),
+            retired: false,
+            progress: watch::Sender::default(),
+        };
+        let id = self.unique_number();
+        self.services.borrow_mut().insert(id, service);
+        id
+    }
+
+    pub(super) fn update(&self, id: ServiceId, change: impl FnOnce(&mut Service)) {
+        if let Some(service) = self.services.borrow_mut().get_mut(&id) {
+            change(service);
+        }
+        self.publish();
+    }
+
+    pub(super) fn remove(&self, id: ServiceId) {
+        self.services.borrow_mut().remove(&id);
+        self.publish();
+    }
+
+    pub(super) fn mode(&self) -> watch::Receiver<Mode> {
+        self.mode.subscribe()
+    }
+
+    pub(super) fn set_mode(&self, mode: Mode) {
+        self.mode.send_replace(mode);
+        self.publish();
+    }
+
+    pub(super) fn unique_number(&self) -> u32 {
+        let number = self.next_number.get();
+        self.next_number.set(number + 1);
+        number
+    }
+
+    fn publish(&self) {
+        let services = self.services().iter().map(|(&id, service)| service.plan(id)).collect();
+        self.pool.publish(Plan { services, mode: *self.mode.borrow() });
+    }
+}
