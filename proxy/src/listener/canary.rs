@@ -5,18 +5,20 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
 use hawser_dataplane::{CANARY_GREETING, WorkerPool};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use tokio::io::AsyncReadExt;
-use tokio::net::TcpSocket;
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags};
+use socket2::{Domain, Socket, Type};
+use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::socket::Listener;
+use crate::liveness;
 
 const GREETING_TIMEOUT: Duration = Duration::from_millis(500);
 /// Two timeouts settle the matter, unless our own workers are behind with accepting.
@@ -44,27 +46,33 @@ impl Canary {
         our_listeners: impl Fn() -> Vec<Listener>,
     ) -> io::Result<bool> {
         let target = loopback_if_unspecified(address);
-        let socket = if target.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-        socket.bind(SocketAddr::new(target.ip(), 0))?;
-        let source = socket.local_addr()?;
+        let socket = Socket::new(Domain::for_address(target), Type::STREAM.nonblocking(), None)?;
+        socket.bind(&SocketAddr::new(target.ip(), 0).into())?;
+        let source = socket.local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidInput)?;
 
         let _turn = self.turn.lock().await;
         let _expectation = Expectation::new(&self.pool, source);
-        let mut greeted = pin!(is_greeted(socket, target));
+        match net::connect(&socket, &target) {
+            Ok(()) | Err(Errno::INPROGRESS) => {}
+            Err(_) => return Ok(false),
+        }
+        let socket = TcpStream::from_std(socket.into())?;
 
         // If a slow worker were taken for another program, the repair would steer real clients
-        // away from it. So silence counts only while our accept queues are empty. It must happen
-        // twice, because a worker may just have accepted, or this process may have been paused.
-        let mut queues_were_empty = false;
+        // away from it. So silence counts only while our accept queues are empty and every worker
+        // runs. It must happen twice, because a worker may just have accepted the canary.
+        let mut was_silent = false;
         for _ in 0..TIMEOUTS_MAX {
-            if let Ok(is_greeted) = timeout(GREETING_TIMEOUT, &mut greeted).await {
+            let _ = timeout(GREETING_TIMEOUT, socket.readable()).await;
+            if let Some(is_greeted) = read_greeting(&socket) {
                 return Ok(is_greeted);
             }
-            let queues_are_empty = !has_waiting_clients(&our_listeners())?;
-            if queues_were_empty && queues_are_empty {
-                return Ok(false);
+            let is_silent = !has_waiting_clients(&our_listeners())?
+                && liveness::all_workers_respond(&self.pool).await;
+            if was_silent && is_silent {
+                return Ok(read_greeting(&socket) == Some(true));
             }
-            queues_were_empty = queues_are_empty;
+            was_silent = is_silent;
         }
         Err(io::ErrorKind::TimedOut.into())
     }
@@ -93,10 +101,15 @@ fn loopback_if_unspecified(address: SocketAddr) -> SocketAddr {
     }
 }
 
-async fn is_greeted(socket: TcpSocket, target: SocketAddr) -> bool {
-    let Ok(mut stream) = socket.connect(target).await else { return false };
+/// Returns `None` if nothing has arrived yet. This asks the kernel and not tokio, because after a
+/// pause of the process tokio may fire a timeout before it has seen that the socket is readable.
+fn read_greeting(socket: &TcpStream) -> Option<bool> {
     let mut greeting = [0; CANARY_GREETING.len()];
-    stream.read_exact(&mut greeting).await.is_ok() && &greeting == CANARY_GREETING
+    match net::recv(socket, &mut greeting, RecvFlags::empty()) {
+        Err(Errno::AGAIN) => None,
+        Err(_) => Some(false),
+        Ok(_) => Some(&greeting == CANARY_GREETING),
+    }
 }
 
 fn has_waiting_clients(listeners: &[Listener]) -> io::Result<bool> {
