@@ -1,24 +1,35 @@
-//! Puts what is known of a service's backends together into one list, in this node's order, and
-//! decides whose word counts (rule 8). It is pure.
+//! Merges all that is known about a service's backends into one list, in this node's order of
+//! preference, and decides which server's list to believe. It does no I/O.
 
 use std::net::{IpAddr, SocketAddr};
 
 use ring::digest::{SHA256, digest};
 
-use super::{Address, Listing, RESOLVED_MAX, Target};
+use super::listing::Listing;
 use crate::judge::{Role, Standing, State};
+use crate::{Address, Target};
+
+/// How many addresses a service's configured backends may resolve to. This allows each of 256
+/// names an address in both families.
+pub(crate) const RESOLVED_MAX: usize = 512;
 
 pub(crate) struct Catalog {
     node_name: String,
-    /// Each with its last good addresses.
-    configured: Vec<(Target, Vec<Address>)>,
+    configured: Vec<Configured>,
     /// The last good list, from this run or remembered from an earlier one.
     listed: Listing,
+    /// Whether `listed` came from a server in this run.
     is_live: bool,
-    /// The server that gave the list, while it has been up ever since.
+    /// The server that gave the list, as long as it has been up ever since.
     author: Option<Address>,
-    /// From the built-in balancer's file, for when no server can be asked.
+    /// Servers from the built-in balancer's file, for when no server can be asked.
     seeds: Vec<SocketAddr>,
+}
+
+/// A configured backend, with its last good addresses.
+struct Configured {
+    target: Target,
+    addresses: Vec<Address>,
 }
 
 impl Catalog {
@@ -27,12 +38,15 @@ impl Catalog {
         targets: &[Target],
         is_proxied: impl Fn(&Target) -> bool,
     ) -> Self {
-        let known = |target: &Target| match target {
-            Target::Address(address) => vec![Address::Ip(*address)],
-            Target::Name(name, port) if is_proxied(target) => vec![Address::named(name, *port)],
-            Target::Name(..) => Vec::new(),
-        };
-        let configured = targets.iter().map(|target| (target.clone(), known(target))).collect();
+        let mut configured = Vec::new();
+        for target in targets {
+            let addresses = match target {
+                Target::Address(address) => vec![Address::Ip(*address)],
+                Target::Name(name, port) if is_proxied(target) => vec![Address::named(name, *port)],
+                Target::Name(..) => Vec::new(),
+            };
+            configured.push(Configured { target: target.clone(), addresses });
+        }
         Self {
             node_name,
             configured,
@@ -43,30 +57,32 @@ impl Catalog {
         }
     }
 
-    /// Returns how many addresses are left out for want of room.
-    pub(crate) fn set_resolved(&mut self, resolved: &str, ips: &[IpAddr]) -> usize {
-        let is_it = |target: &Target| target.name() == Some(resolved);
-        let others = self.configured.iter().filter(|(target, _)| !is_it(target));
-        // Every name has room for one, whatever the order of the answers.
-        let taken: usize = others.map(|(_, addresses)| addresses.len().max(1)).sum();
-        let entries = self.configured.iter().filter(|(target, _)| is_it(target)).count();
-        let room = (RESOLVED_MAX.saturating_sub(taken) / entries.max(1)).max(1);
-        for (target, addresses) in self.configured.iter_mut().filter(|(target, _)| is_it(target)) {
+    /// Records a name's addresses. Returns how many are left out because of [`RESOLVED_MAX`].
+    pub(crate) fn set_resolved(&mut self, name: &str, ips: &[IpAddr]) -> usize {
+        let (entries, others): (Vec<_>, Vec<_>) =
+            self.configured.iter_mut().partition(|entry| entry.target.name() == Some(name));
+        // Every name has room for one address, in whatever order the answers arrive.
+        let taken: usize = others.iter().map(|other| other.addresses.len().max(1)).sum();
+        let room = (RESOLVED_MAX.saturating_sub(taken) / entries.len().max(1)).max(1);
+        let left_out = ips.len().saturating_sub(room) * entries.len();
+        for Configured { target, addresses } in entries {
             *addresses = ips.iter().map(|&ip| SocketAddr::new(ip, target.port()).into()).collect();
             // A name server shuffles its answers, and the choice must not change with them.
             addresses.sort_by_cached_key(|&address| affinity(&self.node_name, address));
             addresses.truncate(room);
         }
-        ips.len().saturating_sub(room) * entries
+        left_out
     }
 
+    /// Takes a list from an earlier run or configuration, unless a server has given one since.
     pub(crate) fn set_remembered(&mut self, servers: Vec<SocketAddr>) {
         if !self.is_live {
             self.listed.servers = servers;
         }
     }
 
-    /// The file may be old, so it never overrules a list from servers that are still there.
+    /// Takes servers from the built-in balancer's file. The file may be old, so it is ignored while
+    /// there is a live list and a server on that list is up.
     pub(crate) fn set_seeds(&mut self, servers: Vec<SocketAddr>, standings: &[Standing]) {
         let is_needed = !self.is_live || !self.has_member_up(standings);
         if is_needed && !servers.is_empty() {
@@ -74,72 +90,75 @@ impl Catalog {
         }
     }
 
-    /// Returns whether the list is taken. `from` is nothing if it has been vetted elsewhere.
-    ///
-    /// A server that has left the cluster can stay up and go on giving its last list, so an older
-    /// list never replaces a newer one. Versions do start again when etcd is restored, but that
-    /// takes the author down.
+    /// Takes a list unless it is empty or stale, and returns whether it did. `from` is the server
+    /// that gave it, or `None` for a list that the paired service has already accepted.
     pub(crate) fn offer(
         &mut self,
         from: Option<Address>,
-        listing: Listing,
+        mut listing: Listing,
         standings: &[Standing],
     ) -> bool {
-        let is_stale = from.is_some_and(|from| match self.is_live {
-            false => false,
-            true if !self.is_member(from) => {
-                self.has_member_up(standings) && listing.version <= self.listed.version
-            }
-            true => {
-                self.author.is_some_and(|author| author != from)
-                    && listing.version.is_some()
-                    && listing.version < self.listed.version
-            }
-        });
+        let is_stale = from.is_some_and(|from| self.is_stale(from, &listing, standings));
         if is_stale || listing.servers.is_empty() {
             return false;
         }
-        (self.listed, self.is_live, self.author) = (listing, true, from);
-        self.listed.servers.sort();
-        self.listed.servers.dedup();
+        listing.servers.sort();
+        listing.servers.dedup();
+        self.listed = listing;
+        self.is_live = true;
+        self.author = from;
         self.seeds.clear();
         true
     }
 
+    /// A server that has left the cluster can stay up and keep giving its last list, so an older
+    /// list does not replace a newer one. Versions do start again when etcd is restored, but a
+    /// restore takes the current list's author down, after which any member's list is taken.
+    fn is_stale(&self, from: Address, listing: &Listing, standings: &[Standing]) -> bool {
+        if !self.is_live {
+            return false;
+        }
+        if !self.is_member(from) {
+            return self.has_member_up(standings) && listing.version <= self.listed.version;
+        }
+        let has_other_author = self.author.is_some_and(|author| author != from);
+        has_other_author && listing.version.is_some() && listing.version < self.listed.version
+    }
+
+    /// Forgets the list's author once that server is no longer up.
     pub(crate) fn note_standings(&mut self, standings: &[Standing]) {
-        self.author.take_if(|&mut author| {
-            !standings.iter().any(|standing| standing.backend == author && is_up(standing))
-        });
+        let is_author_up = standings
+            .iter()
+            .any(|standing| Some(standing.backend) == self.author && is_up(standing));
+        if !is_author_up {
+            self.author = None;
+        }
     }
 
     pub(crate) fn listed(&self) -> &[SocketAddr] {
         &self.listed.servers
     }
 
-    /// The name that resolved to an address.
-    pub(crate) fn name_of(&self, address: Address) -> Option<String> {
-        let configured = self.configured.iter().find(|(target, addresses)| {
-            target.name().is_some()
-                && matches!(address, Address::Ip(_))
-                && addresses.contains(&address)
-        });
-        let listed = || {
-            self.listed
-                .names
-                .iter()
-                .find(|&&(listed, _)| address == listed.into())
-                .map(|(_, name)| name.as_str())
-        };
-        configured.and_then(|(target, _)| target.name()).or_else(listed).map(str::to_owned)
+    /// Returns the configured or listed name that this host resolved to `address`.
+    pub(crate) fn name_of(&self, address: Address) -> Option<&str> {
+        let Address::Ip(socket_address) = address else { return None };
+        for entry in &self.configured {
+            if entry.target.name().is_some() && entry.addresses.contains(&address) {
+                return entry.target.name();
+            }
+        }
+        let (_, name) = self.listed.names.iter().find(|(listed, _)| *listed == socket_address)?;
+        Some(name)
     }
 
-    /// With no list at all, the configured backends are all that there is.
+    /// While there is no list at all, every configured backend counts as a member.
     pub(crate) fn is_member(&self, address: Address) -> bool {
         self.members().next().is_none() || self.members().any(|member| address == member.into())
     }
 
+    /// Every backend, in this node's order of preference.
     pub(crate) fn backends(&self) -> Vec<(Address, Role)> {
-        let configured = self.configured.iter().flat_map(|(_, addresses)| addresses).copied();
+        let configured = self.configured.iter().flat_map(|entry| &entry.addresses).copied();
         let role = |address| if self.is_member(address) { Role::Member } else { Role::Fallback };
         let mut backends: Vec<_> = configured
             .chain(self.members().map(Address::from))
@@ -154,20 +173,20 @@ impl Catalog {
         self.listed.servers.iter().chain(&self.seeds).copied()
     }
 
+    /// Says why a backend is known, in the word that `status` shows.
     pub(crate) fn source_of(&self, address: Address) -> &'static str {
         let is_in = |servers: &[SocketAddr]| servers.iter().any(|&server| address == server.into());
-        match self.configured.iter().any(|(_, addresses)| addresses.contains(&address)) {
-            _ if is_in(&self.listed.servers) => {
-                if self.is_live {
-                    "discovered"
-                } else {
-                    "remembered"
-                }
-            }
-            _ if is_in(&self.seeds) => "built-in",
-            true if self.is_member(address) => "configured",
-            true => "fallback",
-            false => "removed",
+        let is_configured = self.configured.iter().any(|entry| entry.addresses.contains(&address));
+        if is_in(&self.listed.servers) {
+            if self.is_live { "discovered" } else { "remembered" }
+        } else if is_in(&self.seeds) {
+            "built-in"
+        } else if !is_configured {
+            "removed"
+        } else if self.is_member(address) {
+            "configured"
+        } else {
+            "fallback"
         }
     }
 
@@ -180,9 +199,9 @@ fn is_up(standing: &Standing) -> bool {
     matches!(standing.state, State::Ready | State::Recovering | State::Suspect)
 }
 
-/// A node prefers backends in the order of this key (a rendezvous hash), so a fleet spreads evenly
-/// and a backend's coming or going moves only its own share. The host decides before the port, so
-/// that a node's services agree on a server.
+/// The key in whose order a node prefers backends. It is a rendezvous hash, so a fleet spreads
+/// evenly, and adding or removing a backend moves only that backend's share. The host is compared
+/// before the port, so that all of a node's services prefer the same server.
 pub fn affinity(node_name: &str, backend: Address) -> impl Ord + use<> {
     let hash = |key: String| digest(&SHA256, key.as_bytes()).as_ref().first_chunk::<8>().copied();
     (hash(format!("{node_name}/{}", backend.host())), hash(format!("{node_name}/{backend}")))

@@ -1,5 +1,6 @@
-//! Follows a name's addresses at the pace of its TTL.
+//! Resolves a name, and resolves it again whenever its TTL runs out.
 
+use std::error::Error;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -8,63 +9,83 @@ use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::{ResolverBuilder, TokioResolver};
 use tokio::time::sleep;
 
-use crate::text::printable;
+use crate::backoff::Backoff;
 
-const REFRESH_AFTER_MIN: Duration = Duration::from_secs(1);
-const REFRESH_AFTER_MAX: Duration = Duration::from_secs(300);
-/// The hosts file has no TTL.
-const REFRESH_HOSTS_AFTER: Duration = Duration::from_secs(5);
-const RETRY_AFTER_MAX: Duration = Duration::from_secs(8);
+const TTL_MIN: Duration = Duration::from_secs(1);
+const TTL_MAX: Duration = Duration::from_secs(300);
+/// The hosts file has no TTL of its own.
+const HOSTS_FILE_TTL: Duration = Duration::from_secs(5);
+const RETRY_BACKOFF: Backoff =
+    Backoff { initial: Duration::from_secs(1), max: Duration::from_secs(8) };
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ResolveError {
+    #[error("there is no such name")]
+    NoSuchName,
+    #[error("it has no address")]
+    NoAddress,
+    /// The resolver could not be set up, or got no answer. Its message may quote a name server.
+    #[error(transparent)]
+    Resolver(Box<dyn Error + Send + Sync>),
+}
+
+pub(super) struct Resolved {
+    pub(super) addresses: Vec<IpAddr>,
+    ttl: Duration,
+}
 
 /// Reports each answer, and the first of each run of failures.
-pub(crate) async fn follow(name: &str, report: impl AsyncFn(Result<Vec<IpAddr>, String>)) {
-    let mut retry_after: Option<Duration> = None;
+pub(crate) async fn follow(name: &str, report: impl AsyncFn(Result<Vec<IpAddr>, ResolveError>)) {
+    let mut failures: u32 = 0;
     loop {
         match resolve(name).await {
-            Ok((addresses, valid_for)) => {
-                retry_after = None;
+            Ok(Resolved { addresses, ttl }) => {
+                failures = 0;
                 report(Ok(addresses)).await;
-                sleep(valid_for.clamp(REFRESH_AFTER_MIN, REFRESH_AFTER_MAX)).await;
+                sleep(ttl.clamp(TTL_MIN, TTL_MAX)).await;
             }
             Err(error) => {
-                if retry_after.is_none() {
-                    report(Err(printable(&error))).await;
+                if failures == 0 {
+                    report(Err(error)).await;
                 }
-                let wait =
-                    retry_after.map_or(REFRESH_AFTER_MIN, |wait| (wait * 2).min(RETRY_AFTER_MAX));
-                sleep(*retry_after.insert(wait)).await;
+                sleep(RETRY_BACKOFF.delay(failures)).await;
+                failures = failures.saturating_add(1);
             }
         }
     }
 }
 
-/// The system's files are read each time, because at boot they may not be written yet.
-pub(super) async fn resolve(name: &str) -> Result<(Vec<IpAddr>, Duration), String> {
-    // Asked alone first, or a name with one family there would wait for DNS about the other.
+/// Reads the system's configuration each time, because at boot it may not be written yet.
+pub(super) async fn resolve(name: &str) -> Result<Resolved, ResolveError> {
+    // The hosts file is asked alone first. Otherwise a name that has only one address family there
+    // would wait for a name server's answer about the other.
     let no_servers = ResolverConfig::from_parts(None, Vec::new(), Vec::new());
     let hosts_only =
         TokioResolver::builder_with_config(no_servers, TokioRuntimeProvider::default());
-    if let Ok((addresses, _)) = look_up(hosts_only, name).await {
-        return Ok((addresses, REFRESH_HOSTS_AFTER));
+    if let Ok(resolved) = look_up(hosts_only, name).await {
+        return Ok(Resolved { ttl: HOSTS_FILE_TTL, ..resolved });
     }
-    look_up(TokioResolver::builder_tokio().map_err(|error| error.to_string())?, name).await
+    let system =
+        TokioResolver::builder_tokio().map_err(|error| ResolveError::Resolver(error.into()))?;
+    look_up(system, name).await
 }
 
 async fn look_up(
     mut builder: ResolverBuilder<TokioRuntimeProvider>,
     name: &str,
-) -> Result<(Vec<IpAddr>, Duration), String> {
+) -> Result<Resolved, ResolveError> {
     let options = builder.options_mut();
-    (options.ip_strategy, options.cache_size) = (LookupIpStrategy::Ipv4AndIpv6, 0);
-    let resolver = builder.build().map_err(|error| error.to_string())?;
-    let answer =
-        resolver.lookup_ip(name).await.map_err(|error| match error.is_no_records_found() {
-            true => "there is no such name".to_owned(),
-            false => error.to_string(),
-        })?;
+    options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+    options.cache_size = 0;
+    let resolver = builder.build().map_err(|error| ResolveError::Resolver(error.into()))?;
+    let answer = match resolver.lookup_ip(name).await {
+        Ok(answer) => answer,
+        Err(error) if error.is_no_records_found() => return Err(ResolveError::NoSuchName),
+        Err(error) => return Err(ResolveError::Resolver(error.into())),
+    };
     let addresses: Vec<_> = answer.iter().collect();
     if addresses.is_empty() {
-        return Err("it has no address".to_owned());
+        return Err(ResolveError::NoAddress);
     }
-    Ok((addresses, answer.valid_until().saturating_duration_since(Instant::now())))
+    Ok(Resolved { addresses, ttl: answer.valid_until().saturating_duration_since(Instant::now()) })
 }

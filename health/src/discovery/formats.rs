@@ -4,9 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::Deserialize;
 
-use super::Listing;
+use super::listing::{Listing, is_dialable};
 
-/// An EndpointSlice or an Endpoints, or the Status of a watch's error.
+/// The fields of an EndpointSlice and of an Endpoints. The Status in a watch's error has none of
+/// them, and parses too.
 #[derive(Deserialize)]
 struct Object {
     metadata: Option<Metadata>,
@@ -55,25 +56,33 @@ struct Event {
     object: Object,
 }
 
-const MALFORMED: &str = "its answer is not a list of servers";
-
-pub(super) fn object(json: &[u8]) -> Result<Listing, &'static str> {
-    serde_json::from_slice(json).map(listing).map_err(|_| MALFORMED)
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum FormatError {
+    #[error("its answer is not a list of servers")]
+    Malformed,
+    #[error("the watch ended with an error")]
+    ErrorEvent,
 }
 
-/// Nothing for an event that carries no list.
-pub(super) fn event(json: &[u8]) -> Result<Option<Listing>, &'static str> {
-    let event: Event = serde_json::from_slice(json).map_err(|_| MALFORMED)?;
-    match &*event.r#type {
+/// Parses an EndpointSlice or an Endpoints.
+pub(super) fn object(json: &[u8]) -> Result<Listing, FormatError> {
+    serde_json::from_slice(json).map(listing).map_err(|_| FormatError::Malformed)
+}
+
+/// Parses one event of a watch. Returns `None` for an event that carries no list.
+pub(super) fn event(json: &[u8]) -> Result<Option<Listing>, FormatError> {
+    let event: Event = serde_json::from_slice(json).map_err(|_| FormatError::Malformed)?;
+    match event.r#type.as_str() {
         "ADDED" | "MODIFIED" => Ok(Some(listing(event.object))),
-        "ERROR" => Err("the watch ended with an error"),
+        "ERROR" => Err(FormatError::ErrorEvent),
         _ => Ok(None),
     }
 }
 
-/// The supervisor's `/apiservers`.
-pub(super) fn apiservers(json: &[u8]) -> Result<Listing, &'static str> {
-    let servers: Option<Vec<String>> = serde_json::from_slice(json).map_err(|_| MALFORMED)?;
+/// Parses a supervisor's answer to `/apiservers`.
+pub(super) fn apiservers(json: &[u8]) -> Result<Listing, FormatError> {
+    let servers: Option<Vec<String>> =
+        serde_json::from_slice(json).map_err(|_| FormatError::Malformed)?;
     let servers = servers
         .iter()
         .flatten()
@@ -83,33 +92,34 @@ pub(super) fn apiservers(json: &[u8]) -> Result<Listing, &'static str> {
     Ok(Listing { servers, ..Listing::default() })
 }
 
-pub(super) fn is_dialable(server: &SocketAddr) -> bool {
-    server.port() != 0 && !server.ip().is_unspecified() && !server.ip().is_multicast()
-}
-
 fn listing(object: Object) -> Listing {
-    let is_ready = |endpoint: &SliceEndpoint| {
-        endpoint.conditions.as_ref().and_then(|conditions| conditions.ready) != Some(false)
-    };
-    let sliced = object
-        .endpoints
-        .into_iter()
-        .flatten()
-        .filter(is_ready)
-        .flat_map(|endpoint| endpoint.addresses.unwrap_or_default());
-    let mut servers = on_port(sliced, object.ports);
-    for Subset { addresses, ports } in object.subsets.into_iter().flatten() {
-        servers.extend(on_port(addresses.into_iter().flatten().map(|address| address.ip), ports));
+    let mut slice_ips = Vec::new();
+    for endpoint in object.endpoints.unwrap_or_default() {
+        // In Kubernetes, an endpoint that does not say whether it is ready counts as ready.
+        let is_ready = endpoint.conditions.and_then(|conditions| conditions.ready).unwrap_or(true);
+        if is_ready {
+            slice_ips.extend(endpoint.addresses.unwrap_or_default());
+        }
+    }
+    let mut servers = on_https_port(slice_ips, object.ports);
+    for subset in object.subsets.unwrap_or_default() {
+        let ips = subset.addresses.into_iter().flatten().map(|address| address.ip);
+        servers.extend(on_https_port(ips, subset.ports));
     }
     let version = object.metadata.and_then(|metadata| metadata.resource_version?.parse().ok());
     Listing { servers, names: Vec::new(), version }
 }
 
-fn on_port(ips: impl Iterator<Item = String>, ports: Option<Vec<Port>>) -> Vec<SocketAddr> {
-    let https =
-        ports.into_iter().flatten().min_by_key(|port| port.name.as_deref() != Some("https"));
+/// Joins each IP address to the port named `https`, or to the first port if none has that name.
+fn on_https_port(
+    ips: impl IntoIterator<Item = String>,
+    ports: Option<Vec<Port>>,
+) -> Vec<SocketAddr> {
+    let ports = ports.unwrap_or_default();
+    let https = ports.iter().find(|port| port.name.as_deref() == Some("https")).or(ports.first());
     let Some(port) = https.and_then(|https| https.port) else { return Vec::new() };
-    ips.filter_map(|ip| ip.parse::<IpAddr>().ok())
+    ips.into_iter()
+        .filter_map(|ip| ip.parse::<IpAddr>().ok())
         .map(|ip| SocketAddr::new(ip, port))
         .filter(is_dialable)
         .collect()

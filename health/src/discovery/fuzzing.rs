@@ -1,7 +1,10 @@
-//! Lists of servers, state files and addresses.
+//! The fuzz target for lists of servers, state files and addresses.
 
-use super::{Address, LISTED_MAX, Target, formats, store, upstream};
+use super::listing::{LISTED_MAX, is_dialable};
+use super::{builtin_lb_file, formats, state_file};
+use crate::{Address, Target};
 
+/// Parses `bytes` in each format, and checks that only addresses that can be dialled come out.
 pub fn discovery(bytes: &[u8]) {
     let listings = [
         formats::object(bytes).ok(),
@@ -9,13 +12,13 @@ pub fn discovery(bytes: &[u8]) {
         formats::apiservers(bytes).ok(),
     ];
     for listing in listings.iter().flatten() {
-        assert!(listing.servers.iter().all(formats::is_dialable));
+        assert!(listing.servers.iter().all(is_dialable));
     }
     let text = String::from_utf8_lossy(bytes);
     let configured = [Target::Name("vip.example".to_owned(), 9345)];
-    let remembered = store::parse(&text).ok().map(|state| state.servers);
-    for servers in [upstream::servers(&text, &configured), remembered].iter().flatten() {
-        assert!(servers.len() <= LISTED_MAX && servers.iter().all(formats::is_dialable));
+    let remembered = state_file::parse(&text).ok().map(|state| state.servers);
+    for servers in [builtin_lb_file::servers(&text, &configured), remembered].iter().flatten() {
+        assert!(servers.len() <= LISTED_MAX && servers.iter().all(is_dialable));
     }
     if let Ok(target) = text.parse::<Target>() {
         assert_eq!(target.to_string().parse(), Ok(target));

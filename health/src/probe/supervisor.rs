@@ -8,82 +8,112 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use hyper::StatusCode;
 
-use super::by_status;
-use super::link::Link;
+use super::connection::Connection;
+use super::outcome::by_status;
+use crate::backoff::Backoff;
 use crate::judge::Outcome;
+use crate::transport::TransportError;
 
 const RKE2_PORT: u16 = 9345;
-const RKE2: &str = "/v1-rke2/readyz";
-const K3S: &str = "/v1-k3s/readyz";
-/// Checking a password costs the server 32 MiB of scrypt, so a token is used this far apart.
-const TOKEN_GAP: Duration = Duration::from_secs(2);
-const TOKEN_GAP_MAX: Duration = Duration::from_secs(15);
+const RKE2_READYZ: &str = "/v1-rke2/readyz";
+const K3S_READYZ: &str = "/v1-k3s/readyz";
+/// The delay between two uses of a token. Checking its password costs the server 32 MiB of scrypt.
+const TOKEN_BACKOFF: Backoff =
+    Backoff { initial: Duration::from_secs(2), max: Duration::from_secs(15) };
 
+/// What the probe remembers about one backend across connections.
 #[derive(Default)]
-pub(super) struct Memory {
-    path: Cell<Option<&'static str>>,
-    /// When the token was last used, and how long it then rests.
-    token_used: Cell<Option<(Instant, Duration)>>,
+pub(super) struct SupervisorProbe {
+    /// The readiness path that this server has passed, which shows whether it is RKE2 or k3s.
+    known_path: Cell<Option<&'static str>>,
+    last_token_use: Cell<Option<TokenSent>>,
 }
 
-pub(super) async fn ping(link: &mut Link) -> Result<Outcome, Outcome> {
-    let reply = link.exchange(|http| http.anonymous("GET", "/ping"), Bytes::new()).await?;
+#[derive(Clone, Copy)]
+struct TokenSent {
+    at: Instant,
+    /// How long after `at` the token may be sent again.
+    delay: Duration,
+}
+
+/// Any reply passes, whatever its status.
+pub(super) async fn heartbeat(connection: &mut Connection) -> Result<Outcome, TransportError> {
+    ping(connection).await?;
+    Ok(Outcome::Passed)
+}
+
+async fn ping(connection: &mut Connection) -> Result<Outcome, TransportError> {
+    let reply = connection.exchange(|http| http.anonymous("GET", "/ping"), Bytes::new()).await?;
     Ok(by_status("/ping", &reply))
 }
 
-pub(super) async fn readiness(
-    link: &mut Link,
-    path: Option<&str>,
-    memory: &Memory,
-) -> Result<Outcome, Outcome> {
-    let has_token = link.endpoint.credentials().authorization.is_some();
-    // Readiness latches, so a process that has passed once only has to be the same process.
-    if link.progress > 0 || has_token {
-        let pinged = ping(link).await?;
-        if link.progress > 0 || pinged != Outcome::Passed {
-            return Ok(pinged);
-        }
-    }
-    if has_token && !memory.spend_token(Instant::now()) {
-        return Ok(Outcome::Throttled);
-    }
-    let outcome = match path.or(memory.path.get()) {
-        Some(path) => by_status(path, &link.get(path).await?),
-        None => ask_either(link, memory).await?,
-    };
-    if outcome == Outcome::Passed {
-        link.progress = 1;
-        memory.token_used.update(|used| used.map(|(at, _)| (at, TOKEN_GAP)));
-    }
-    Ok(outcome)
-}
-
-/// To the other one's path RKE2 says 404, and k3s whatever its apiserver says.
-async fn ask_either(link: &mut Link, memory: &Memory) -> Result<Outcome, Outcome> {
-    let paths = if link.endpoint.address.port() == RKE2_PORT { [RKE2, K3S] } else { [K3S, RKE2] };
-    let mut rejection = None;
-    for path in paths {
-        let reply = link.get(path).await?;
-        match by_status(path, &reply) {
-            outcome @ Outcome::Rejected(_) => rejection = rejection.or(Some(outcome)),
-            _ if reply.status == StatusCode::NOT_FOUND => {}
-            outcome => {
-                memory.path.set((outcome == Outcome::Passed).then_some(path));
-                return Ok(outcome);
+impl SupervisorProbe {
+    pub(super) async fn readiness(
+        &self,
+        connection: &mut Connection,
+        path: Option<&str>,
+    ) -> Result<Outcome, TransportError> {
+        let has_token = connection.endpoint().transport.has_token();
+        // A supervisor that has been ready stays ready, so a ping on the same connection is enough.
+        // A token is sent only to a server that answers a ping.
+        if connection.learnt.has_been_ready || has_token {
+            let pinged = ping(connection).await?;
+            // The ping may have reopened the connection, which clears `has_been_ready`.
+            if connection.learnt.has_been_ready || pinged != Outcome::Passed {
+                return Ok(pinged);
             }
         }
-    }
-    Ok(rejection.unwrap_or_else(|| Outcome::Failed(format!("it has neither {RKE2} nor {K3S}"))))
-}
-
-impl Memory {
-    fn spend_token(&self, now: Instant) -> bool {
-        let gap = match self.token_used.get() {
-            Some((at, gap)) if now < at + gap => return false,
-            Some((_, gap)) => (gap * 2).min(TOKEN_GAP_MAX),
-            None => TOKEN_GAP,
+        if has_token && !self.try_use_token(Instant::now()) {
+            return Ok(Outcome::Throttled);
+        }
+        let outcome = match path.or(self.known_path.get()) {
+            Some(path) => by_status(path, &connection.get(path).await?),
+            None => self.try_both_paths(connection).await?,
         };
-        self.token_used.set(Some((now, gap)));
+        if outcome == Outcome::Passed {
+            connection.learnt.has_been_ready = true;
+            if let Some(TokenSent { at, .. }) = self.last_token_use.get() {
+                self.last_token_use.set(Some(TokenSent { at, delay: TOKEN_BACKOFF.initial }));
+            }
+        }
+        Ok(outcome)
+    }
+
+    /// Finds out whether the server is RKE2 or k3s. RKE2 answers k3s's path with 404, and k3s
+    /// passes RKE2's path on to its apiserver, which may reject the credentials.
+    async fn try_both_paths(&self, connection: &mut Connection) -> Result<Outcome, TransportError> {
+        let paths = if connection.endpoint().address.port() == RKE2_PORT {
+            [RKE2_READYZ, K3S_READYZ]
+        } else {
+            [K3S_READYZ, RKE2_READYZ]
+        };
+        let mut first_rejection = None;
+        for path in paths {
+            let reply = connection.get(path).await?;
+            if reply.status == StatusCode::NOT_FOUND {
+                continue;
+            }
+            let outcome = by_status(path, &reply);
+            if matches!(outcome, Outcome::Rejected(_)) {
+                first_rejection.get_or_insert(outcome);
+                continue;
+            }
+            self.known_path.set(if outcome == Outcome::Passed { Some(path) } else { None });
+            return Ok(outcome);
+        }
+        Ok(first_rejection.unwrap_or_else(|| {
+            Outcome::Failed(format!("it has neither {RKE2_READYZ} nor {K3S_READYZ}"))
+        }))
+    }
+
+    /// Returns whether the token may be sent now, and if so records that it is.
+    fn try_use_token(&self, now: Instant) -> bool {
+        let delay = match self.last_token_use.get() {
+            Some(last) if now < last.at + last.delay => return false,
+            Some(last) => TOKEN_BACKOFF.after(last.delay),
+            None => TOKEN_BACKOFF.initial,
+        };
+        self.last_token_use.set(Some(TokenSent { at: now, delay }));
         true
     }
 }

@@ -1,30 +1,46 @@
 //! The `http`, `https` and `websocket` probes, for servers that are not Kubernetes.
+//!
+//! Any reply passes a heartbeat, and only the expected one passes readiness.
 
-use super::link::Link;
-use super::{answered, by_status};
+use super::connection::Connection;
+use super::outcome::{by_status, describe_reply};
 use crate::judge::{Outcome, Test};
+use crate::transport::TransportError;
 
-pub(super) async fn http(link: &mut Link, path: &str, test: Test) -> Result<Outcome, Outcome> {
-    let reply = link.get(path).await?;
-    Ok(if test == Test::Heartbeat { Outcome::Passed } else { by_status(path, &reply) })
+pub(super) async fn http(
+    connection: &mut Connection,
+    path: &str,
+    test: Test,
+) -> Result<Outcome, TransportError> {
+    let reply = connection.get(path).await?;
+    match test {
+        Test::Heartbeat => Ok(Outcome::Passed),
+        Test::Readiness => Ok(by_status(path, &reply)),
+    }
 }
 
-pub(super) async fn websocket(link: &mut Link, path: &str, test: Test) -> Result<Outcome, Outcome> {
-    if link.ping().await? {
+pub(super) async fn websocket(
+    connection: &mut Connection,
+    path: &str,
+    test: Test,
+) -> Result<Outcome, TransportError> {
+    if connection.is_websocket() {
+        connection.ping().await?;
         return Ok(Outcome::Passed);
     }
-    let Some(reply) = link.upgrade(path).await? else {
+    let Some(declined) = connection.upgrade(path).await? else {
         match test {
-            Test::Heartbeat => drop(link.ping().await?),
-            Test::Readiness => link.close(),
+            Test::Heartbeat => connection.ping().await?,
+            // Readiness tests the upgrade itself, so its next probe needs a new connection.
+            Test::Readiness => connection.close(),
         }
         return Ok(Outcome::Passed);
     };
-    Ok(match (test, by_status(path, &reply)) {
-        (Test::Heartbeat, _) => Outcome::Passed,
-        (_, Outcome::Passed) => {
-            Outcome::Failed(format!("{}, not an upgrade", answered(path, &reply)))
-        }
-        (_, outcome) => outcome,
-    })
+    if test == Test::Heartbeat {
+        return Ok(Outcome::Passed);
+    }
+    if declined.status.is_success() {
+        return Ok(Outcome::Failed(format!("{}, not an upgrade", describe_reply(path, &declined))));
+    }
+    Ok(by_status(path, &declined))
 }

@@ -1,4 +1,4 @@
-//! Text from outside: files as people save them, and what servers say on its way to a log.
+//! Text from outside: reading files and YAML, and making values safe to show in a message.
 
 pub mod yaml;
 

@@ -1,7 +1,7 @@
 //! One HTTP connection to a backend, with every reply bounded.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
@@ -12,22 +12,22 @@ use hyper::http::request::Builder;
 use hyper::{HeaderMap, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::RootCertStore;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::spawn_local;
 
-use super::paced::Paced;
-use super::tls::{self, Trust, Verdict};
-use super::{Endpoint, Stream, Tripwire};
+use super::body::{BodyLimit, Lines, PROBE_READ_BYTES_MAX, Reply, document_too_long};
+use super::disconnect::OnDisconnect;
+use super::endpoint::{Endpoint, Keepalive};
+use super::error::TransportError;
+use super::rate_limit::RateLimited;
+use super::tls::{self, TlsErrorSlot, Trust};
 use crate::credentials::Credentials;
-use crate::judge::Outcome;
 
 const HEAD_BYTES_MAX: usize = 32 * 1024;
-/// A longer body is cut here, and its connection is not used again.
-const BODY_BYTES_MAX: usize = 256 * 1024;
-/// Of a probe's body. Every backend can have a dozen probes in flight.
-const KEPT_BYTES_MAX: usize = 32 * 1024;
-/// A list of servers or a CA bundle, of which nothing may be missing.
-const DOCUMENT_BYTES_MAX: usize = 1 << 20;
 const AGENT: &str = concat!("hawser/", env!("CARGO_PKG_VERSION"));
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Version {
@@ -38,71 +38,51 @@ pub(crate) enum Version {
 pub(crate) struct Http {
     sender: Sender,
     endpoint: Endpoint,
-    verdict: Verdict,
-    reusable: bool,
-    wants_documents: bool,
-}
-
-enum Sender {
-    Http1(http1::SendRequest<Full<Bytes>>),
-    Http2(http2::SendRequest<Full<Bytes>>),
-}
-
-pub(crate) struct Reply {
-    pub(crate) status: StatusCode,
-    /// With the trailers.
-    pub(crate) headers: HeaderMap,
-    pub(crate) body: Vec<u8>,
-    pub(crate) took: Duration,
+    tls_error: TlsErrorSlot,
+    /// This is false from the start of a request until its reply has been read to the end.
+    is_idle: bool,
 }
 
 impl Http {
+    /// Connects with the endpoint's current credentials.
     pub(crate) async fn open(
         endpoint: &Endpoint,
         version: Version,
-        tripwire: Option<Tripwire>,
-    ) -> Result<Self, Outcome> {
-        let credentials = endpoint.credentials();
-        let trust = match endpoint.transport.tls {
-            true => Some(Trust::Verified(roots(endpoint, &credentials).await?, &credentials)),
-            false => None,
+        on_disconnect: Option<OnDisconnect>,
+    ) -> Result<Self, TransportError> {
+        let credentials = endpoint.transport.credentials();
+        let trust = if endpoint.transport.uses_tls() {
+            Some(Trust::Verified(trusted_roots(endpoint, &credentials).await?, &credentials))
+        } else {
+            None
         };
-        Self::open_with(endpoint, version, tripwire, trust).await
+        Self::open_with(endpoint, version, on_disconnect, trust).await
     }
 
+    /// Without `trust`, the connection is in plain text.
     async fn open_with(
         endpoint: &Endpoint,
         version: Version,
-        tripwire: Option<Tripwire>,
+        on_disconnect: Option<OnDisconnect>,
         trust: Option<Trust<'_>>,
-    ) -> Result<Self, Outcome> {
-        let tcp = Paced::new(endpoint.tcp(tripwire.is_some()).await?);
-        let verdict = Verdict::default();
+    ) -> Result<Self, TransportError> {
+        let keepalive = if on_disconnect.is_some() { Keepalive::Fast } else { Keepalive::Slow };
+        let tcp = RateLimited::new(endpoint.connect(keepalive).await?);
+        let tls_error = TlsErrorSlot::default();
         let protocol: &[u8] = if version == Version::Http2 { b"h2" } else { b"http/1.1" };
         let stream: Box<dyn Stream> = match trust {
-            Some(trust) => {
-                Box::new(tls::connect(tcp, endpoint, trust, protocol, Arc::clone(&verdict)).await?)
-            }
+            Some(trust) => Box::new(
+                tls::connect(tcp, endpoint, trust, protocol, Arc::clone(&tls_error)).await?,
+            ),
             None => Box::new(tcp),
         };
-        let sender = handshake(stream, version, tripwire)
+        let sender = handshake(stream, version, on_disconnect)
             .await
-            .map_err(|error| failure(&error, &verdict))?;
-        Ok(Self {
-            sender,
-            endpoint: endpoint.clone(),
-            verdict,
-            reusable: true,
-            wants_documents: false,
-        })
+            .map_err(|error| classify(&error, &tls_error))?;
+        Ok(Self { sender, endpoint: endpoint.clone(), tls_error, is_idle: true })
     }
 
-    /// From now on a body is kept whole, and one that is too long for that is a failure.
-    pub(crate) fn expect_documents(&mut self) {
-        self.wants_documents = true;
-    }
-
-    /// A request that carries no token.
+    /// Starts a request that carries no token.
     pub(crate) fn anonymous(&self, method: &str, path: &str) -> Builder {
         let request = Request::builder().method(method).header(USER_AGENT, AGENT);
         let authority = self.endpoint.authority();
@@ -112,10 +92,12 @@ impl Http {
         }
     }
 
+    /// Starts a `GET` that carries the token, if there is one and the connection is encrypted.
     pub(crate) fn get(&self, path: &str) -> Builder {
         let request = self.anonymous("GET", path);
-        match &self.endpoint.credentials().authorization {
-            Some(token) if self.endpoint.transport.tls => request.header(AUTHORIZATION, token),
+        let transport = &self.endpoint.transport;
+        match &transport.credentials().authorization {
+            Some(token) if transport.uses_tls() => request.header(AUTHORIZATION, token),
             _ => request,
         }
     }
@@ -124,122 +106,85 @@ impl Http {
         format!("{}://{}", self.scheme(), self.endpoint.authority())
     }
 
+    /// Sends a request and reads its reply.
     pub(crate) async fn exchange(
         &mut self,
         request: Builder,
         body: Bytes,
-    ) -> Result<Reply, Outcome> {
+        limit: BodyLimit,
+    ) -> Result<Reply, TransportError> {
         let began = Instant::now();
         let response = self.send(request, body).await?;
-        self.finish(response, began).await
+        self.read_reply(response, limit, began).await
     }
 
+    /// Sends a request whose reply is read line by line, as that of a watch is.
     pub(crate) async fn stream(
         &mut self,
         request: Builder,
-    ) -> Result<(StatusCode, Lines), Outcome> {
+    ) -> Result<(StatusCode, Lines), TransportError> {
         let response = self.send(request, Bytes::new()).await?;
-        Ok((response.status(), Lines { frames: response.into_body(), unread: Vec::new() }))
+        Ok((response.status(), Lines::new(response.into_body())))
     }
 
     pub(super) async fn send(
         &mut self,
         request: Builder,
         body: Bytes,
-    ) -> Result<Response<Incoming>, Outcome> {
-        let request =
-            request.body(Full::new(body)).map_err(|error| Outcome::Unasked(error.to_string()))?;
-        self.reusable = false;
-        let response = async {
-            self.sender.ready().await?;
-            match &mut self.sender {
-                Sender::Http1(sender) => sender.send_request(request).await,
-                Sender::Http2(sender) => sender.send_request(request).await,
-            }
-        };
-        response.await.map_err(|error| failure(&error, &self.verdict))
+    ) -> Result<Response<Incoming>, TransportError> {
+        let request = request
+            .body(Full::new(body))
+            .map_err(|error| TransportError::Local(error.to_string()))?;
+        self.is_idle = false;
+        self.sender.send(request).await.map_err(|error| classify(&error, &self.tls_error))
     }
 
-    pub(super) async fn finish(
+    pub(super) async fn read_reply(
         &mut self,
         response: Response<Incoming>,
+        limit: BodyLimit,
         began: Instant,
-    ) -> Result<Reply, Outcome> {
+    ) -> Result<Reply, TransportError> {
         let (head, mut frames) = response.into_parts();
-        let date = head
-            .headers
-            .get(DATE)
-            .and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
-        if let Some(date) = date {
-            let ahead = SystemTime::now().duration_since(date).map(|ahead| ahead.as_secs() as i64);
-            self.endpoint
-                .transport
-                .clock_ahead
-                .set(Some(ahead.unwrap_or_else(|behind| -(behind.duration().as_secs() as i64))));
+        if let Some(server_time) = date(&head.headers) {
+            self.endpoint.transport.record_server_time(server_time);
         }
-        let (mut headers, mut body) = (head.headers, Vec::new());
-        let (mut length, mut kept_max, mut length_max) = (0, KEPT_BYTES_MAX, BODY_BYTES_MAX);
-        if self.wants_documents {
-            (kept_max, length_max) = (DOCUMENT_BYTES_MAX, DOCUMENT_BYTES_MAX);
-        }
-        while length <= length_max {
+        let mut headers = head.headers;
+        let mut body = Vec::new();
+        let mut length = 0;
+        while length <= limit.read_max() {
             let Some(frame) = frames.frame().await else {
-                self.reusable = self.sender.ready().await.is_ok();
+                self.is_idle = self.sender.ready().await.is_ok();
                 break;
             };
-            match frame.map_err(|error| failure(&error, &self.verdict))?.into_data() {
+            let frame = frame.map_err(|error| classify(&error, &self.tls_error))?;
+            match frame.into_data() {
                 Ok(data) => {
                     length += data.len();
-                    body.extend_from_slice(&data[..data.len().min(kept_max - body.len())]);
+                    let room = limit.kept_max() - body.len();
+                    body.extend_from_slice(&data[..data.len().min(room)]);
                 }
                 Err(frame) => headers.extend(frame.into_trailers().unwrap_or_default()),
             }
         }
-        if self.wants_documents && length > length_max {
-            return Err(too_long());
+        if limit == BodyLimit::Document && length > limit.read_max() {
+            return Err(document_too_long());
         }
-        Ok(Reply { status: head.status, headers, body, took: began.elapsed() })
+        Ok(Reply { status: head.status, headers, body, latency: began.elapsed() })
     }
 
     pub(crate) fn is_reusable(&self) -> bool {
-        self.reusable && !self.sender.is_closed()
+        self.is_idle && !self.sender.is_closed()
     }
 
     fn scheme(&self) -> &'static str {
-        if self.endpoint.transport.tls { "https" } else { "http" }
+        if self.endpoint.transport.uses_tls() { "https" } else { "http" }
     }
 }
 
-/// The lines of a body that may never end.
-pub(crate) struct Lines {
-    frames: Incoming,
-    unread: Vec<u8>,
-}
-
-impl Lines {
-    pub(crate) async fn next(&mut self) -> Result<Option<Vec<u8>>, Outcome> {
-        let mut searched = 0;
-        loop {
-            let end = self.unread[searched..].iter().position(|&byte| byte == b'\n');
-            match end.map(|end| searched + end) {
-                Some(end) if end <= DOCUMENT_BYTES_MAX => {
-                    return Ok(Some(self.unread.drain(..=end).collect()));
-                }
-                _ if self.unread.len() > DOCUMENT_BYTES_MAX => return Err(too_long()),
-                _ => {}
-            }
-            searched = self.unread.len();
-            let Some(frame) = self.frames.frame().await else { return Ok(None) };
-            self.unread.extend(
-                frame.map_err(|error| super::failure(&error))?.into_data().unwrap_or_default(),
-            );
-        }
-    }
-}
-
-fn too_long() -> Outcome {
-    let limit = DOCUMENT_BYTES_MAX >> 20;
-    Outcome::Failed(format!("its answer is longer than the limit of {limit} MiB"))
+enum Sender {
+    Http1(http1::SendRequest<Full<Bytes>>),
+    Http2(http2::SendRequest<Full<Bytes>>),
 }
 
 impl Sender {
@@ -256,62 +201,78 @@ impl Sender {
             Self::Http2(sender) => sender.ready().await,
         }
     }
+
+    async fn send(&mut self, request: Request<Full<Bytes>>) -> hyper::Result<Response<Incoming>> {
+        self.ready().await?;
+        match self {
+            Self::Http1(sender) => sender.send_request(request).await,
+            Self::Http2(sender) => sender.send_request(request).await,
+        }
+    }
 }
 
 /// The connection runs in a task of its own, which ends when the sender is dropped.
 async fn handshake(
     stream: Box<dyn Stream>,
     version: Version,
-    tripwire: Option<Tripwire>,
+    on_disconnect: Option<OnDisconnect>,
 ) -> hyper::Result<Sender> {
-    async fn drive(connection: impl Future, tripwire: Option<Tripwire>) {
+    async fn drive(connection: impl Future, on_disconnect: Option<OnDisconnect>) {
         connection.await;
-        tripwire.inspect(Tripwire::trip);
+        if let Some(on_disconnect) = on_disconnect {
+            on_disconnect.notify();
+        }
     }
     let io = TokioIo::new(stream);
     Ok(match version {
         Version::Http1 => {
             let (sender, connection) =
                 http1::Builder::new().max_buf_size(HEAD_BYTES_MAX).handshake(io).await?;
-            spawn_local(drive(connection.with_upgrades(), tripwire));
+            spawn_local(drive(connection.with_upgrades(), on_disconnect));
             Sender::Http1(sender)
         }
         Version::Http2 => {
             let mut builder = http2::Builder::new(TokioExecutor::new());
             builder
                 .max_header_list_size(HEAD_BYTES_MAX as u32)
-                .initial_stream_window_size(BODY_BYTES_MAX as u32);
+                .initial_stream_window_size(PROBE_READ_BYTES_MAX as u32);
             let (sender, connection) = builder.handshake(io).await?;
-            spawn_local(drive(connection, tripwire));
+            spawn_local(drive(connection, on_disconnect));
             Sender::Http2(sender)
         }
     })
 }
 
-fn failure(error: &hyper::Error, verdict: &Verdict) -> Outcome {
-    if error.is_parse_too_large() {
-        let limit = HEAD_BYTES_MAX / 1024;
-        return Outcome::Failed(format!("its headers pass the limit of {limit} KiB or 100 fields"));
-    }
-    verdict.get().map_or_else(|| super::failure(error), tls::failure)
+fn date(headers: &HeaderMap) -> Option<SystemTime> {
+    httpdate::parse_http_date(headers.get(DATE)?.to_str().ok()?).ok()
 }
 
-/// Whom to trust. With only a token's hash to go by, that is learnt from the server.
-async fn roots(
+fn classify(error: &hyper::Error, tls_error: &TlsErrorSlot) -> TransportError {
+    if error.is_parse_too_large() {
+        return TransportError::HeadersTooLarge { limit_kib: HEAD_BYTES_MAX / 1024 };
+    }
+    match tls_error.get() {
+        Some(tls_error) => TransportError::from_tls(tls_error),
+        None => TransportError::from_root_cause(error),
+    }
+}
+
+/// Returns the CAs to trust. If only a join token's hash of the CA is known, this fetches the CA
+/// from the server and checks it against the hash.
+async fn trusted_roots(
     endpoint: &Endpoint,
     credentials: &Credentials,
-) -> Result<Arc<RootCertStore>, Outcome> {
+) -> Result<Arc<RootCertStore>, TransportError> {
     if let Some(roots) = credentials.roots.get() {
         return Ok(Arc::clone(roots));
     }
-    let mut http = Http::open_with(endpoint, Version::Http1, None, Some(Trust::Nobody)).await?;
-    http.expect_documents();
-    let reply = http.exchange(http.anonymous("GET", "/cacerts"), Bytes::new()).await?;
+    let mut http = Http::open_with(endpoint, Version::Http1, None, Some(Trust::Unverified)).await?;
+    let request = http.anonymous("GET", "/cacerts");
+    let reply = http.exchange(request, Bytes::new(), BodyLimit::Document).await?;
     if !reply.status.is_success() {
-        return Err(Outcome::Failed(format!("/cacerts answered {}", reply.status)));
+        return Err(TransportError::CaUnavailable(reply.status));
     }
     let roots = credentials.ca_hash.as_ref().and_then(|hash| hash.trusted_in(&reply.body));
-    let roots = roots
-        .ok_or_else(|| Outcome::Rejected("its CA does not match the token's hash".to_owned()))?;
+    let roots = roots.ok_or(TransportError::CaHashMismatch)?;
     Ok(Arc::clone(credentials.roots.get_or_init(|| Arc::new(roots))))
 }

@@ -1,4 +1,4 @@
-//! TLS to a backend, with its certificate verified against the names that it may go by.
+//! TLS to a backend, with its certificate verified against the names that it may have.
 
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
@@ -13,113 +13,101 @@ use rustls::crypto::{
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::SingleCertAndKey;
-use rustls::{
-    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore,
-    SignatureScheme,
-};
+use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::Endpoint;
-use super::paced::Paced;
+use super::endpoint::Endpoint;
+use super::error::TransportError;
+use super::rate_limit::RateLimited;
 use crate::credentials::Credentials;
-use crate::judge::Outcome;
 
 pub(super) enum Trust<'a> {
+    /// The server must be signed by one of these CAs, and is shown these credentials.
     Verified(Arc<RootCertStore>, &'a Credentials),
-    /// Only to fetch the CA that a token's hash is then checked against. Nothing of ours is sent.
-    Nobody,
+    /// Any server is accepted, and no credentials are sent. This serves only to fetch the CA that
+    /// is then checked against a join token's hash.
+    Unverified,
 }
 
-/// The TLS error that ended a connection. In TLS 1.3 a server refuses our certificate only after
-/// the handshake, and the HTTP layers above do not pass the cause on.
-pub(super) type Verdict = Arc<OnceLock<Error>>;
+/// Holds the TLS error that ended a connection. In TLS 1.3 a server refuses a client certificate
+/// only after the handshake, and the HTTP layers above do not pass the cause on.
+pub(super) type TlsErrorSlot = Arc<OnceLock<Error>>;
 
 pub(super) struct Tls {
-    stream: TlsStream<Paced>,
-    verdict: Verdict,
+    stream: TlsStream<RateLimited>,
+    error: TlsErrorSlot,
 }
 
+/// Performs the handshake, and offers `protocol` by ALPN.
 pub(super) async fn connect(
-    tcp: Paced,
+    tcp: RateLimited,
     endpoint: &Endpoint,
     trust: Trust<'_>,
     protocol: &[u8],
-    verdict: Verdict,
-) -> Result<Tls, Outcome> {
+    error: TlsErrorSlot,
+) -> Result<Tls, TransportError> {
     let (roots, credentials) = match trust {
         Trust::Verified(roots, credentials) => (Some(roots), Some(credentials)),
-        Trust::Nobody => (None, None),
+        Trust::Unverified => (None, None),
     };
-    let chosen = credentials.and_then(|credentials| credentials.server_name.as_deref());
-    let parse = |name: Option<&str>| ServerName::try_from(name?.to_owned()).ok();
-    let host = endpoint.address.host();
-    let names = [chosen, endpoint.name.as_deref(), Some(&host), endpoint.transport.shared_name];
-    let mut names = names.into_iter().filter_map(parse);
-    let first = names
-        .next()
-        .ok_or_else(|| Outcome::Unasked(format!("{host} is not a name that TLS allows")))?;
+    let mut names = server_names(endpoint, credentials);
+    if names.is_empty() {
+        return Err(TransportError::InvalidServerName(endpoint.address.host()));
+    }
+    let sni = names.remove(0);
+    let mut config = client_config(roots, names, credentials)
+        .map_err(|error| TransportError::Local(error.to_string()))?;
+    config.alpn_protocols = vec![protocol.to_vec()];
+    // A probe opens a new connection to see what a new client would, so it makes a full handshake.
+    config.resumption = Resumption::disabled();
+    match TlsConnector::from(Arc::new(config)).connect(sni, tcp).await {
+        Ok(stream) => Ok(Tls { stream, error }),
+        Err(error) => Err(TransportError::from_root_cause(&error)),
+    }
+}
 
+/// The names of which the server's certificate must have one, in order of preference.
+fn server_names(
+    endpoint: &Endpoint,
+    credentials: Option<&Credentials>,
+) -> Vec<ServerName<'static>> {
+    let configured = credentials.and_then(|credentials| credentials.server_name.as_deref());
+    let host = endpoint.address.host();
+    [configured, endpoint.name.as_deref(), Some(&host), endpoint.transport.shared_name()]
+        .into_iter()
+        .flatten()
+        .filter_map(|name| ServerName::try_from(name.to_owned()).ok())
+        .collect()
+}
+
+fn client_config(
+    roots: Option<Arc<RootCertStore>>,
+    other_names: Vec<ServerName<'static>>,
+    credentials: Option<&Credentials>,
+) -> Result<ClientConfig, Error> {
     #[expect(
         deprecated,
         reason = "ring has no post-quantum key exchange, but needs only a C compiler"
     )]
     let provider = Arc::new(ring::default_provider());
     let algorithms = provider.signature_verification_algorithms;
-    let verifier = Verifier { roots, other_names: names.collect(), algorithms };
+    let verifier = Verifier { roots, other_names, algorithms };
     let builder = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(|error| Outcome::Unasked(error.to_string()))?
+        .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
-    let mut config = match credentials.and_then(|credentials| credentials.identity.clone()) {
-        Some(identity) => {
-            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
-        }
-        None => builder.with_no_client_auth(),
+    let Some(identity) = credentials.and_then(|credentials| credentials.identity.clone()) else {
+        return Ok(builder.with_no_client_auth());
     };
-    config.alpn_protocols = vec![protocol.to_vec()];
-    // A new connection is asked for to see what a new client would.
-    config.resumption = Resumption::disabled();
-    let stream = TlsConnector::from(Arc::new(config)).connect(first, tcp).await;
-    Ok(Tls { stream: stream.map_err(|error| super::failure(&error))?, verdict })
+    Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))))
 }
 
-pub(super) fn failure(error: &Error) -> Outcome {
-    use AlertDescription::{
-        AccessDenied, BadCertificate, CertificateExpired, CertificateRequired, CertificateRevoked,
-        CertificateUnknown, DecryptError, UnknownCA, UnsupportedCertificate,
-    };
-    use CertificateError::{ExpiredContext, NotValidYetContext, UnknownIssuer};
-    Outcome::Rejected(match error {
-        Error::InvalidCertificate(ExpiredContext { .. }) => {
-            "its certificate has expired, or this host's clock is wrong".to_owned()
-        }
-        Error::InvalidCertificate(NotValidYetContext { .. }) => {
-            "its certificate is not valid yet, or this host's clock is wrong".to_owned()
-        }
-        Error::InvalidCertificate(UnknownIssuer | CertificateError::BadSignature) => {
-            "its certificate is not signed by our CA".to_owned()
-        }
-        Error::InvalidCertificate(cause) => format!("its certificate is not trusted: {cause}"),
-        Error::AlertReceived(
-            alert @ (BadCertificate
-            | CertificateExpired
-            | CertificateRequired
-            | CertificateRevoked
-            | CertificateUnknown
-            | UnsupportedCertificate
-            | UnknownCA
-            | AccessDenied
-            | DecryptError),
-        ) => format!("it does not accept our certificate ({alert:?})"),
-        _ => return Outcome::Failed(format!("TLS: {error}")),
-    })
-}
-
+/// Verifies as rustls does, but accepts any of several names.
 #[derive(Debug)]
 struct Verifier {
+    /// With `None`, every certificate is accepted.
     roots: Option<Arc<RootCertStore>>,
     other_names: Vec<ServerName<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
@@ -174,7 +162,8 @@ impl ServerCertVerifier for Verifier {
 }
 
 impl Tls {
-    /// A refusing server closes at once, so a write can fail before its alert has been read.
+    /// Reads once after a failed write, to record the alert. A server that refuses the client
+    /// certificate closes at once, so a write can fail before the alert has been read.
     fn after_write<T>(
         &mut self,
         cx: &mut Context<'_>,
@@ -194,10 +183,11 @@ impl AsyncRead for Tls {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let result = task::ready!(Pin::new(&mut self.stream).poll_read(cx, buffer));
-        if let Some(error) =
-            result.as_ref().err().and_then(|error| error.get_ref()?.downcast_ref::<Error>())
+        if let Err(error) = &result
+            && let Some(inner) = error.get_ref()
+            && let Some(tls_error) = inner.downcast_ref::<Error>()
         {
-            let _ = self.verdict.set(error.clone());
+            let _ = self.error.set(tls_error.clone());
         }
         Poll::Ready(result)
     }

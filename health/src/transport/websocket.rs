@@ -21,54 +21,63 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-use super::{Http, Reply, Tripwire, failure};
-use crate::judge::Outcome;
+use super::body::{BodyLimit, Reply};
+use super::disconnect::OnDisconnect;
+use super::error::TransportError;
+use super::http::Http;
 
 const MESSAGE_BYTES_MAX: usize = 256 * 1024;
-/// Writing blocks only when the server has stopped reading.
-const WRITE_LIMIT: Duration = Duration::from_secs(1);
-/// A flood of tiny messages must leave room for the other backends' probes.
+/// A write blocks only when the server has stopped reading.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
+/// The reader pauses after this many messages, so that a flood of tiny ones cannot hold up the
+/// probes of other backends.
 const MESSAGES_PER_TURN: usize = 64;
 const PAUSE: Duration = Duration::from_millis(5);
 
 type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
 pub(crate) struct Websocket {
+    /// Each request makes the socket's task send a ping, and is answered at the next pong.
     pings: mpsc::Sender<oneshot::Sender<()>>,
-    /// Why it closed.
-    sent_too_much: Rc<Cell<bool>>,
+    /// Whether the socket closed because the server sent a message over the limit.
+    was_message_too_long: Rc<Cell<bool>>,
+}
+
+/// A server's answer to a request for a websocket.
+pub(crate) enum Upgrade {
+    Accepted(Websocket),
+    Declined(Reply),
 }
 
 impl Websocket {
-    /// Takes over `http`'s connection, or returns the server's other answer.
+    /// Asks for a websocket, which takes over `http`'s connection if the server accepts.
     pub(crate) async fn upgrade(
         http: &mut Http,
         path: &str,
-        tripwire: Option<Tripwire>,
-    ) -> Result<Result<Self, Reply>, Outcome> {
+        on_disconnect: Option<OnDisconnect>,
+    ) -> Result<Upgrade, TransportError> {
         let key = generate_key();
-        let request = (http.get(path))
+        let request = http
+            .get(path)
             .header(CONNECTION, "Upgrade")
             .header(UPGRADE, "websocket")
             .header(SEC_WEBSOCKET_VERSION, "13")
             .header(SEC_WEBSOCKET_KEY, &key)
-            // The apiserver answers 403 without one.
+            // The apiserver answers 403 to a request without an origin.
             .header(ORIGIN, http.origin());
         let began = Instant::now();
         let response = http.send(request, Bytes::new()).await?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return Ok(Err(http.finish(response, began).await?));
+            let reply = http.read_reply(response, BodyLimit::Probe, began).await?;
+            return Ok(Upgrade::Declined(reply));
         }
-        if response
-            .headers()
-            .get(SEC_WEBSOCKET_ACCEPT)
-            .is_none_or(|accept| accept != &derive_accept_key(key.as_bytes()))
-        {
-            return Err(Outcome::Failed(
-                "its answer to the upgrade is not a websocket's".to_owned(),
-            ));
+        let accept = response.headers().get(SEC_WEBSOCKET_ACCEPT);
+        if accept.is_none_or(|accept| accept != &derive_accept_key(key.as_bytes())) {
+            return Err(TransportError::NotWebsocket);
         }
-        let stream = hyper::upgrade::on(response).await.map_err(|error| failure(&error))?;
+        let stream = hyper::upgrade::on(response)
+            .await
+            .map_err(|error| TransportError::from_root_cause(&error))?;
         let config = WebSocketConfig::default()
             .read_buffer_size(4096)
             .write_buffer_size(0)
@@ -78,36 +87,34 @@ impl Websocket {
         let socket =
             Socket::from_raw_socket(TokioIo::new(stream), Role::Client, Some(config)).await;
         let (pings, requests) = mpsc::channel(1);
-        let sent_too_much = Rc::default();
-        spawn_local(serve(socket, requests, tripwire, Rc::clone(&sent_too_much)));
-        Ok(Ok(Self { pings, sent_too_much }))
+        let was_message_too_long = Rc::default();
+        spawn_local(serve(socket, requests, on_disconnect, Rc::clone(&was_message_too_long)));
+        Ok(Upgrade::Accepted(Self { pings, was_message_too_long }))
     }
 
-    /// The round trip.
-    pub(crate) async fn ping(&self) -> Result<Duration, Outcome> {
+    /// Returns the round-trip time.
+    pub(crate) async fn ping(&self) -> Result<Duration, TransportError> {
         let began = Instant::now();
         let (answer, answered) = oneshot::channel();
-        // If this fails the answer is dropped, which the next line reports.
+        // A failed send drops `answer`, which the receiver below reports.
         let _ = self.pings.send(answer).await;
-        answered.await.map_err(|_| {
-            Outcome::Failed(match self.sent_too_much.get() {
-                true => format!(
-                    "a message is longer than the limit of {} KiB",
-                    MESSAGE_BYTES_MAX / 1024
-                ),
-                false => "the websocket closed".to_owned(),
-            })
-        })?;
-        Ok(began.elapsed())
+        match answered.await {
+            Ok(()) => Ok(began.elapsed()),
+            Err(_) if self.was_message_too_long.get() => {
+                Err(TransportError::MessageTooLong { limit_kib: MESSAGE_BYTES_MAX / 1024 })
+            }
+            Err(_) => Err(TransportError::WebsocketClosed),
+        }
     }
 }
 
-/// Reads all the time, because the server may send events and expects its own pings answered.
+/// Runs the socket. It reads all the time, because the server may send events and expects
+/// answers to its own pings.
 async fn serve(
     mut socket: Socket,
     mut requests: mpsc::Receiver<oneshot::Sender<()>>,
-    tripwire: Option<Tripwire>,
-    sent_too_much: Rc<Cell<bool>>,
+    on_disconnect: Option<OnDisconnect>,
+    was_message_too_long: Rc<Cell<bool>>,
 ) {
     let mut waiting = None;
     for turn in (1..=MESSAGES_PER_TURN).cycle() {
@@ -119,15 +126,19 @@ async fn serve(
                 let Some(answer) = request else { break };
                 waiting = Some(answer);
                 let ping = socket.send(Message::Ping(Bytes::from_static(b"hawser")));
-                if !matches!(timeout(WRITE_LIMIT, ping).await, Ok(Ok(()))) {
+                if !matches!(timeout(WRITE_TIMEOUT, ping).await, Ok(Ok(()))) {
                     break;
                 }
             }
             message = socket.next() => match message {
-                // Not every server echoes the payload.
-                Some(Ok(Message::Pong(_))) => drop(waiting.take().map(|answer| answer.send(()))),
+                // Any pong counts, because not every server echoes the payload.
+                Some(Ok(Message::Pong(_))) => {
+                    if let Some(answer) = waiting.take() {
+                        let _ = answer.send(());
+                    }
+                }
                 Some(Err(Error::Capacity(_))) => {
-                    sent_too_much.set(true);
+                    was_message_too_long.set(true);
                     break;
                 }
                 Some(Ok(Message::Close(_)) | Err(_)) | None => break,
@@ -135,12 +146,16 @@ async fn serve(
             },
         }
     }
-    drop((waiting, requests));
-    tripwire.inspect(Tripwire::trip);
+    // Pings fail from here on, without waiting for the close.
+    drop(waiting);
+    drop(requests);
+    if let Some(on_disconnect) = on_disconnect {
+        on_disconnect.notify();
+    }
     // An orderly close leaves no error in the server's log.
     let close = async {
         let _ = socket.close(None).await;
         while let Some(Ok(_)) = socket.next().await {}
     };
-    let _ = timeout(WRITE_LIMIT, close).await;
+    let _ = timeout(WRITE_TIMEOUT, close).await;
 }

@@ -1,7 +1,7 @@
 //! Bounds how fast a backend is read, whatever protocol runs on top.
 //!
-//! One thread probes every backend. Parsers loop over frames that mean nothing without ever
-//! returning, so a server that sends them without end would otherwise have that thread to itself.
+//! One thread probes every backend. A protocol's parser skips empty or unknown frames without
+//! yielding, so a server that sends them without end would otherwise occupy that thread.
 
 use std::io;
 use std::pin::Pin;
@@ -14,39 +14,51 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 const PERIOD: Duration = Duration::from_secs(1);
 const BYTES_PER_PERIOD: usize = 1 << 20;
-/// After this much without a wait, the other backends have their turn.
+/// After this many bytes the reader pauses, so that the probes of other backends can run.
 const BYTES_PER_TURN: usize = 16 * 1024;
 const PAUSE: Duration = Duration::from_millis(1);
 
-pub(super) struct Paced {
+pub(super) struct RateLimited {
     stream: TcpStream,
     period_ends_at: Instant,
-    in_period: usize,
-    in_turn: usize,
+    bytes_in_period: usize,
+    bytes_in_turn: usize,
     pause: Option<Pin<Box<Sleep>>>,
 }
 
-impl Paced {
+impl RateLimited {
     pub(super) fn new(stream: TcpStream) -> Self {
-        Self { stream, period_ends_at: Instant::now(), in_period: 0, in_turn: 0, pause: None }
+        Self {
+            stream,
+            period_ends_at: Instant::now(),
+            bytes_in_period: 0,
+            bytes_in_turn: 0,
+            pause: None,
+        }
     }
 
     fn count(&mut self, bytes: usize) {
         let now = Instant::now();
         if now >= self.period_ends_at {
-            (self.period_ends_at, self.in_period) = (now + PERIOD, 0);
+            self.period_ends_at = now + PERIOD;
+            self.bytes_in_period = 0;
         }
-        self.in_period += bytes;
-        self.in_turn += bytes;
-        if self.in_turn >= BYTES_PER_TURN || self.in_period >= BYTES_PER_PERIOD {
-            let is_spent = self.in_period >= BYTES_PER_PERIOD;
-            let until = if is_spent { self.period_ends_at } else { now + PAUSE };
-            (self.pause, self.in_turn) = (Some(Box::pin(sleep_until(until))), 0);
+        self.bytes_in_period += bytes;
+        self.bytes_in_turn += bytes;
+        if self.bytes_in_period >= BYTES_PER_PERIOD {
+            self.pause_until(self.period_ends_at);
+        } else if self.bytes_in_turn >= BYTES_PER_TURN {
+            self.pause_until(now + PAUSE);
         }
+    }
+
+    fn pause_until(&mut self, deadline: Instant) {
+        self.pause = Some(Box::pin(sleep_until(deadline)));
+        self.bytes_in_turn = 0;
     }
 }
 
-impl AsyncRead for Paced {
+impl AsyncRead for RateLimited {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -66,7 +78,7 @@ impl AsyncRead for Paced {
     }
 }
 
-impl AsyncWrite for Paced {
+impl AsyncWrite for RateLimited {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -1,0 +1,32 @@
+//! What a monitor's tasks report to it.
+
+use std::net::{IpAddr, SocketAddr};
+
+use crate::Address;
+use crate::discovery::Listing;
+use crate::discovery::dns::ResolveError;
+use crate::judge::Probe;
+use crate::probe::Answer;
+
+/// The length of the queue. A task waits when it is full.
+pub(super) const INPUTS_MAX: usize = 256;
+
+pub(super) enum Input {
+    Answer(Probe, Answer),
+    /// An idle probe connection to this backend was lost.
+    Disconnected(Address),
+    NewCredentials,
+    Resolved {
+        name: String,
+        result: Result<Vec<IpAddr>, ResolveError>,
+    },
+    /// A server gave a list. `from` is `None` for the list of the paired API service.
+    Listed {
+        from: Option<Address>,
+        listing: Listing,
+    },
+    /// hawser's own state file held this list.
+    Remembered(Vec<SocketAddr>),
+    /// The built-in balancer's state file held this list.
+    Seeded(Vec<SocketAddr>),
+}

@@ -1,0 +1,185 @@
+//! Which backends a service has now, and how each is reached.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
+use std::time::Instant;
+
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use super::channel::send_if_changed;
+use super::settings::Settings;
+use crate::Address;
+use crate::discovery::dns::ResolveError;
+use crate::discovery::{Catalog, DiscoveryPeer, Listing, RESOLVED_MAX};
+use crate::egress::DialTarget;
+use crate::judge::Standing;
+use crate::text::printable;
+use crate::transport::{AddressOrigin, Router};
+
+/// Applies what DNS and discovery report to the catalog and the router, and logs it.
+pub(super) struct Membership {
+    service: String,
+    has_discovery: bool,
+    catalog: Catalog,
+    router: Rc<Router>,
+    /// The last answer for each name.
+    resolved: BTreeMap<String, Vec<IpAddr>>,
+    /// When a server last gave or confirmed the list.
+    listed_at: Option<Instant>,
+    /// The accepted list, for the task that saves it.
+    lists: watch::Sender<Vec<SocketAddr>>,
+    /// The backends and their states, for the task that fetches the list.
+    peers: watch::Sender<Vec<DiscoveryPeer>>,
+}
+
+impl Membership {
+    pub(super) fn new(settings: &Settings, router: Rc<Router>) -> Self {
+        let catalog = Catalog::new(settings.node_name.clone(), &settings.backends, |target| {
+            router.is_proxied(target)
+        });
+        Self {
+            service: settings.service.clone(),
+            has_discovery: settings.discovery.is_some(),
+            catalog,
+            router,
+            resolved: BTreeMap::new(),
+            listed_at: None,
+            lists: watch::Sender::default(),
+            peers: watch::Sender::default(),
+        }
+    }
+
+    pub(super) fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub(super) fn dial_target(&self, backend: Address) -> DialTarget {
+        self.router.dial_target(backend, AddressOrigin::of(self.catalog.name_of(backend)))
+    }
+
+    pub(super) fn listed_at(&self) -> Option<Instant> {
+        self.listed_at
+    }
+
+    pub(super) fn names_to_resolve(&self) -> Vec<String> {
+        self.router.names()
+    }
+
+    pub(super) fn unresolved_names(&self) -> Vec<String> {
+        let mut names = self.names_to_resolve();
+        names.retain(|name| !self.resolved.contains_key(name));
+        names
+    }
+
+    pub(super) fn resolved_names(&self) -> Vec<(String, Vec<IpAddr>)> {
+        self.resolved.clone().into_iter().collect()
+    }
+
+    pub(super) fn subscribe_to_lists(&self) -> watch::Receiver<Vec<SocketAddr>> {
+        self.lists.subscribe()
+    }
+
+    pub(super) fn subscribe_to_peers(&self) -> watch::Receiver<Vec<DiscoveryPeer>> {
+        self.peers.subscribe()
+    }
+
+    /// Starts from what an earlier process had learnt, so that no backend seems to have gone.
+    pub(super) fn restore(
+        &mut self,
+        resolved: Vec<(String, Vec<IpAddr>)>,
+        members: Vec<SocketAddr>,
+    ) {
+        let names = self.names_to_resolve();
+        self.resolved = resolved.into_iter().filter(|(name, _)| names.contains(name)).collect();
+        for (name, addresses) in &self.resolved {
+            self.catalog.set_resolved(name, addresses);
+            self.router.set_resolved(name, addresses);
+        }
+        if self.has_discovery {
+            self.catalog.set_remembered(members);
+        }
+    }
+
+    /// Starts from what was learnt under the previous settings. `members` are those of its members
+    /// that still apply.
+    pub(super) fn continue_from(&mut self, previous: &Self, members: Vec<SocketAddr>) {
+        self.listed_at = previous.listed_at;
+        self.restore(previous.resolved_names(), members);
+    }
+
+    pub(super) fn on_resolved(&mut self, name: String, result: Result<Vec<IpAddr>, ResolveError>) {
+        let service = &self.service;
+        let addresses = match result {
+            Ok(addresses) => addresses,
+            Err(error) => {
+                let reason = printable(&error.to_string());
+                warn!(
+                    event = "dns_failed",
+                    service,
+                    name,
+                    reason,
+                    "cannot resolve {name}: {reason}; its last addresses stay in use"
+                );
+                return;
+            }
+        };
+        let left_out = self.catalog.set_resolved(&name, &addresses);
+        let has_count_changed = self.resolved.get(&name).map(Vec::len) != Some(addresses.len());
+        if left_out > 0 && has_count_changed {
+            let reason =
+                format!("a service's backends may resolve to at most {RESOLVED_MAX} addresses");
+            warn!(
+                event = "dns_failed",
+                service, name, reason, "{left_out} addresses of {name} are not used: {reason}"
+            );
+        }
+        self.router.set_resolved(&name, &addresses);
+        self.resolved.insert(name, addresses);
+    }
+
+    /// Offers a list to the catalog. Returns whether the list of servers has changed.
+    pub(super) fn on_listed(
+        &mut self,
+        now: Instant,
+        from: Option<Address>,
+        listing: Listing,
+        standings: &[Standing],
+    ) -> bool {
+        if !self.catalog.offer(from, listing, standings) {
+            return false;
+        }
+        self.listed_at = Some(now);
+        if !send_if_changed(&self.lists, self.catalog.listed().to_vec()) {
+            return false;
+        }
+        let servers: Vec<_> = self.catalog.listed().iter().map(ToString::to_string).collect();
+        let servers = servers.join(" ");
+        info!(event = "discovered", service = self.service, servers, "the servers are {servers}");
+        true
+    }
+
+    pub(super) fn on_remembered(&mut self, servers: Vec<SocketAddr>) {
+        self.catalog.set_remembered(servers);
+    }
+
+    pub(super) fn on_seeded(&mut self, servers: Vec<SocketAddr>, standings: &[Standing]) {
+        self.catalog.set_seeds(servers, standings);
+    }
+
+    pub(super) fn on_standings(&mut self, standings: &[Standing]) {
+        self.catalog.note_standings(standings);
+    }
+
+    /// Tells the task that fetches the list which backends it can ask.
+    pub(super) fn publish_peers(&self, standings: &[Standing]) {
+        let peers = standings.iter().map(|standing| DiscoveryPeer {
+            address: standing.backend,
+            name: self.catalog.name_of(standing.backend).map(str::to_owned),
+            state: standing.state,
+            is_member: self.catalog.is_member(standing.backend),
+        });
+        send_if_changed(&self.peers, peers.collect());
+    }
+}

@@ -1,0 +1,131 @@
+//! The tasks that run a service's probes.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::timeout;
+
+use super::input::Input;
+use super::settings::Settings;
+use crate::Address;
+use crate::discovery::Catalog;
+use crate::judge::{Probe, Standing};
+use crate::probe::{ProbeKind, Prober};
+use crate::transport::{Endpoint, Transport};
+
+/// A late answer still shows that the backend is alive, so this is far longer than an eviction takes.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
+/// With this many probes out to one backend, a new one aborts the oldest.
+const IN_FLIGHT_MAX: usize = 12;
+
+/// A prober for each backend. Dropping this aborts every probe.
+pub(super) struct Probers {
+    kind: ProbeKind,
+    path: Option<String>,
+    transport: Rc<Transport>,
+    inputs: mpsc::Sender<Input>,
+    backends: BTreeMap<Address, BackendProbes>,
+}
+
+struct BackendProbes {
+    prober: Rc<Prober>,
+    in_flight: VecDeque<AbortOnDrop>,
+    /// With the `tcp` probe, this task keeps a connection open while the backend is in use.
+    connection_watch: Option<AbortOnDrop>,
+}
+
+struct AbortOnDrop(JoinHandle<()>);
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Probers {
+    pub(super) fn new(
+        settings: &Settings,
+        transport: Rc<Transport>,
+        inputs: mpsc::Sender<Input>,
+    ) -> Self {
+        Self {
+            kind: settings.probe,
+            path: settings.probe_path.clone(),
+            transport,
+            inputs,
+            backends: BTreeMap::new(),
+        }
+    }
+
+    /// Keeps a prober for each of these backends and for no other. Returns the backends whose
+    /// probes were aborted because they have gained a name, which TLS and HTTP must use.
+    pub(super) fn reconcile(
+        &mut self,
+        standings: &[Standing],
+        catalog: &Catalog,
+        is_in_use: impl Fn(Address) -> bool,
+    ) -> Vec<Address> {
+        let mut replaced = Vec::new();
+        self.backends.retain(|&address, probes| {
+            if catalog.name_of(address).is_some() && probes.prober.endpoint().name.is_none() {
+                replaced.push(address);
+                return false;
+            }
+            standings.iter().any(|standing| standing.backend == address)
+        });
+        for &Standing { backend: address, .. } in standings {
+            let probes = self.backends.entry(address).or_insert_with(|| {
+                let endpoint = Endpoint {
+                    address,
+                    name: catalog.name_of(address).map(str::to_owned),
+                    transport: Rc::clone(&self.transport),
+                };
+                BackendProbes::new(self.kind, self.path.clone(), endpoint, self.inputs.clone())
+            });
+            if self.kind != ProbeKind::Tcp || !is_in_use(address) {
+                probes.connection_watch = None;
+            } else if probes.connection_watch.is_none() {
+                let prober = Rc::clone(&probes.prober);
+                let task = spawn_local(async move { prober.watch_connection().await });
+                probes.connection_watch = Some(AbortOnDrop(task));
+            }
+        }
+        replaced
+    }
+
+    /// Starts a probe, whose answer arrives as an input. One that times out reports nothing.
+    pub(super) fn start(&mut self, probe: Probe) {
+        let Some(probes) = self.backends.get_mut(&probe.backend) else { return };
+        probes.in_flight.retain(|task| !task.0.is_finished());
+        if probes.in_flight.len() == IN_FLIGHT_MAX {
+            probes.in_flight.pop_front();
+        }
+        let prober = Rc::clone(&probes.prober);
+        let inputs = self.inputs.clone();
+        let task = spawn_local(async move {
+            if let Ok(answer) = timeout(PROBE_TIMEOUT, prober.run(probe)).await {
+                let _ = inputs.send(Input::Answer(probe, answer)).await;
+            }
+        });
+        probes.in_flight.push_back(AbortOnDrop(task));
+    }
+}
+
+impl BackendProbes {
+    fn new(
+        kind: ProbeKind,
+        path: Option<String>,
+        endpoint: Endpoint,
+        inputs: mpsc::Sender<Input>,
+    ) -> Self {
+        let address = endpoint.address;
+        let on_disconnect = Rc::new(move || {
+            let _ = inputs.try_send(Input::Disconnected(address));
+        });
+        let prober = Rc::new(Prober::new(kind, path, endpoint, on_disconnect));
+        Self { prober, in_flight: VecDeque::new(), connection_watch: None }
+    }
+}

@@ -1,0 +1,20 @@
+//! The monitor's interface to the data plane.
+
+use std::net::SocketAddr;
+
+use crate::Address;
+use crate::egress::DialTarget;
+use crate::judge::{Standing, Traffic};
+
+/// The data plane, as a monitor sees it.
+pub trait Relay {
+    /// How many connections the backend has, and when it last sent anything.
+    fn traffic(&self, backend: Address) -> Traffic;
+
+    /// The addresses that this process listens on, which must never be dialled.
+    fn listeners(&self) -> Vec<SocketAddr>;
+
+    /// Puts new routes in force, best first. It is called only when something has changed.
+    /// While `settling` is true the first probes are still out, and clients should wait.
+    fn route(&self, routes: &[(Standing, DialTarget)], settling: bool);
+}

@@ -1,0 +1,134 @@
+//! Runs one backend's probes, and keeps their connections between them.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::connection::Connection;
+use super::kind::ProbeKind;
+use super::outcome::Answer;
+use super::{apiserver, etcd, supervisor, tcp, web};
+use crate::judge::{Outcome, Probe, Test};
+use crate::transport::{BodyLimit, Endpoint, TransportError, Version};
+
+pub(crate) struct Prober {
+    kind: ProbeKind,
+    path: Option<String>,
+    endpoint: Endpoint,
+    /// This is called when the idle heartbeat connection is lost.
+    on_disconnect: Rc<dyn Fn()>,
+    /// Each test keeps one idle connection. A probe that finds it in use opens its own.
+    idle_heartbeat: RefCell<Option<Connection>>,
+    idle_readiness: RefCell<Option<Connection>>,
+    apiserver: apiserver::ApiserverProbe,
+    supervisor: supervisor::SupervisorProbe,
+}
+
+impl Prober {
+    pub(crate) fn new(
+        kind: ProbeKind,
+        path: Option<String>,
+        endpoint: Endpoint,
+        on_disconnect: Rc<dyn Fn()>,
+    ) -> Self {
+        Self {
+            kind,
+            path,
+            endpoint,
+            on_disconnect,
+            idle_heartbeat: RefCell::default(),
+            idle_readiness: RefCell::default(),
+            apiserver: apiserver::ApiserverProbe::default(),
+            supervisor: supervisor::SupervisorProbe::default(),
+        }
+    }
+
+    pub(crate) fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// Runs one probe. The caller applies the timeout.
+    pub(crate) async fn run(&self, probe: Probe) -> Answer {
+        if self.kind == ProbeKind::Tcp {
+            return tcp::connect(&self.endpoint).await;
+        }
+        // The server may simply have closed an idle connection, so an error on it is not reported.
+        if let Some(mut connection) = self.take_idle(probe)
+            && let Ok(outcome) = self.run_test(&mut connection, probe.test).await
+        {
+            return self.finish(probe.test, outcome, connection);
+        }
+        let mut connection = self.new_connection(probe.test);
+        match self.run_test(&mut connection, probe.test).await {
+            Ok(outcome) => self.finish(probe.test, outcome, connection),
+            Err(error) => Answer::from_error(&error),
+        }
+    }
+
+    /// Keeps a connection open for the `tcp` probe, and reports its loss, until this is dropped.
+    pub(crate) async fn watch_connection(&self) {
+        tcp::watch_connection(&self.endpoint, &*self.on_disconnect).await;
+    }
+
+    fn idle(&self, test: Test) -> &RefCell<Option<Connection>> {
+        match test {
+            Test::Heartbeat => &self.idle_heartbeat,
+            Test::Readiness => &self.idle_readiness,
+        }
+    }
+
+    /// Returns the test's idle connection if the probe may use it, and otherwise closes it.
+    fn take_idle(&self, probe: Probe) -> Option<Connection> {
+        let connection = self.idle(probe.test).take()?;
+        // On a new connection a supervisor would have to check the token again, which is expensive.
+        let is_reconnect_expensive = self.kind == ProbeKind::Supervisor
+            && probe.test == Test::Readiness
+            && self.endpoint.transport.has_token();
+        if (probe.fresh && !is_reconnect_expensive) || !connection.has_current_credentials() {
+            return None;
+        }
+        Some(connection)
+    }
+
+    fn new_connection(&self, test: Test) -> Connection {
+        let version = if self.kind == ProbeKind::Etcd { Version::Http2 } else { Version::Http1 };
+        let callback = match test {
+            Test::Heartbeat => Some(Rc::clone(&self.on_disconnect)),
+            Test::Readiness => None,
+        };
+        Connection::new(self.endpoint.clone(), version, BodyLimit::Probe, callback)
+    }
+
+    async fn run_test(
+        &self,
+        connection: &mut Connection,
+        test: Test,
+    ) -> Result<Outcome, TransportError> {
+        connection.mark_busy();
+        let path = self.path.as_deref();
+        match (self.kind, test) {
+            (ProbeKind::Apiserver, Test::Heartbeat) => self.apiserver.heartbeat(connection).await,
+            (ProbeKind::Apiserver, Test::Readiness) => {
+                self.apiserver.readiness(connection, path).await
+            }
+            (ProbeKind::Supervisor, Test::Heartbeat) => supervisor::heartbeat(connection).await,
+            (ProbeKind::Supervisor, Test::Readiness) => {
+                self.supervisor.readiness(connection, path).await
+            }
+            (ProbeKind::Etcd, Test::Heartbeat) => etcd::heartbeat(connection).await,
+            (ProbeKind::Etcd, Test::Readiness) => etcd::readiness(connection).await,
+            (ProbeKind::Websocket, _) => {
+                web::websocket(connection, path.unwrap_or("/"), test).await
+            }
+            _ => web::http(connection, path.unwrap_or("/"), test).await,
+        }
+    }
+
+    /// Keeps the connection for the next probe, unless another probe has already left one.
+    fn finish(&self, test: Test, outcome: Outcome, mut connection: Connection) -> Answer {
+        let latency = connection.take_slowest_latency();
+        if connection.is_open() {
+            self.idle(test).borrow_mut().get_or_insert(connection).mark_idle();
+        }
+        Answer::new(outcome, latency)
+    }
+}
