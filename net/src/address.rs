@@ -7,25 +7,32 @@ use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::Target;
+use crate::target::Target;
 
+/// The address by which a backend is known to the judge, the workers and the operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Address {
+    /// An IP address and a port.
     Ip(SocketAddr),
-    /// A name that an egress proxy resolves for us.
+    /// A name that an egress proxy resolves, and a port.
     Name(&'static str, u16),
 }
 
 impl Address {
-    /// Names are kept for good, which makes an address `Copy`. Only configured ones come here.
+    /// Makes an [`Address::Name`]. Each distinct name is allocated once and never freed, so that an
+    /// address is `Copy`. Pass only configured names, whose number is bounded.
     pub fn named(name: &str, port: u16) -> Self {
         static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
         let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
-        let name = names.get(name).copied().unwrap_or_else(|| name.to_owned().leak());
+        if let Some(&known) = names.get(name) {
+            return Self::Name(known, port);
+        }
+        let name: &'static str = name.to_owned().leak();
         names.insert(name);
         Self::Name(name, port)
     }
 
+    /// The name or the IP address, without brackets.
     pub fn host(self) -> String {
         match self {
             Self::Ip(address) => address.ip().to_string(),
@@ -33,6 +40,7 @@ impl Address {
         }
     }
 
+    /// The same host on another port.
     pub fn with_port(mut self, port: u16) -> Self {
         match &mut self {
             Self::Ip(address) => address.set_port(port),
@@ -41,6 +49,7 @@ impl Address {
         self
     }
 
+    /// The TCP port.
     pub fn port(self) -> u16 {
         match self {
             Self::Ip(address) => address.port(),
@@ -63,7 +72,9 @@ impl Serialize for Address {
 
 impl<'de> Deserialize<'de> for Address {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(match String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)? {
+        let text = String::deserialize(deserializer)?;
+        let target = text.parse().map_err(serde::de::Error::custom)?;
+        Ok(match target {
             Target::Address(address) => Self::Ip(address),
             Target::Name(name, port) => Self::named(&name, port),
         })

@@ -4,6 +4,7 @@
 //! This crate is an internal part of the `hawser` program and is versioned with it.
 
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod address;
 pub mod egress;

@@ -6,9 +6,15 @@ use std::str::FromStr;
 
 use rustls_pki_types::DnsName;
 
+/// The port to which [`is_local`] looks up a route. Any port other than 0 would do.
+const DISCARD_PORT: u16 = 9;
+
+/// A host and a port, before any name is resolved.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
+    /// An IP address and a port.
     Address(SocketAddr),
+    /// A DNS name in lower case, and a port.
     Name(String, u16),
 }
 
@@ -44,6 +50,7 @@ impl FromStr for Target {
 }
 
 impl Target {
+    /// The TCP port.
     pub fn port(&self) -> u16 {
         match self {
             Self::Address(address) => address.port(),
@@ -51,11 +58,11 @@ impl Target {
         }
     }
 
-    /// As [`reaches`], and `localhost` is both loopback addresses. Other names are not resolved.
+    /// Whether dialling this target would arrive at `listener` on this host. `localhost` stands
+    /// for both loopback addresses, and other names are not resolved.
     pub fn reaches(&self, listener: SocketAddr) -> bool {
         let localhost: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
         match self {
-            _ if self.port() != listener.port() => false,
             Self::Address(address) => reaches(*address, listener),
             Self::Name(name, port) => {
                 name == "localhost"
@@ -64,6 +71,7 @@ impl Target {
         }
     }
 
+    /// Whether the host is `host`, which is a lower-case name or an IP address without brackets.
     pub fn has_host(&self, host: &str) -> bool {
         match self {
             Self::Address(address) => host.parse() == Ok(address.ip()),
@@ -71,6 +79,7 @@ impl Target {
         }
     }
 
+    /// Returns the DNS name, or `None` for an IP address.
     pub fn name(&self) -> Option<&str> {
         match self {
             Self::Address(_) => None,
@@ -90,7 +99,8 @@ impl fmt::Display for Target {
 
 /// Whether dialling `backend` would arrive at `listener` on this host, and so loop.
 pub fn reaches(backend: SocketAddr, listener: SocketAddr) -> bool {
-    let (dialled, bound) = (backend.ip().to_canonical(), listener.ip().to_canonical());
+    let dialled = backend.ip().to_canonical();
+    let bound = listener.ip().to_canonical();
     if backend.port() != listener.port() || dialled.is_ipv4() != bound.is_ipv4() {
         return false;
     }
@@ -99,11 +109,12 @@ pub fn reaches(backend: SocketAddr, listener: SocketAddr) -> bool {
         || (bound.is_unspecified() && is_local(dialled, bound))
 }
 
-/// Asks the routing table, and sends nothing. Binding would succeed for any address on a host
-/// that is set up for a floating one.
+/// Whether `ip` belongs to this host. Connecting a UDP socket looks up the route and sends nothing.
+/// Binding to `ip` would prove nothing, because a host that is set up for a floating address lets
+/// a socket bind to any address.
 fn is_local(ip: IpAddr, unspecified: IpAddr) -> bool {
     let source = UdpSocket::bind((unspecified, 0)).and_then(|socket| {
-        socket.connect((ip, 9))?;
+        socket.connect((ip, DISCARD_PORT))?;
         socket.local_addr()
     });
     ip.is_loopback() || source.is_ok_and(|source| source.ip() == ip)

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::{Protocol, Proxy};
-use crate::Address;
+use super::proxy::{Protocol, Proxy};
+use crate::address::Address;
 
 const REPLY_BYTES_MAX: usize = 16 * 1024;
 const HEADERS_MAX: usize = 64;
 
-// From RFC 1928 and RFC 1929.
+// These codes are defined in RFC 1928 and RFC 1929.
 const SOCKS: u8 = 5;
 const NO_LOGIN: u8 = 0;
 const PASSWORD_LOGIN: u8 = 2;
@@ -21,7 +21,13 @@ const CONNECT: u8 = 1;
 const IPV4: u8 = 1;
 const NAME: u8 = 3;
 const IPV6: u8 = 4;
+const SUCCEEDED: u8 = 0;
+const NOT_ALLOWED: u8 = 2;
+const CONNECTION_REFUSED: u8 = 5;
+const COMMAND_NOT_SUPPORTED: u8 = 7;
+const ADDRESS_NOT_SUPPORTED: u8 = 8;
 
+/// The client's side of an HTTP `CONNECT` or SOCKS5 handshake.
 pub struct Handshake {
     proxy: Arc<Proxy>,
     backend: Address,
@@ -31,35 +37,45 @@ pub struct Handshake {
 
 #[derive(Clone, Copy)]
 enum Awaiting {
-    Status,
-    Method,
-    Login,
-    Tunnel,
+    HttpStatus,
+    SocksMethod,
+    SocksLogin,
+    SocksTunnel,
 }
 
+/// What the caller of a [`Handshake`] does next.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
+    /// Receive more bytes, and feed them in.
     Receive,
     /// Send this, then receive.
     Send(Vec<u8>),
-    /// The tunnel is open, and this many of the last bytes fed are already the backend's.
+    /// The tunnel is open.
     Open {
+        /// How many bytes at the end of the last feed already came from the backend.
         surplus: usize,
     },
 }
 
+/// Why a proxy opened no tunnel. Each message continues a sentence whose subject is the proxy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
+    /// The proxy closed the connection.
     #[error("hung up")]
     Closed,
+    /// The reply is malformed or too long.
     #[error("answered in another protocol")]
     Garbled,
+    /// The proxy wants a login, or another one.
     #[error("does not accept our login")]
     Login,
+    /// The proxy's policy forbids the tunnel. This holds the HTTP status or the SOCKS5 reply code.
     #[error("does not allow it (status {0})")]
     Forbidden(u16),
+    /// The proxy cannot reach the backend. This holds the HTTP status or the SOCKS5 reply code.
     #[error("cannot reach it (status {0})")]
     Unreachable(u16),
+    /// The backend refused the proxy's connection.
     #[error("was refused by it")]
     Refused,
 }
@@ -72,41 +88,36 @@ impl Refusal {
 }
 
 impl Handshake {
-    /// Also returns what to send first.
+    /// Starts a handshake for a tunnel to `backend`, and returns it with the bytes to send first.
     pub fn begin(proxy: Arc<Proxy>, backend: Address) -> (Self, Vec<u8>) {
         let (awaiting, greeting) = match (proxy.protocol, &proxy.login) {
-            (Protocol::Connect, login) => {
-                let login = login.as_ref().map(|login| STANDARD.encode(login.join(&b':')));
-                let login = login
-                    .map(|login| format!("Proxy-Authorization: Basic {login}\r\n"))
-                    .unwrap_or_default();
-                (
-                    Awaiting::Status,
-                    format!("CONNECT {backend} HTTP/1.1\r\nHost: {backend}\r\n{login}\r\n")
-                        .into_bytes(),
-                )
-            }
-            (Protocol::Socks5, None) => (Awaiting::Method, vec![SOCKS, 1, NO_LOGIN]),
+            (Protocol::Connect, _) => (Awaiting::HttpStatus, http_request(&proxy, backend)),
+            (Protocol::Socks5, None) => (Awaiting::SocksMethod, vec![SOCKS, 1, NO_LOGIN]),
             (Protocol::Socks5, Some(_)) => {
-                (Awaiting::Method, vec![SOCKS, 2, NO_LOGIN, PASSWORD_LOGIN])
+                (Awaiting::SocksMethod, vec![SOCKS, 2, NO_LOGIN, PASSWORD_LOGIN])
             }
         };
         (Self { proxy, backend, awaiting, reply: Vec::new() }, greeting)
     }
 
-    /// Takes what was received. No bytes means that the proxy closed.
+    /// Takes the bytes that were received. An empty slice means that the proxy closed.
     pub fn feed(&mut self, bytes: &[u8]) -> Result<Step, Refusal> {
         if bytes.is_empty() {
             return Err(Refusal::Closed);
         }
         self.reply.extend_from_slice(bytes);
         let step = match (self.awaiting, &self.reply[..]) {
-            (Awaiting::Status, reply) => status(reply)?,
-            (Awaiting::Tunnel, reply) => tunnel(reply)?,
+            (Awaiting::HttpStatus, reply) => parse_http_reply(reply)?,
+            (Awaiting::SocksTunnel, reply) => parse_socks_reply(reply)?,
+            // The other two replies are two bytes long.
             (_, [_]) => Step::Receive,
-            (Awaiting::Method, [SOCKS, NO_LOGIN]) | (Awaiting::Login, [_, 0]) => self.request(),
-            (Awaiting::Method, [SOCKS, PASSWORD_LOGIN]) => self.log_in().ok_or(Refusal::Login)?,
-            (Awaiting::Method, [SOCKS, _]) | (Awaiting::Login, [_, _]) => {
+            (Awaiting::SocksMethod, [SOCKS, NO_LOGIN]) | (Awaiting::SocksLogin, [_, SUCCEEDED]) => {
+                self.request_tunnel()
+            }
+            (Awaiting::SocksMethod, [SOCKS, PASSWORD_LOGIN]) => {
+                self.log_in().ok_or(Refusal::Login)?
+            }
+            (Awaiting::SocksMethod, [SOCKS, _]) | (Awaiting::SocksLogin, [_, _]) => {
                 return Err(Refusal::Login);
             }
             _ => return Err(Refusal::Garbled),
@@ -125,22 +136,32 @@ impl Handshake {
             message.push(part.len() as u8);
             message.extend(part);
         }
-        self.awaiting = Awaiting::Login;
+        self.awaiting = Awaiting::SocksLogin;
         Some(Step::Send(message))
     }
 
-    fn request(&mut self) -> Step {
+    fn request_tunnel(&mut self) -> Step {
         let host = match self.backend {
             Address::Ip(SocketAddr::V4(address)) => [&[IPV4][..], &address.ip().octets()].concat(),
             Address::Ip(SocketAddr::V6(address)) => [&[IPV6][..], &address.ip().octets()].concat(),
             Address::Name(name, _) => [&[NAME, name.len() as u8], name.as_bytes()].concat(),
         };
-        self.awaiting = Awaiting::Tunnel;
+        self.awaiting = Awaiting::SocksTunnel;
         Step::Send([&[SOCKS, CONNECT, 0][..], &host, &self.backend.port().to_be_bytes()].concat())
     }
 }
 
-fn status(reply: &[u8]) -> Result<Step, Refusal> {
+fn http_request(proxy: &Proxy, backend: Address) -> Vec<u8> {
+    let mut request = format!("CONNECT {backend} HTTP/1.1\r\nHost: {backend}\r\n");
+    if let Some(login) = &proxy.login {
+        let encoded = STANDARD.encode(login.join(&b':'));
+        request.push_str(&format!("Proxy-Authorization: Basic {encoded}\r\n"));
+    }
+    request.push_str("\r\n");
+    request.into_bytes()
+}
+
+fn parse_http_reply(reply: &[u8]) -> Result<Step, Refusal> {
     let mut headers = [httparse::EMPTY_HEADER; HEADERS_MAX];
     let mut response = httparse::Response::new(&mut headers);
     let httparse::Status::Complete(length) = response.parse(reply).map_err(|_| Refusal::Garbled)?
@@ -155,19 +176,24 @@ fn status(reply: &[u8]) -> Result<Step, Refusal> {
     }
 }
 
-fn tunnel(reply: &[u8]) -> Result<Step, Refusal> {
-    // Each reply ends with an address and a port, which are of no use to us.
+fn parse_socks_reply(reply: &[u8]) -> Result<Step, Refusal> {
+    // A reply has four fixed bytes, then an address and a port, which are skipped.
     let length = match *reply {
-        [SOCKS, code @ (2 | 7 | 8), ..] => return Err(Refusal::Forbidden(code.into())),
-        [SOCKS, 5, ..] => return Err(Refusal::Refused),
+        [SOCKS, code @ (NOT_ALLOWED | COMMAND_NOT_SUPPORTED | ADDRESS_NOT_SUPPORTED), ..] => {
+            return Err(Refusal::Forbidden(code.into()));
+        }
+        [SOCKS, CONNECTION_REFUSED, ..] => return Err(Refusal::Refused),
         [SOCKS, code @ 1..=255, ..] => return Err(Refusal::Unreachable(code.into())),
-        [SOCKS, 0, _, IPV4, ..] => 4 + 4 + 2,
-        [SOCKS, 0, _, IPV6, ..] => 4 + 16 + 2,
-        [SOCKS, 0, _, NAME, name, ..] => 5 + usize::from(name) + 2,
+        [SOCKS, SUCCEEDED, _, IPV4, ..] => 4 + 4 + 2,
+        [SOCKS, SUCCEEDED, _, IPV6, ..] => 4 + 16 + 2,
+        [SOCKS, SUCCEEDED, _, NAME, name_length, ..] => 4 + 1 + usize::from(name_length) + 2,
         [SOCKS, ..] if reply.len() < 5 => return Ok(Step::Receive),
         _ => return Err(Refusal::Garbled),
     };
-    Ok(reply.len().checked_sub(length).map_or(Step::Receive, |surplus| Step::Open { surplus }))
+    if reply.len() < length {
+        return Ok(Step::Receive);
+    }
+    Ok(Step::Open { surplus: reply.len() - length })
 }
 
 #[cfg(test)]

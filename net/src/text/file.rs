@@ -1,66 +1,39 @@
-//! Reading a file as people save it, in bounded memory and time.
+//! Reads a text file in bounded memory, in any encoding in which an editor may have saved it.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
-use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
 
 const SETTINGS_MIB_MAX: usize = 1;
-/// For a pipe or a device. `--config <(generate)` works, and a pipe with no writer hangs nothing.
-const STREAM_LIMIT: Duration = Duration::from_secs(3);
 
-/// Reads a file of settings in UTF-8, or in UTF-16 with a byte-order mark.
+/// Reads a file of settings, which may hold at most 1 MiB. See [`read_up_to`].
 pub fn read(path: &Path) -> io::Result<String> {
     read_up_to(path, SETTINGS_MIB_MAX)
 }
 
+/// Reads and [decodes](decode) a file, and refuses one that is larger than `mib_max` MiB.
+///
+/// There is no timeout: a hung disk, or a named pipe with no writer, blocks the calling thread.
 pub fn read_up_to(path: &Path, mib_max: usize) -> io::Result<String> {
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
+    // A terminal that is given as a file must not become the daemon's controlling terminal.
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOCTTY;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-    let (is_regular, give_up_at) = (file.metadata()?.is_file(), Instant::now() + STREAM_LIMIT);
-    let (mut bounded, mut bytes) = ((&file).take((mib_max << 20) as u64 + 1), Vec::new());
-    loop {
-        // A named pipe reads as empty until it has a writer.
-        if !is_regular {
-            wait_for_bytes(&file, give_up_at)?;
-        }
-        match bounded.read_to_end(&mut bytes) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock && !is_regular => {}
-            result => break result,
-        }
-    }?;
-    if bytes.len() > mib_max << 20 {
+    let bytes_max = mib_max << 20;
+    let mut bytes = Vec::new();
+    file.take(bytes_max as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > bytes_max {
         let cause = format!("it is larger than the limit of {mib_max} MiB");
         return Err(io::Error::new(ErrorKind::FileTooLarge, cause));
     }
     decode(bytes).ok_or_else(|| io::Error::other("it is not UTF-8 text"))
 }
 
-fn wait_for_bytes(file: &File, give_up_at: Instant) -> io::Result<()> {
-    while let Some(left) = give_up_at.checked_duration_since(Instant::now()) {
-        match poll(&mut [PollFd::new(file, PollFlags::IN)], left.try_into().ok().as_ref()) {
-            Ok(0) | Err(Errno::INTR) => {}
-            result => return Ok(result.map(drop)?),
-        }
-    }
-    let seconds = STREAM_LIMIT.as_secs();
-    Err(io::Error::other(format!("it is a pipe or device that did not end within {seconds} s")))
-}
-
-pub fn decode(mut bytes: Vec<u8>) -> Option<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        char::decode_utf16(bytes.as_chunks().0.iter().copied().map(unit)).map(Result::ok).collect()
-    };
-    match &bytes[..] {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, ..] => String::from_utf8(bytes.split_off(3)).ok(),
-        _ => String::from_utf8(bytes).ok(),
-    }
+/// Decodes UTF-8, or UTF-16 with a byte-order mark. Returns `None` if the bytes are neither.
+pub fn decode(bytes: Vec<u8>) -> Option<String> {
+    let (text, _encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed { None } else { Some(text.into_owned()) }
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use hawser_rig::{PATIENCE, command, run};
 
 use crate::{MIB, Site, assert_accepted, assert_refused, finish, repeated};
 
-/// Each way to name a file, and its limit.
+/// Each flag that names a file, with the other flags that it needs, and the limit on the file.
 const FILE_FLAGS: [(&str, &str); 7] = [
     ("--config", "1 MiB"),
     ("--node k3s --role agent --data-dir data --node-config", "1 MiB"),
@@ -21,9 +21,10 @@ const FILE_FLAGS: [(&str, &str); 7] = [
 ];
 
 fn check(site: &Site, flags: &str, file: &str) -> Command {
-    match flags.starts_with("--node") || flags == "--config" {
-        true => site.hawser(&format!("check {flags} {file}")),
-        false => site.service("check", &format!("{flags} {file}")),
+    if flags.starts_with("--node") || flags == "--config" {
+        site.hawser(&format!("check {flags} {file}"))
+    } else {
+        site.service("check", &format!("{flags} {file}"))
     }
 }
 
@@ -52,15 +53,23 @@ fn an_endless_or_huge_file_is_refused() {
 }
 
 #[test]
-fn a_pipe_that_nobody_writes_is_refused() {
+fn a_named_pipe_is_read_once_it_has_a_writer() {
     let site = Site::new();
-    run(command("mkfifo").arg(site.path("pipe")));
-    std::thread::scope(|scope| {
-        for (flags, _) in FILE_FLAGS {
-            let command = check(&site, flags, "pipe");
-            scope.spawn(|| assert_refused(command, &["pipe", "did not end within 3 s"]));
+    let pipe = site.path("pipe");
+    run(command("mkfifo").arg(&pipe));
+    // Opening the pipe for writing waits until hawser has opened it for reading.
+    std::thread::spawn(move || std::fs::write(pipe, services(1, 1, 1)).unwrap());
+    assert!(assert_accepted(check(&site, "--config", "pipe")).contains("[services.s0]"));
+}
+
+#[test]
+fn a_mistyped_path_is_named() {
+    let site = Site::new();
+    for (flags, _) in FILE_FLAGS {
+        for path in ["ca.ctr", "pki/cluster-ca"] {
+            assert_refused(check(&site, flags, path), &[path]);
         }
-    });
+    }
 }
 
 #[test]
@@ -76,14 +85,17 @@ fn a_pipe_that_ends_is_read() {
 
 #[test]
 fn a_reload_from_a_pipe_or_a_device_changes_nothing() {
-    let (site, server) = (Site::new(), Server::start());
+    let site = Site::new();
+    let server = Server::start();
     let hawser = site.start(&format!("listen = '127.0.0.1:0'\nbackend = '{}'", server.address));
     let mut session = Session::open(hawser.address());
-    for (make, cause) in [(&["mkfifo"][..], "3 s"), (&["ln", "-s", "/dev/zero"], "1 MiB")] {
+    for (make, cause) in
+        [(&["mkfifo"][..], "cannot be read in time"), (&["ln", "-s", "/dev/zero"], "1 MiB")]
+    {
         std::fs::remove_file(site.path("hawser.toml")).unwrap();
         run(command(make[0]).args(&make[1..]).arg(site.path("hawser.toml")));
-        let (code, said) = finish(site.hawser("reload --control control"));
-        assert!(code == Some(1) && said.contains(cause), "{said}");
+        let (code, printed) = finish(site.hawser("reload --control control"));
+        assert!(code == Some(1) && printed.contains(cause), "{printed}");
         session.assert_works();
     }
     hawser.wait_for_state(server.address, "ready", PATIENCE);
@@ -121,7 +133,8 @@ fn a_configuration_past_a_limit_is_refused() {
 fn too_many_flags_are_refused() {
     let site = Site::new();
     let addresses = |count| repeated(count, |n| format!(" 127.0.0.1:{}", 7000 + n));
-    let (listen, backend) = (addresses(32), addresses(257));
+    let listen = addresses(32);
+    let backend = addresses(257);
     assert_refused(site.service("check", &format!("--listen{listen}")), &["--listen", "is 32"]);
     assert_refused(site.service("check", &format!("--backend{backend}")), &["--backend", "is 256"]);
     assert_refused(site.hawser(&format!("check --node --backend{backend}")), &["is 256"]);
@@ -187,14 +200,17 @@ fn a_nodes_drop_ins_are_limited_together() {
         (200, "node-ip+: [10.0.0.1, 10.0.0.2]".to_owned(), "limit of 256 values"),
     ] {
         let site = Site::new();
-        (0..count).for_each(|n| site.write(&format!("file.d/{n}.yaml"), &text));
+        for n in 0..count {
+            site.write(&format!("file.d/{n}.yaml"), &text);
+        }
         assert_refused(check(&site, FILE_FLAGS[1].0, "file"), &["file.d/", cause]);
     }
 }
 
 #[test]
 fn a_token_has_a_limit_and_a_ca_bundle_may_be_long() {
-    let (site, flags) = (Site::new(), FILE_FLAGS[6].0);
+    let site = Site::new();
+    let flags = FILE_FLAGS[6].0;
     assert_accepted(check_text(&site, flags, &"t".repeat(64 * 1024)));
     assert_refused(check_text(&site, flags, &"t".repeat(64 * 1024 + 1)), &["limit of 64 KiB"]);
     assert_accepted(check_text(&site, "--ca", &site.pki.ca.pem().repeat(5000)));
@@ -204,7 +220,8 @@ fn a_token_has_a_limit_and_a_ca_bundle_may_be_long() {
 fn credentials_are_read_however_they_were_saved() {
     let site = Site::new();
     let kubeconfig = Pki::kubeconfig_with_files(site.backend.address, "");
-    let (ca, client) = (site.pki.ca.pem(), &site.pki.client);
+    let ca = site.pki.ca.pem();
+    let client = &site.pki.client;
     let texts = [&kubeconfig, &ca, &client.cert_pem, &client.key_pem, "token\n"];
     for ((flags, _), text) in FILE_FLAGS[2..].iter().zip(texts) {
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));

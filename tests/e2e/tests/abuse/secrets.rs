@@ -1,4 +1,4 @@
-//! A secret in the wrong place, or on a line with a mistake, is never repeated.
+//! A token or key in the wrong place, and any secret on a line with a mistake, is never printed.
 
 use std::process::Command;
 
@@ -11,7 +11,7 @@ use crate::{Site, assert_accepted, finish};
 const SECRET: &str = "hunter2hunter2xy";
 const NODE: &str = "--node k3s --role agent --data-dir data";
 
-/// Those that can be told from a path or an address.
+/// Secrets with a recognisable form. A plain password cannot be told from a path or an address.
 fn tokens() -> Vec<String> {
     vec![
         format!("K10{}::server:{SECRET}", "0".repeat(64)),
@@ -23,24 +23,20 @@ fn tokens() -> Vec<String> {
     ]
 }
 
-fn passwords_and_tokens() -> Vec<String> {
-    [vec![SECRET.to_owned(), format!("a/{SECRET}+=="), format!("{SECRET}.1")], tokens()].concat()
-}
-
 #[track_caller]
-fn assert_discreet(command: Command) {
+fn assert_secret_is_hidden(command: Command) {
     let description = format!("{command:?}");
-    let (code, said) = finish(command);
+    let (code, printed) = finish(command);
     assert!(
-        matches!(code, Some(0..=2)) && !said.is_empty() && !said.contains(SECRET),
-        "{description}: {said}"
+        matches!(code, Some(0..=2)) && !printed.is_empty() && !printed.contains(SECRET),
+        "{description}: {printed}"
     );
 }
 
 #[test]
 fn in_place_of_a_file() {
     let site = Site::new();
-    for secret in passwords_and_tokens() {
+    for secret in tokens() {
         for (key, others) in [
             ("token-file", "--ca ca.crt"),
             ("key", "--cert client.crt"),
@@ -48,18 +44,21 @@ fn in_place_of_a_file() {
             ("ca", ""),
             ("kubeconfig", ""),
         ] {
-            let [mut flag, mut variable] = [(); 2].map(|()| site.service("run", others));
+            let mut flag = site.service("run", others);
+            let mut variable = site.service("run", others);
             flag.arg(format!("--{key}")).arg(&secret);
             variable.env(format!("HAWSER_{}", key.to_uppercase().replace('-', "_")), &secret);
             site.write("hawser.toml", format!("{key} = {secret:?}"));
             let mut file = site.service("check", &format!("{others} --config"));
             file.arg(site.path("hawser.toml"));
-            [flag, variable, file].into_iter().for_each(assert_discreet);
+            for command in [flag, variable, file] {
+                assert_secret_is_hidden(command);
+            }
         }
         for flags in ["check --config".to_owned(), format!("check {NODE} --node-config")] {
             let mut command = site.hawser(&flags);
             command.arg(&secret);
-            assert_discreet(command);
+            assert_secret_is_hidden(command);
         }
     }
 }
@@ -72,11 +71,11 @@ fn in_place_of_any_other_value() {
         {
             let mut command = site.service("check", flags);
             command.arg(&secret);
-            assert_discreet(command);
+            assert_secret_is_hidden(command);
         }
         let mut switch = site.service("check", "");
         switch.arg(format!("--observe={secret}"));
-        assert_discreet(switch);
+        assert_secret_is_hidden(switch);
         for text in [
             format!("{secret:?} = 1"),
             format!("token = {secret:?}"),
@@ -84,7 +83,7 @@ fn in_place_of_any_other_value() {
             secret,
         ] {
             site.write("hawser.toml", text);
-            assert_discreet(site.hawser("check --config hawser.toml"));
+            assert_secret_is_hidden(site.hawser("check --config hawser.toml"));
         }
     }
 }
@@ -96,13 +95,16 @@ fn in_a_variable_that_help_would_show() {
     for name in ["TOKEN_FILE", "KEY", "KUBECONFIG", "CONFIG", "BACKEND", "PROBE_PATH"] {
         help.env(format!("HAWSER_{name}"), SECRET);
     }
-    let said = assert_accepted(help);
-    assert!(said.contains("HAWSER_TOKEN_FILE") && !said.contains(SECRET), "{said}");
+    let printed = assert_accepted(help);
+    assert!(printed.contains("HAWSER_TOKEN_FILE") && !printed.contains(SECRET), "{printed}");
 }
 
 #[test]
 fn in_a_kubeconfig_where_a_path_belongs() {
-    for (key, secret) in [("tokenFile", SECRET.to_owned()), ("client-key", format!("a/{SECRET}"))] {
+    for (key, secret) in [
+        ("tokenFile", format!("abcdef.{SECRET}")),
+        ("client-key", format!("LS0tLS1CRUdJTi/{SECRET}")),
+    ] {
         let site = Site::new();
         let cluster = ["certificate-authority: ca.crt".to_owned()];
         let user = [format!("{key}: {secret}")];
@@ -113,11 +115,12 @@ fn in_a_kubeconfig_where_a_path_belongs() {
             site.backend.address
         ));
         hawser.wait_for_event("a warning", PATIENCE, |event| event.is("credentials"));
-        let mut said = format!("{:?}", hawser.events());
+        let mut printed = format!("{:?}", hawser.events());
         for command in ["status", "events"] {
-            said += &assert_accepted(site.hawser(&format!("{command} --json --control control")));
+            printed +=
+                &assert_accepted(site.hawser(&format!("{command} --json --control control")));
         }
-        assert!(said.contains("kube/(not shown") && !said.contains(SECRET), "{said}");
+        assert!(printed.contains("kube/(not shown") && !printed.contains(SECRET), "{printed}");
     }
 }
 
@@ -138,15 +141,16 @@ fn on_a_line_with_a_mistake() {
         "@",
     ] {
         site.write("file", line.replace('@', SECRET));
-        assert_discreet(site.service("check", "--kubeconfig file"));
-        assert_discreet(site.hawser(&format!("check {NODE} --node-config file")));
-        assert_discreet(site.hawser("check --config file"));
+        assert_secret_is_hidden(site.service("check", "--kubeconfig file"));
+        assert_secret_is_hidden(site.hawser(&format!("check {NODE} --node-config file")));
+        assert_secret_is_hidden(site.hawser("check --config file"));
     }
 }
 
 #[test]
 fn in_a_probes_query() {
-    let (site, server) = (Site::new(), Server::start());
+    let site = Site::new();
+    let server = Server::start();
     for (probe, status) in [("http", 500), ("websocket", 200)] {
         server.set_path("/ready", status, "");
         let hawser = site.start(&format!(
@@ -155,7 +159,7 @@ fn in_a_probes_query() {
         ));
         hawser.wait_for_state(server.address, "not-ready", PATIENCE);
         hawser.stop();
-        let said = format!("{:?}", hawser.events());
-        assert!(said.contains("/ready answered") && !said.contains(SECRET), "{said}");
+        let printed = format!("{:?}", hawser.events());
+        assert!(printed.contains("/ready answered") && !printed.contains(SECRET), "{printed}");
     }
 }
