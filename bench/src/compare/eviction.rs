@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
-use hawser_rig::{Hawser, PATIENCE};
+use hawser_rig::{Hawser, WAIT_TIMEOUT};
 
 use super::choices::{Peer, Workload};
 use super::contender::{Contender, Kind};
@@ -79,7 +79,7 @@ impl Eviction {
 fn generator(proxy: &Proxy) -> Generator {
     // The timeout is long, because hawser waits up to 15 s more to evict a backend whose latency
     // has risen.
-    Generator::new(proxy.address, Settings { timeout: PATIENCE, ..Settings::default() })
+    Generator::new(proxy.address, Settings { timeout: WAIT_TIMEOUT, ..Settings::default() })
 }
 
 fn by_haproxy(testbed: &Testbed, haproxy: &Contender, victims: usize) -> anyhow::Result<Eviction> {
@@ -140,7 +140,7 @@ fn by_hawser(
         // probe at once, instead of within 5 s.
         Ok(probe_trigger.write_all(&[0])?)
     })?;
-    let find = || hawser.wait_for_event("the eviction", PATIENCE, |event| event.is("evicted"));
+    let find = || hawser.wait_for_event("the eviction", WAIT_TIMEOUT, |event| event.is("evicted"));
     let event = reactor.serve_while(find)?;
     ensure!(disconnects.iter().all(|disconnect| disconnect.was_reset), "a client saw FIN, not RST");
     let spared = reactor.backend.ports[HEALTHY_PORT].clients;

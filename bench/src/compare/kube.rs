@@ -9,7 +9,7 @@ use std::{iter, thread};
 
 use anyhow::{Context, ensure};
 use hawser_rig::kube::{ControlPlane, User};
-use hawser_rig::{Https, PATIENCE, Process, command, run};
+use hawser_rig::{Https, Process, WAIT_TIMEOUT, command, run};
 use serde_json::json;
 
 use super::choices::Workload;
@@ -172,7 +172,7 @@ impl Watch {
                 }
             }
         });
-        events.recv_timeout(PATIENCE).context("the watch did not open")?;
+        events.recv_timeout(WAIT_TIMEOUT).context("the watch did not open")?;
         Ok(Self { object: format!("{WATCHED}/{name}"), events, _kubectl: kubectl })
     }
 
@@ -182,7 +182,7 @@ impl Watch {
             let reply =
                 writer.request("PATCH", &self.object, Some(&json!({"data": {"mark": mark}})))?;
             ensure!(reply.is_success(), "cannot change {}: {}", self.object, reply.body);
-            let event = self.events.recv_timeout(PATIENCE).context("no event came")?;
+            let event = self.events.recv_timeout(WAIT_TIMEOUT).context("no event came")?;
             ensure!(event.contains(&mark), "the wrong event came: {event:.200}");
         }
         Ok(())

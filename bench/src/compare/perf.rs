@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use hawser_rig::{PATIENCE, Process, command, run};
+use hawser_rig::{Process, WAIT_TIMEOUT, command, run};
 
 use super::contender::Role;
 use super::profile::Profile;
@@ -52,7 +52,7 @@ impl Recording {
 
     pub(super) fn finish(self) -> anyhow::Result<Profile> {
         drop(self.perf.child().stdin.take());
-        ensure!(self.perf.wait_for_exit(PATIENCE).success(), "perf failed");
+        ensure!(self.perf.wait_for_exit(WAIT_TIMEOUT).success(), "perf failed");
         let mut script = command("perf");
         script.args(["script", "--no-inline", "--fields", "ip,sym", "--input"]).arg(&self.path);
         Profile::from_stacks(self.path, &run(&mut script))

@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hawser_rig::{Daemon, Driver, Hawser, PATIENCE};
+use hawser_rig::{Daemon, Driver, Hawser, WAIT_TIMEOUT};
 use tempfile::TempDir;
 
 use super::choices::Peer;
@@ -113,7 +113,7 @@ fn start_hawser(
         .args(["--workers", &placement.workers.to_string()])
         .args(&testbed.options.hawser_arg)
         .start();
-    hawser.wait_for_state(placement.backends[0], "ready", PATIENCE);
+    hawser.wait_for_state(placement.backends[0], "ready", WAIT_TIMEOUT);
     hawser
 }
 

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use anyhow::{Context, bail};
-use hawser_rig::{Host, Network, PATIENCE};
+use hawser_rig::{Host, Network, WAIT_TIMEOUT};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::options::Options;
@@ -91,7 +91,7 @@ pub(super) fn interleave(rounds: u32, contenders: usize) -> impl Iterator<Item =
 
 /// Waits until a proxy has closed its connections, so that the next one has the core to itself.
 pub(super) fn await_closing(reactor: &mut Reactor) -> anyhow::Result<()> {
-    reactor.serve_until("connections to close", PATIENCE, |backend| backend.clients() == 0)
+    reactor.serve_until("connections to close", WAIT_TIMEOUT, |backend| backend.clients() == 0)
 }
 
 /// Returns a copy of `command` that runs only on `core`.

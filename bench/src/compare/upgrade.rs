@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use hawser_rig::{Driver, Hawser, PATIENCE, Upgradable};
+use hawser_rig::{Driver, Hawser, Upgradable, WAIT_TIMEOUT};
 
 use super::choices::Workload;
 use super::contender::{Contender, Kind};
@@ -49,7 +49,7 @@ fn pauses(testbed: &Testbed, contender: &Contender, driver: Driver) -> anyhow::R
         .backends([backend]);
     let hawser = reactor.serve_while(|| {
         let hawser = Upgradable::start(builder, "workers = 1");
-        hawser.wait_for_state(backend, "ready", PATIENCE);
+        hawser.wait_for_state(backend, "ready", WAIT_TIMEOUT);
         hawser
     })?;
     let mut clients = Generator::new(address, Settings { rate: RATE, ..Settings::default() });

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hawser_rig::PATIENCE;
+use hawser_rig::WAIT_TIMEOUT;
 use hawser_rig::kube::{Fault, IDLE_WATCH, Kubelet, Timeline};
 
 use super::contender::Contender;
@@ -84,15 +84,15 @@ fn measure<C: Client>(
         assert!(!clients.iter().any(C::has_moved), "a client was reset before the fault");
 
         let start = Instant::now();
-        testbed.plane.servers[testbed.preferred].suffer(fault);
+        testbed.plane.servers[testbed.preferred].inject_fault(fault);
         // A client that never moves is reported with the time at which this wait timed out.
-        while !clients.iter().all(C::has_moved) && start.elapsed() < PATIENCE {
+        while !clients.iter().all(C::has_moved) && start.elapsed() < WAIT_TIMEOUT {
             thread::sleep(Duration::from_millis(50));
         }
         let gaps = clients.each_ref().map(|client| client.served().longest_gap_since(start));
         for ((contender, client), gap) in Contender::ALL.into_iter().zip(&clients).zip(gaps) {
             assert!(
-                client.has_moved() || gap > PATIENCE / 2,
+                client.has_moved() || gap > WAIT_TIMEOUT / 2,
                 "{contender:?}'s client missed the fault"
             );
             testbed.report.add(&format!("{title} {name}"), "s", contender, gap.as_secs_f64());
@@ -115,7 +115,7 @@ pub(super) fn measure_idle_watches(testbed: &mut Testbed, rounds: u32) {
         warm_up(READINESS_PERIOD);
 
         let start = Instant::now();
-        testbed.plane.servers[testbed.preferred].suffer(Fault::LostEtcd);
+        testbed.plane.servers[testbed.preferred].inject_fault(Fault::LostEtcd);
         let waiters = watches.map(|watch| {
             thread::spawn(move || {
                 // A watch that is never reset is reported with the time at which it timed out.

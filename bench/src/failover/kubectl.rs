@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hawser_rig::kube::{Kubelet, Timeline, User};
-use hawser_rig::{PATIENCE, Process, wait_until};
+use hawser_rig::{Process, WAIT_TIMEOUT, wait_until};
 
 use super::testbed::Testbed;
 
@@ -74,7 +74,7 @@ impl KubectlWatch {
     }
 
     pub(super) fn wait_for_an_event(&self) {
-        wait_until("kubectl to show an event", 2 * PATIENCE, || !self.events().0.is_empty());
+        wait_until("kubectl to show an event", 2 * WAIT_TIMEOUT, || !self.events().0.is_empty());
     }
 
     pub(super) fn events(&self) -> Timeline {

@@ -60,7 +60,7 @@ fn power_off(testbed: &mut Testbed, clients: &[Vec<Kubelet>; 3]) {
         }
     }
     let start = Instant::now();
-    testbed.plane.servers[testbed.preferred].suffer(Fault::PowerOff);
+    testbed.plane.servers[testbed.preferred].inject_fault(Fault::PowerOff);
     while !waiting.is_empty() {
         thread::sleep(Duration::from_millis(50));
         let took = start.elapsed();

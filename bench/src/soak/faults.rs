@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use hawser_e2e::{Probes, Server};
-use hawser_rig::{Driver, Event, Hawser, PATIENCE, Upgradable, run};
+use hawser_rig::{Driver, Event, Hawser, Upgradable, WAIT_TIMEOUT, run};
 use rustix::process::{Pid, Signal, kill_process};
 
 /// Each fault lasts for a random time below this. Most last long enough for hawser to react.
@@ -59,11 +59,11 @@ impl Testbed {
         let servers = [(); 4].map(|()| Server::start());
         let hawser = Upgradable::start(Hawser::builder(driver), &config(&servers, None));
         for server in &servers {
-            hawser.wait_for_state(server.address, "ready", PATIENCE);
+            hawser.wait_for_state(server.address, "ready", WAIT_TIMEOUT);
         }
         let [healthy, faulty] = ["steady", "shaken"].map(|service| {
             let matches = |event: &Event| event.is("listening") && event.text("service") == service;
-            let listening = hawser.wait_for_event(service, PATIENCE, matches);
+            let listening = hawser.wait_for_event(service, WAIT_TIMEOUT, matches);
             listening.text("address").parse().expect("an address")
         });
         let broken_binary = hawser.script("exit 3");

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use clap::Args;
 use fastrand::Rng;
-use hawser_e2e::Crowd;
+use hawser_e2e::BackgroundLoad;
 use hawser_rig::Driver;
 
 use self::clients::Clients;
@@ -44,7 +44,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     let mut testbed = Testbed::start(if options.epoll { Driver::Epoll } else { Driver::Uring });
     let at_rest = Usage::of(&testbed.hawser)?;
 
-    let long_lived = Crowd::open(testbed.healthy, LONG_LIVED);
+    let long_lived = BackgroundLoad::open(testbed.healthy, LONG_LIVED);
     let clients = Clients::default();
     let samples = thread::scope(|scope| {
         let _stop = clients.start(scope, testbed.healthy, testbed.faulty, &mut rng);

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use anyhow::ensure;
-use hawser_rig::{PATIENCE, Upgradable};
+use hawser_rig::{Upgradable, WAIT_TIMEOUT};
 
 use crate::meter::Meter;
 
@@ -50,7 +50,7 @@ impl fmt::Display for Usage {
 /// Waits until no connection is open and the descriptors are back to their number `at_rest`. That
 /// takes a while, because idle pipes stay in a pool for about 15 s.
 pub(super) fn wait_for_return_to(at_rest: Usage, hawser: &Upgradable) -> anyhow::Result<()> {
-    let deadline = Instant::now() + 2 * PATIENCE;
+    let deadline = Instant::now() + 2 * WAIT_TIMEOUT;
     loop {
         let open = hawser.status()["connections"].clone();
         let usage = Usage::of(hawser)?;

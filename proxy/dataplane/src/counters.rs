@@ -9,7 +9,7 @@ pub const DIAL_BUCKETS: usize = 15;
 
 /// One worker's totals over all services.
 #[derive(Default)]
-pub struct Counters {
+pub struct WorkerCounters {
     /// Iterations of the event loop. It rises whenever the worker is woken, so it shows liveness.
     pub turns: Counter,
     /// Clients for which the worker began a dial.
@@ -67,7 +67,7 @@ pub enum ResetCause {
     /// The backend stopped acknowledging this connection while it still answered probes.
     FlowLost,
     /// No backend could be reached.
-    Unserved,
+    NoBackend,
     /// The worker stopped while the connection was open.
     Stopping,
 }
@@ -79,7 +79,7 @@ impl ResetCause {
         (Self::ByBackend, "backend"),
         (Self::ByClient, "client"),
         (Self::FlowLost, "flow_lost"),
-        (Self::Unserved, "dial_failed"),
+        (Self::NoBackend, "dial_failed"),
         (Self::Stopping, "stopping"),
     ];
 }

@@ -2,7 +2,7 @@
 //! between them. It knows nothing of Kubernetes or of health checks.
 //!
 //! The rest of the program starts a [`WorkerPool`] and publishes a [`Plan`], which lists the
-//! listeners and their backends. Workers answer with [`Report`]s and [`Counters`]. A worker takes
+//! listeners and their backends. Workers answer with [`Report`]s and [`WorkerCounters`]. A worker takes
 //! no lock, never logs, and allocates nothing to relay a message.
 //!
 //! # Where things happen
@@ -55,7 +55,9 @@ mod table;
 mod tests;
 mod worker;
 
-pub use counters::{Counter, Counters, DIAL_BUCKETS, DialHistogram, ResetCause, ServiceCounters};
+pub use counters::{
+    Counter, DIAL_BUCKETS, DialHistogram, ResetCause, ServiceCounters, WorkerCounters,
+};
 pub use hawser_net::Eligibility;
 pub use message_queue::MessageQueue;
 pub use migrated::{MigratedBackend, MigratedConnection, MigratedHalf};

@@ -30,7 +30,7 @@ impl<T> MessageQueue<T> {
 
     /// Clears the eventfd and returns the messages that are waiting now. A later message makes
     /// the eventfd readable again.
-    pub fn collect(&self) -> impl Iterator<Item = T> {
+    pub fn receive_all(&self) -> impl Iterator<Item = T> {
         let _ = rustix::io::read(&self.waker, &mut [0; 8]);
         self.drain()
     }

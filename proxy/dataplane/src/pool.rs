@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use crate::counters::Counters;
+use crate::counters::WorkerCounters;
 use crate::driver::{Driver, Epoll, Uring};
 use crate::message_queue::MessageQueue;
 use crate::migrated::MigratedConnection;
@@ -77,7 +77,7 @@ impl WorkerPool {
     }
 
     /// Returns each worker's counters, in the order of the workers.
-    pub fn counters(&self) -> impl Iterator<Item = &Counters> {
+    pub fn counters(&self) -> impl Iterator<Item = &WorkerCounters> {
         self.shared.workers.iter().map(|worker| &*worker.counters)
     }
 
@@ -86,7 +86,7 @@ impl WorkerPool {
         self.shared.settings.max_connections
     }
 
-    /// Wakes every worker, which raises its [`Counters::turns`] unless it is stuck.
+    /// Wakes every worker, which raises its [`WorkerCounters::turns`] unless it is stuck.
     pub fn wake(&self) {
         for worker in &self.shared.workers {
             worker.inbox.wake();
@@ -96,7 +96,7 @@ impl WorkerPool {
     /// Takes every connection from the workers, blocking for the moment that they need.
     ///
     /// Call it once after each new [`Mode::Pause`] is published. Otherwise it blocks forever.
-    pub fn collect_connections(&self) -> Vec<MigratedConnection> {
+    pub fn export_connections(&self) -> Vec<MigratedConnection> {
         let mut connections = Vec::new();
         for _ in 0..self.workers() {
             connections.extend(self.shared.exported.receive_blocking());
@@ -120,7 +120,7 @@ impl WorkerPool {
     }
 
     /// Spreads migrated connections evenly over the workers, which must not be paused.
-    pub fn adopt(&self, mut connections: Vec<MigratedConnection>) {
+    pub fn import_connections(&self, mut connections: Vec<MigratedConnection>) {
         for (index, worker) in self.shared.workers.iter().enumerate() {
             let workers_left = self.workers() - index;
             let share_len = connections.len() / workers_left;
@@ -132,7 +132,7 @@ impl WorkerPool {
 
     /// Resets the connections that are still open, waits for the workers to end, and returns each
     /// one's totals. A second call returns an empty list.
-    pub fn stop(&self) -> Vec<(&Counters, Leaks)> {
+    pub fn stop(&self) -> Vec<(&WorkerCounters, Leaks)> {
         self.publish(Plan { services: Vec::new(), mode: Mode::Stop });
         let mut totals = Vec::new();
         for (counters, thread) in self.counters().zip(self.threads.take()) {

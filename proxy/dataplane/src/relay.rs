@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use rustix::net::{SendFlags, Shutdown, send, shutdown};
 use rustix::pipe::{SpliceFlags, splice};
 
-use crate::counters::Counters;
+use crate::counters::WorkerCounters;
 use crate::driver::{BUFFER_BYTES, Driver, Event, Interest, Leg, Socket};
 use crate::migrated::MigratedHalf;
 use crate::pipe_pool::{Pipe, PipePool};
@@ -26,7 +26,7 @@ const SHORT_SPLICES_TO_COPY: u8 = 4;
 pub(crate) struct RelayIo<'a, D> {
     pub(crate) driver: &'a mut D,
     pub(crate) pipes: &'a mut PipePool,
-    pub(crate) counters: &'a Counters,
+    pub(crate) counters: &'a WorkerCounters,
 }
 
 /// The result of an event or a splice on one leg.

@@ -20,7 +20,7 @@ pub enum Report {
         symptom: Symptom,
     },
     /// A client was reset because no backend could be reached.
-    Unserved {
+    NoBackend {
         /// The id of the client's service.
         service: u32,
         /// Every backend that was tried. It is empty if none could be dialled.
@@ -57,9 +57,9 @@ pub enum DialError {
     /// The egress proxy did not open a tunnel.
     Tunnel(Refusal),
     /// The attempt timed out while waiting for the egress proxy to open a tunnel.
-    TunnelSilent,
+    TunnelTimeout,
     /// The worker cancelled the attempt, because the plan changed or it was no longer needed.
-    Withdrawn,
+    Cancelled,
 }
 
 /// A sign of trouble with a backend. It is a hint to probe the backend, and proves nothing.
@@ -70,7 +70,7 @@ pub enum Symptom {
     /// A dial attempt is taking longer than the round trip explains.
     DialSlow,
     /// The backend accepted a connection, and then reset or ignored it without sending a byte.
-    Unserved,
+    NeverResponded,
     /// The backend reset a connection on which it had sent bytes.
     Reset,
     /// A client sent bytes, and the backend has been slow to send any back.

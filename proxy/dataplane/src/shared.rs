@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use crossbeam_utils::CachePadded;
 
-use crate::counters::Counters;
+use crate::counters::WorkerCounters;
 use crate::message_queue::MessageQueue;
 use crate::migrated::MigratedConnection;
 use crate::plan::Plan;
@@ -49,7 +49,7 @@ impl Shared {
 /// The part of a worker that other threads can reach.
 pub(crate) struct WorkerHandle {
     pub(crate) inbox: MessageQueue<WorkerMessage>,
-    pub(crate) counters: CachePadded<Counters>,
+    pub(crate) counters: CachePadded<WorkerCounters>,
     load: CachePadded<AtomicU32>,
 }
 

@@ -27,9 +27,9 @@ pub(crate) struct ServiceConfig {
 /// Whether a service shares its port with a built-in balancer, and why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sharing {
-    No,
+    Off,
     /// The user gave `--share-port`.
-    Asked,
+    Explicit,
     /// `--node` inferred the port from the node's files. That can be wrong, so the port is checked
     /// more strictly before and while it is held.
     Inferred,
@@ -37,7 +37,7 @@ pub(crate) enum Sharing {
 
 impl Sharing {
     pub(crate) fn is_shared(self) -> bool {
-        self != Self::No
+        self != Self::Off
     }
 }
 
@@ -72,7 +72,7 @@ impl ServiceConfig {
         };
         Ok(Self {
             listen: flags.listen.clone(),
-            sharing: if flags.share_port { Sharing::Asked } else { Sharing::No },
+            sharing: if flags.share_port { Sharing::Explicit } else { Sharing::Off },
             least_connections: flags.balance.unwrap_or(default_balance)
                 == Balance::LeastConnections,
             health: hawser_health::Settings {

@@ -180,13 +180,13 @@ impl ServiceRegistry {
     /// Takes every connection from the workers, which then do nothing until the mode changes.
     pub(crate) fn pause(&self) -> Vec<MigratedConnection> {
         self.table.set_mode(Mode::Pause(self.table.unique_number()));
-        self.table.pool().collect_connections()
+        self.table.pool().export_connections()
     }
 
     /// Serves again, with connections from [`Self::pause`] in this process or in the old one.
     pub(crate) fn resume(&self, connections: Vec<MigratedConnection>) {
         self.serve();
-        self.table.pool().adopt(connections);
+        self.table.pool().import_connections(connections);
     }
 
     /// How many client connections are open, in all services.

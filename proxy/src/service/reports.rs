@@ -67,7 +67,7 @@ pub(super) fn task(table: Rc<ServiceTable>) -> io::Result<impl Future<Output = (
     let mut reader = ReportReader { table: Rc::clone(&table), limiter: RateLimiter::default() };
     Ok(async move {
         while waker.read_u64().await.is_ok() {
-            for report in table.pool().reports().collect() {
+            for report in table.pool().reports().receive_all() {
                 reader.on_report(Instant::now(), report);
             }
         }
@@ -78,7 +78,7 @@ impl ReportReader {
     fn on_report(&mut self, now: Instant, report: Report) {
         match report {
             Report::Symptom { service, backend, symptom } => self.hint(service, backend, symptom),
-            Report::Unserved { service, failures } => {
+            Report::NoBackend { service, failures } => {
                 self.log_failed_dials(now, service, &failures)
             }
             Report::FlowLost { service, backend } => self.log_lost_flow(now, service, backend),
@@ -89,7 +89,7 @@ impl ReportReader {
     fn hint(&self, id: ServiceId, backend: Address, symptom: Symptom) {
         let hint = match symptom {
             Symptom::DialFailed => Hint::DialFailed,
-            Symptom::DialSlow | Symptom::Unserved => Hint::DialSlow,
+            Symptom::DialSlow | Symptom::NeverResponded => Hint::DialSlow,
             Symptom::Reset | Symptom::Unanswered => Hint::Disturbance,
         };
         if let Some(service) = self.table.services().get(&id) {
@@ -145,8 +145,8 @@ fn describe(FailedDial { backend, proxy, cause }: &FailedDial) -> String {
         }
         DialError::Socket(errno) => text::plain(&errno.into()),
         DialError::Tunnel(refusal) => refusal.to_string(),
-        DialError::TunnelSilent => "did not reach it in time".to_owned(),
-        DialError::Withdrawn => "was not waited for".to_owned(),
+        DialError::TunnelTimeout => "did not reach it in time".to_owned(),
+        DialError::Cancelled => "was not waited for".to_owned(),
     };
     match proxy {
         Some(proxy) => format!("{backend}: {proxy} {cause}"),

@@ -1,7 +1,7 @@
 //! Scripted servers and clients for testing the built binary from the outside.
 
+mod background_load;
 mod builtin;
-mod crowd;
 mod dns;
 mod ending;
 pub mod handover;
@@ -15,8 +15,8 @@ mod server;
 mod session;
 pub mod traffic;
 
+pub use background_load::BackgroundLoad;
 pub use builtin::BuiltinBalancer;
-pub use crowd::Crowd;
 pub use dns::{DnsFault, NameServer};
 pub use ending::Ending;
 pub use link::{End, Link};
@@ -24,8 +24,8 @@ pub use mounts::{after_mounts, covering};
 pub use pki::Pki;
 pub use port::{RefusingPort, SilentPort};
 pub use proxy::{HawserExt, Totals, proxy, server_at};
-pub use server::{Connection, Kind, Probes, READ_THROUGH, Request, Role, Seen, Server};
-pub use session::{Chatter, Session, assert_turned_away};
+pub use server::{Connection, Kind, Probes, READ_THROUGH, Recorded, Request, Role, Server};
+pub use session::{RequestLoop, Session, assert_new_client_is_reset};
 
 /// Defines the tests `NAME::uring` and `NAME::epoll` for each `fn NAME(driver: Driver)`. Attributes
 /// written before a name apply to both tests.

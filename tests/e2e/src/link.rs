@@ -9,7 +9,7 @@ use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use hawser_rig::PATIENCE;
+use hawser_rig::WAIT_TIMEOUT;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{Domain, SockRef, Socket, Type};
 
@@ -64,7 +64,7 @@ impl Link {
         let (sender, handed_over) = mpsc::channel();
         PENDING_LINKS.lock().unwrap().insert(number, sender);
         client.write_all(&[&[GREETING][..], &number.to_be_bytes()].concat())?;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         while Instant::now() < deadline {
             if let Ok(server) = handed_over.recv_timeout(Duration::from_millis(20)) {
                 let backend = server.local_addr()?;
@@ -75,7 +75,7 @@ impl Link {
                 return Err(error).context("the connection ended before it reached a server");
             }
         }
-        bail!("the connection reached no server in {PATIENCE:?}")
+        bail!("the connection reached no server in {WAIT_TIMEOUT:?}")
     }
 
     /// Reads, at both ends, all that has been sent.
@@ -121,8 +121,8 @@ impl End {
     fn with(stream: TcpStream, sent: Pattern, received: Pattern) -> Self {
         stream.set_nonblocking(false).unwrap();
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
+        stream.set_write_timeout(Some(WAIT_TIMEOUT)).unwrap();
         Self { stream, sent, received }
     }
 

@@ -92,7 +92,7 @@ users:
 
     /// Starts an apiserver on loopback that lets clients watch Services, as a kubelet may.
     pub fn apiserver(&self) -> Server {
-        self.secure(Server::start()).playing(Role::Apiserver { watchable: Some("services") })
+        self.secure(Server::start()).with_role(Role::Apiserver { watchable: Some("services") })
     }
 
     /// Starts a supervisor on loopback that accepts client certificates and the given
@@ -100,6 +100,10 @@ users:
     pub fn supervisor(&self, program: &'static str, authorization: &str) -> Server {
         let ca_bundle = self.ca.pem();
         let authorization = authorization.into();
-        self.secure(Server::start()).playing(Role::Supervisor { program, ca_bundle, authorization })
+        self.secure(Server::start()).with_role(Role::Supervisor {
+            program,
+            ca_bundle,
+            authorization,
+        })
     }
 }

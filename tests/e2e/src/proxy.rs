@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::thread;
 use std::time::Duration;
 
-use hawser_rig::{Driver, Event, Hawser, HawserBuilder, PATIENCE, wait_until};
+use hawser_rig::{Driver, Event, Hawser, HawserBuilder, WAIT_TIMEOUT, wait_until};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::Server;
@@ -41,7 +41,7 @@ pub trait HawserExt {
     fn wait_for_eviction(&self, backend: SocketAddr) -> Event;
 
     /// Sleeps for `period`, then asserts that hawser has reset no connection since it started.
-    fn assert_cuts_nothing_for(&self, period: Duration);
+    fn assert_no_resets_for(&self, period: Duration);
 
     /// Waits until no more than `count` descriptors are open.
     fn wait_for_descriptors(&self, count: usize);
@@ -54,17 +54,17 @@ impl HawserExt for Hawser {
     #[track_caller]
     fn wait_until_ready<'a>(&self, servers: impl IntoIterator<Item = &'a Server>) {
         for server in servers {
-            self.wait_for_state(server.address, "ready", PATIENCE);
+            self.wait_for_state(server.address, "ready", WAIT_TIMEOUT);
         }
     }
 
     #[track_caller]
     fn wait_for_eviction(&self, backend: SocketAddr) -> Event {
-        self.wait_for_event("an eviction", PATIENCE, |event| event.is_about("evicted", backend))
+        self.wait_for_event("an eviction", WAIT_TIMEOUT, |event| event.is_about("evicted", backend))
     }
 
     #[track_caller]
-    fn assert_cuts_nothing_for(&self, period: Duration) {
+    fn assert_no_resets_for(&self, period: Duration) {
         thread::sleep(period);
         let mut cuts = self.events();
         cuts.retain(|e| e.is("flow_lost") || (e.is("evicted") && e.number("connections") > 0));
@@ -75,7 +75,7 @@ impl HawserExt for Hawser {
     fn wait_for_descriptors(&self, count: usize) {
         // Idle pipes stay pooled for some 15 s.
         let what = format!("descriptors to fall from {} to {count}", self.descriptors());
-        wait_until(&what, 2 * PATIENCE, || self.descriptors() <= count);
+        wait_until(&what, 2 * WAIT_TIMEOUT, || self.descriptors() <= count);
     }
 
     #[track_caller]

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use hawser_rig::PATIENCE;
+use hawser_rig::WAIT_TIMEOUT;
 
 use crate::Ending;
 
@@ -16,10 +16,10 @@ pub(crate) const GREETING: u8 = 0xA2;
 
 /// Asserts that the proxy resets a new client.
 #[track_caller]
-pub fn assert_turned_away(proxy: SocketAddr) {
+pub fn assert_new_client_is_reset(proxy: SocketAddr) {
     // The client sends nothing, because a plain close with unread data would also send RST.
     let outcome = TcpStream::connect(proxy).and_then(|mut stream| {
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
         stream.read(&mut [0])
     });
     assert_eq!(outcome.map_err(|error| error.kind()), Err(ErrorKind::ConnectionReset));
@@ -44,7 +44,7 @@ impl Session {
 
     pub fn over(mut stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
         stream.write_all(&[GREETING])?;
         let mut line = String::new();
         BufReader::new(&stream).read_line(&mut line)?;
@@ -73,7 +73,7 @@ impl Session {
     pub fn ending_within(&mut self, timeout: Duration) -> Option<Ending> {
         self.stream.set_read_timeout(Some(timeout)).unwrap();
         let outcome = io::copy(&mut self.stream, &mut io::sink());
-        self.stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        self.stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         match outcome.map_err(|error| error.kind()) {
             Ok(_) => Some(Ending::Fin),
             Err(ErrorKind::ConnectionReset) => Some(Ending::Reset),
@@ -84,7 +84,7 @@ impl Session {
 
     /// Makes a request every 20 ms on a background thread. A stall of up to two minutes is not an
     /// error.
-    pub fn chatter(mut self) -> Chatter {
+    pub fn request_in_background(mut self) -> RequestLoop {
         let (stop, stopped) = mpsc::channel();
         let thread = thread::spawn(move || {
             self.stream.set_read_timeout(Some(Duration::from_secs(120)))?;
@@ -93,19 +93,19 @@ impl Session {
                 self.request()?;
             }
             self.request()?;
-            self.stream.set_read_timeout(Some(PATIENCE))?;
+            self.stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
             Ok(self)
         });
-        Chatter { stop, thread }
+        RequestLoop { stop, thread }
     }
 }
 
-pub struct Chatter {
+pub struct RequestLoop {
     stop: mpsc::Sender<()>,
     thread: JoinHandle<io::Result<Session>>,
 }
 
-impl Chatter {
+impl RequestLoop {
     pub fn has_failed(&self) -> bool {
         self.thread.is_finished()
     }

@@ -7,7 +7,7 @@ mod fixture;
 
 use std::fs;
 
-use hawser_rig::{Driver, Hawser, Network, PATIENCE};
+use hawser_rig::{Driver, Hawser, Network, WAIT_TIMEOUT};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -35,7 +35,8 @@ fn a_node_keeps_the_metrics_of_the_built_in_balancer() {
         let mut metrics = json!({});
         for (distribution, server_port) in [("rke2", 9345), ("k3s", 6443)] {
             let (hawser, _directory) = start(distribution, server_port);
-            let event = hawser.wait_for_event("the metrics", PATIENCE, |event| event.is("metrics"));
+            let event =
+                hawser.wait_for_event("the metrics", WAIT_TIMEOUT, |event| event.is("metrics"));
             let scraped = host.enter(|| scrape(event.text("address").parse().unwrap()));
             for (name, metric) in scraped.as_object().unwrap() {
                 if name.starts_with(distribution) {

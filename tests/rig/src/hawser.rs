@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::{Event, Host, PATIENCE, Process, command, hawser_binary, wait_for, wait_until};
+use crate::{Event, Host, Process, WAIT_TIMEOUT, command, hawser_binary, wait_for, wait_until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Driver {
@@ -90,9 +90,9 @@ impl HawserBuilder {
         }
         let driver = self.driver;
         let hawser = self.spawn();
-        let started = hawser.wait_for_event("hawser to start", PATIENCE, |e| e.is("started"));
+        let started = hawser.wait_for_event("hawser to start", WAIT_TIMEOUT, |e| e.is("started"));
         assert_eq!(started.text("driver"), driver.name(), "wrong driver: {started:?}");
-        hawser.wait_for_log("hawser to listen", PATIENCE, |events| {
+        hawser.wait_for_log("hawser to listen", WAIT_TIMEOUT, |events| {
             let listening = events.iter().filter(|event| event.is("listening")).count();
             (listening >= listeners.max(1)).then_some(())
         });
@@ -179,14 +179,14 @@ impl Hawser {
     #[track_caller]
     pub fn stop(&self) -> ExitStatus {
         self.process.terminate();
-        self.wait_for_exit(PATIENCE)
+        self.wait_for_exit(WAIT_TIMEOUT)
     }
 
     /// Waits for the exit and the last line of the log.
     #[track_caller]
     pub fn wait_for_exit(&self, timeout: Duration) -> ExitStatus {
         let status = self.process.wait_for_exit(timeout);
-        wait_until("the end of hawser's log", PATIENCE, || self.reader.is_finished());
+        wait_until("the end of hawser's log", WAIT_TIMEOUT, || self.reader.is_finished());
         status
     }
 

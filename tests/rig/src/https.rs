@@ -16,7 +16,7 @@ use serde_json::Value;
 use tokio::runtime::{self, Runtime};
 use tokio_rustls::TlsConnector;
 
-use crate::{Host, PATIENCE};
+use crate::{Host, WAIT_TIMEOUT};
 
 pub struct Https {
     sender: SendRequest<String>,
@@ -46,9 +46,13 @@ impl Reply {
 
 impl Https {
     /// Connects from inside `host`. The handshake and each later request time out after
-    /// [`PATIENCE`].
+    /// [`WAIT_TIMEOUT`].
     pub fn connect(host: &Host, address: SocketAddr, tls: &Arc<ClientConfig>) -> io::Result<Self> {
-        Self::over(host.enter(|| TcpStream::connect_timeout(&address, PATIENCE))?, tls, PATIENCE)
+        Self::over(
+            host.enter(|| TcpStream::connect_timeout(&address, WAIT_TIMEOUT))?,
+            tls,
+            WAIT_TIMEOUT,
+        )
     }
 
     /// Performs the TLS handshake on `socket`. The handshake and each later request time out after

@@ -24,4 +24,4 @@ pub use network::{Host, Network};
 pub use pki::{Ca, Identity, Validity};
 pub use process::{Process, command, run};
 pub use upgradable::Upgradable;
-pub use wait::{PATIENCE, wait_for, wait_until};
+pub use wait::{WAIT_TIMEOUT, wait_for, wait_until};

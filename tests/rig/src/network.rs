@@ -12,7 +12,7 @@ use std::{fs, panic};
 use tempfile::TempDir;
 
 use crate::namespace::Namespace;
-use crate::{PATIENCE, Process, wait_until};
+use crate::{Process, WAIT_TIMEOUT, wait_until};
 
 pub struct Network {
     switch: Arc<Namespace>,
@@ -158,11 +158,11 @@ impl Host {
         };
         let socket_name = socket.display().to_string();
         let hub = start("vde_switch", &["--hub", "--tap", &near, "--sock", &socket_name]);
-        wait_until("vde_switch to start", PATIENCE, || socket.join("ctl").exists());
+        wait_until("vde_switch to start", WAIT_TIMEOUT, || socket.join("ctl").exists());
         let ends = format!("{socket_name}:tap://{far}");
         let millis = one_way.as_millis().to_string();
         let wire = start("wirefilter", &["-v", &ends, "-d", &millis]);
-        wait_until("the delayed link to come up", PATIENCE, || {
+        wait_until("the delayed link to come up", WAIT_TIMEOUT, || {
             let links =
                 crate::run(switch.command("ip").args(["-brief", "link", "show", "type", "tun"]));
             let is_up = |tap: &str| links.lines().any(|l| l.starts_with(tap) && l.contains(" UP "));

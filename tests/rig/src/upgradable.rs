@@ -12,7 +12,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
-    Event, Hawser, HawserBuilder, PATIENCE, command, hawser_binary, run, wait_for, wait_until,
+    Event, Hawser, HawserBuilder, WAIT_TIMEOUT, command, hawser_binary, run, wait_for, wait_until,
 };
 
 /// Derefs to the first process's [`Hawser`], whose events include those of its successors.
@@ -54,8 +54,8 @@ impl Upgradable {
         let builder = builder.arg("--config").arg(file);
         let builder = builder.arg("--control").arg(directory.path().join("control"));
         let first = builder.in_process_group(group.0.id()).spawn();
-        first.wait_for_event("the control socket", PATIENCE, |event| event.is("control"));
-        first.wait_for_event("hawser to listen", PATIENCE, |event| event.is("listening"));
+        first.wait_for_event("the control socket", WAIT_TIMEOUT, |event| event.is("control"));
+        first.wait_for_event("hawser to listen", WAIT_TIMEOUT, |event| event.is("listening"));
         Self { first, _group: group, directory }
     }
 
@@ -137,7 +137,7 @@ impl Upgradable {
 
     #[track_caller]
     pub fn wait_for_exit_of(pid: u64) {
-        wait_until(&format!("process {pid} to exit"), PATIENCE, || !Self::is_running(pid));
+        wait_until(&format!("process {pid} to exit"), WAIT_TIMEOUT, || !Self::is_running(pid));
     }
 
     #[track_caller]
@@ -153,7 +153,7 @@ impl Upgradable {
 
     #[track_caller]
     fn wait_for_nth(&self, name: &str, index: usize) -> Event {
-        wait_for(name, PATIENCE, || self.events_named(name).into_iter().nth(index))
+        wait_for(name, WAIT_TIMEOUT, || self.events_named(name).into_iter().nth(index))
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 /// The default timeout. It is for things that should take a moment, on a machine that may be
 /// overloaded.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Polls until `attempt` returns a value. After `timeout` it panics with a message that names
 /// `what`.

@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hawser_rig::{Host, Network, PATIENCE};
+use hawser_rig::{Host, Network, WAIT_TIMEOUT};
 
 const PORT: u16 = 7;
 
@@ -24,7 +24,7 @@ fn client_and_echo_server() -> (Host, Host) {
 }
 
 fn connect(client: &Host, server: &Host) -> io::Result<TcpStream> {
-    client.enter(|| TcpStream::connect_timeout(&server.address(PORT), PATIENCE))
+    client.enter(|| TcpStream::connect_timeout(&server.address(PORT), WAIT_TIMEOUT))
 }
 
 fn echoes(mut stream: &TcpStream, timeout: Duration) -> bool {
@@ -42,14 +42,14 @@ fn each_fault_hits_its_target_and_heals() {
     assert!(client.connections().contains(&(first.local_addr().unwrap(), server.address(PORT))));
 
     client.drop_flow(first.local_addr().unwrap().port());
-    assert!(!echoes(&first, moment) && echoes(&second, PATIENCE));
+    assert!(!echoes(&first, moment) && echoes(&second, WAIT_TIMEOUT));
     client.heal();
-    assert!(echoes(&first, PATIENCE));
+    assert!(echoes(&first, WAIT_TIMEOUT));
 
     server.power_off();
     assert!(!echoes(&second, moment));
     server.heal();
-    assert!(echoes(&second, PATIENCE));
+    assert!(echoes(&second, WAIT_TIMEOUT));
 
     client.reject_outgoing(PORT);
     assert_eq!(connect(&client, &server).unwrap_err().kind(), ErrorKind::ConnectionRefused);
@@ -67,7 +67,7 @@ fn a_slow_lossy_link_delays_and_drops() {
     client.delay(Duration::from_millis(100));
     let stream = connect(&client, &server).unwrap();
     let start = Instant::now();
-    assert!(echoes(&stream, PATIENCE));
+    assert!(echoes(&stream, WAIT_TIMEOUT));
     assert!(start.elapsed() >= Duration::from_millis(195), "{:?}", start.elapsed());
 
     client.lose_packets(30);

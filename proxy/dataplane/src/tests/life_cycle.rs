@@ -209,10 +209,10 @@ fn evict(harness: &mut Harness<impl Driver>, backend: usize, pairs: &mut [Pair])
 /// Exports every connection and imports it again, as an upgrade does.
 fn migrate(harness: &mut Harness<impl Driver>, pause_number: u32) {
     set_mode(harness, Mode::Pause(pause_number));
-    let connections = harness.pool.collect_connections();
+    let connections = harness.pool.export_connections();
     let count = connections.len();
     set_mode(harness, Mode::Serve);
-    harness.pool.adopt(connections);
+    harness.pool.import_connections(connections);
     harness.turn_until("the import", |harness| harness.worker.connection_count() >= count);
 }
 

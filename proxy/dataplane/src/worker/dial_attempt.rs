@@ -76,7 +76,7 @@ impl Attempt {
     /// Returns the error to record if the attempt is ended for taking too long.
     pub(super) fn timeout_error(&self) -> DialError {
         if self.handshake.is_some() {
-            DialError::TunnelSilent
+            DialError::TunnelTimeout
         } else {
             DialError::Socket(Errno::TIMEDOUT)
         }
@@ -100,7 +100,7 @@ impl Attempt {
             _ => {}
         }
         if self.is_outdated(route) {
-            return Err(DialError::Withdrawn);
+            return Err(DialError::Cancelled);
         }
         let received = driver.received();
         match self.next_step(route, received)? {

@@ -60,8 +60,8 @@ impl Dial {
         let is_backend_at_fault = match cause {
             DialError::Socket(errno) => proxy.is_none() && !socket::is_local_shortage(errno),
             DialError::Tunnel(refusal) => refusal.is_about_the_backend(),
-            DialError::TunnelSilent => true,
-            DialError::Withdrawn => false,
+            DialError::TunnelTimeout => true,
+            DialError::Cancelled => false,
         };
         self.failures.push(FailedDial { backend: route.backend.address, proxy, cause });
         if is_backend_at_fault {
@@ -286,7 +286,7 @@ impl<'a> Dialer<'a> {
         for index in 0..PARALLEL_ATTEMPTS_MAX {
             let Some(attempt) = dial.attempts[index].take() else { continue };
             let cause =
-                if attempt.is_slow(now) { attempt.timeout_error() } else { DialError::Withdrawn };
+                if attempt.is_slow(now) { attempt.timeout_error() } else { DialError::Cancelled };
             self.fail_attempt(dial, attempt, cause, routing, driver, now);
         }
     }
@@ -341,9 +341,9 @@ impl<'a> Dialer<'a> {
         self.cancel_attempts(&mut dial, routing, driver, now);
         if let Some(counters) = routing.service_counters(dial.service) {
             counters.dials_failed.add(now - dial.started_at);
-            counters.count_reset(ResetCause::Unserved);
+            counters.count_reset(ResetCause::NoBackend);
         }
-        let report = Report::Unserved { service: dial.service, failures: dial.failures };
+        let report = Report::NoBackend { service: dial.service, failures: dial.failures };
         let _ = self.reports.try_send(report);
         driver.reset(dial.client);
         DialStatus::Failed

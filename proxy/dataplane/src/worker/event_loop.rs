@@ -139,9 +139,9 @@ impl<'a, D: Driver> Worker<'a, D> {
 
     fn on_inbox(&mut self) {
         // The messages are counted before the plan is read, so that none is newer than the plan.
-        let messages = self.handle.inbox.collect();
+        let messages = self.handle.inbox.receive_all();
         self.apply_latest_plan();
-        // A paused worker leaves its messages for `WorkerPool::collect_connections`.
+        // A paused worker leaves its messages for `WorkerPool::export_connections`.
         if !matches!(self.routing.plan().mode, Mode::Pause(_)) {
             for message in messages {
                 match message {

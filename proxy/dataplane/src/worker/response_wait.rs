@@ -6,7 +6,7 @@ use crate::report::Symptom;
 
 /// How long a client waits, beyond the backend's round trip, before `Symptom::Unanswered`.
 pub(super) const RESPONSE_TIMEOUT: Duration = Duration::from_millis(175);
-/// How long a client waits for the backend's first byte before `Symptom::Unserved`. The probes that
+/// How long a client waits for the backend's first byte before `Symptom::NeverResponded`. The probes that
 /// follow that symptom cost the server new handshakes, so this is longer than a busy server takes.
 const FIRST_RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -48,18 +48,18 @@ impl ResponseWait {
 
     /// Returns what to report if the backend resets the connection now.
     pub(super) fn symptom_of_reset(&self) -> Symptom {
-        if self.has_responded { Symptom::Reset } else { Symptom::Unserved }
+        if self.has_responded { Symptom::Reset } else { Symptom::NeverResponded }
     }
 
     /// Decides whether the wait has become a symptom. A wait is reported once as `Unanswered`. If
-    /// the backend has never responded on this connection, it is later reported as `Unserved` too.
+    /// the backend has never responded on this connection, it is later reported as `NeverResponded` too.
     pub(super) fn check(&mut self, round_trip: Duration, now: Instant) -> WaitCheck {
         let Some(waiting_since) = self.waiting_since else {
             self.is_listed = false;
             return WaitCheck { symptom: None, recheck_at: None };
         };
         let (timeout, symptom) = if self.is_reported {
-            (FIRST_RESPONSE_TIMEOUT, Symptom::Unserved)
+            (FIRST_RESPONSE_TIMEOUT, Symptom::NeverResponded)
         } else {
             (RESPONSE_TIMEOUT, Symptom::Unanswered)
         };

@@ -12,8 +12,8 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::http;
+use super::recorded::{Connection, Kind};
 use super::script::Shared;
-use super::seen::{Connection, Kind};
 use crate::{Ending, link, session};
 
 pub(super) async fn accept(listener: TcpListener, shared: Arc<Shared>) {

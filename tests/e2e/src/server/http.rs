@@ -19,9 +19,9 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 use tokio_tungstenite::tungstenite::protocol::Role as Side;
 
+use super::recorded::Request;
 use super::role::Answer;
 use super::script::{PathFault, Probes, Script, Shared};
-use super::seen::Request;
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 

@@ -2,9 +2,9 @@
 
 mod connection;
 mod http;
+mod recorded;
 mod role;
 mod script;
-mod seen;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, mpsc};
@@ -16,10 +16,10 @@ use tokio::net::TcpListener;
 use tokio::runtime::{self, Handle};
 use tokio::sync::{oneshot, watch};
 
+pub use self::recorded::{Connection, Kind, Recorded, Request};
 pub use self::role::{READ_THROUGH, Role};
 pub use self::script::Probes;
 use self::script::{PathFault, Script, Shared};
-pub use self::seen::{Connection, Kind, Request, Seen};
 use crate::RefusingPort;
 
 pub struct Server {
@@ -54,7 +54,7 @@ impl Server {
         server
     }
 
-    pub fn playing(self, role: Role) -> Self {
+    pub fn with_role(self, role: Role) -> Self {
         self.shared.script.send_modify(|script| script.role = role);
         self
     }
@@ -99,7 +99,7 @@ impl Server {
         self.shared.script.send_modify(|script| script.silence_timeout = Some(timeout));
     }
 
-    pub fn seen(&self) -> Seen {
+    pub fn recorded(&self) -> Recorded {
         self.shared.seen.lock().unwrap().clone()
     }
 

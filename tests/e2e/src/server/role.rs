@@ -1,6 +1,6 @@
 //! The routes of the servers that hawser probes.
 
-use super::seen::Request;
+use super::recorded::Request;
 
 /// The path of an object that an apiserver can serve only by reading from etcd.
 pub const READ_THROUGH: &str = "/api/v1/namespaces/default/services/kubernetes";

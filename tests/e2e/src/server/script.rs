@@ -7,8 +7,8 @@ use std::time::Duration;
 use rustls::ServerConfig;
 use tokio::sync::watch;
 
+use super::recorded::Recorded;
 use super::role::Role;
-use super::seen::Seen;
 
 /// How a server treats HTTP requests and websocket pings. Test traffic is not affected.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,5 +40,5 @@ pub(super) enum PathFault {
 
 pub(super) struct Shared {
     pub(super) script: watch::Sender<Script>,
-    pub(super) seen: Mutex<Seen>,
+    pub(super) seen: Mutex<Recorded>,
 }

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 
-use hawser_rig::PATIENCE;
+use hawser_rig::WAIT_TIMEOUT;
 
 use crate::{MIB, Site, assert_accepted};
 
@@ -26,19 +26,19 @@ fn an_endless_request_is_answered_and_cut_off() {
         "listen = '127.0.0.1:0'\nbackend = '{}'\nmetrics = '127.0.0.1:0'",
         site.backend.address
     ));
-    let metrics = hawser.wait_for_event("metrics", PATIENCE, |event| event.is("metrics"));
+    let metrics = hawser.wait_for_event("metrics", WAIT_TIMEOUT, |event| event.is("metrics"));
     for (opening, status) in [
         ("GET /", "431"),
         ("GET /metrics HTTP/1.1\r\nA: ", "431"),
         ("POST /metrics HTTP/1.1\r\nContent-Length: 99999999999\r\n\r\n", "405"),
     ] {
         let stream = TcpStream::connect(metrics.text("address")).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(WAIT_TIMEOUT)).unwrap();
         let answer = answer_to_flood(stream, opening);
         assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{opening}: {answer}");
     }
     let stream = UnixStream::connect(site.path("control")).unwrap();
-    stream.set_write_timeout(Some(PATIENCE)).unwrap();
+    stream.set_write_timeout(Some(WAIT_TIMEOUT)).unwrap();
     let answer = answer_to_flood(stream, "{\"command\":\"");
     assert!(answer.contains("limit of 8 KiB"), "{answer}");
     assert_accepted(site.hawser("status --control control"));

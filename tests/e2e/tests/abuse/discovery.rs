@@ -4,7 +4,7 @@ use std::io;
 use std::time::Instant;
 
 use hawser_e2e::RefusingPort;
-use hawser_rig::{Event, Hawser, PATIENCE, Validity, wait_until};
+use hawser_rig::{Event, Hawser, Validity, WAIT_TIMEOUT, wait_until};
 use serde_json::json;
 
 use crate::raw_backend::{Peer, RawBackend};
@@ -67,7 +67,7 @@ fn ports(count: usize) -> Vec<RefusingPort> {
 }
 
 fn wait_for_named(hawser: &Hawser, name: &str) -> Event {
-    hawser.wait_for_event(name, 3 * PATIENCE, |event| event.is(name))
+    hawser.wait_for_event(name, 3 * WAIT_TIMEOUT, |event| event.is(name))
 }
 
 #[track_caller]
@@ -81,8 +81,8 @@ fn assert_list_refused(
     let warning = wait_for_named(&hawser, "discovery_failed");
     assert!(warning.text("reason").contains(cause), "{warning:?}");
     assert!(hawser.events_named("discovered").is_empty());
-    hawser.wait_for_state(backend.address, "ready", PATIENCE);
-    wait_until("only the probes' connections", PATIENCE, || {
+    hawser.wait_for_state(backend.address, "ready", WAIT_TIMEOUT);
+    wait_until("only the probes' connections", WAIT_TIMEOUT, || {
         backend.opened() <= backend.ended() + 2
     });
 }
@@ -131,6 +131,6 @@ fn a_flood_of_lists_is_taken_ten_a_second() {
     let began = Instant::now();
     let lines = event(&ports[..1], 0) + &event(&ports[1..], 0);
     let (hawser, _backend) = start(&site, Access::Watch, move |peer| peer.flood(&lines));
-    wait_until("many lists", PATIENCE, || hawser.events_named("discovered").len() >= 50);
+    wait_until("many lists", WAIT_TIMEOUT, || hawser.events_named("discovered").len() >= 50);
     assert!(began.elapsed().as_secs() >= 4, "{:?}", began.elapsed());
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hawser_e2e::{Pki, Server, Session};
-use hawser_rig::{PATIENCE, command, run};
+use hawser_rig::{WAIT_TIMEOUT, command, run};
 
 use crate::{MIB, Site, assert_accepted, assert_refused, finish, repeated};
 
@@ -98,7 +98,7 @@ fn a_reload_from_a_pipe_or_a_device_changes_nothing() {
         assert!(code == Some(1) && printed.contains(cause), "{printed}");
         session.assert_works();
     }
-    hawser.wait_for_state(server.address, "ready", PATIENCE);
+    hawser.wait_for_state(server.address, "ready", WAIT_TIMEOUT);
 }
 
 #[test]
@@ -256,7 +256,8 @@ fn a_state_file_past_a_limit_costs_one_warning() {
              ca = 'ca.crt'\ncert = 'client.crt'\nkey = 'client.key'",
             server.address
         ));
-        let warning = hawser.wait_for_event("a warning", PATIENCE, |event| event.is("state_file"));
+        let warning =
+            hawser.wait_for_event("a warning", WAIT_TIMEOUT, |event| event.is("state_file"));
         assert!(warning.text("reason").contains(cause), "{warning:?}");
         Session::open(hawser.address()).assert_works();
         hawser.stop();

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use hawser_e2e::{Pki, RefusingPort};
-use hawser_rig::{Driver, Hawser, PATIENCE, Process, command, hawser_binary};
+use hawser_rig::{Driver, Hawser, Process, WAIT_TIMEOUT, command, hawser_binary};
 use tempfile::{NamedTempFile, TempDir};
 
 const MIB: usize = 1 << 20;
@@ -62,7 +62,7 @@ impl Site {
         self.write("hawser.toml", config);
         let flags = "--config hawser.toml --control control --workers 1".split(' ');
         let hawser = Hawser::builder(Driver::Uring).launcher(self.hawser("")).args(flags).spawn();
-        hawser.wait_for_event("the control socket", PATIENCE, |event| event.is("control"));
+        hawser.wait_for_event("the control socket", WAIT_TIMEOUT, |event| event.is("control"));
         hawser
     }
 }
@@ -73,7 +73,7 @@ fn finish(mut command: Command) -> (Option<i32>, String) {
     let output = NamedTempFile::new().unwrap();
     let file = output.reopen().unwrap();
     command.stdout(file.try_clone().unwrap()).stderr(file);
-    let code = Process::spawn(command).wait_for_exit(2 * PATIENCE).code();
+    let code = Process::spawn(command).wait_for_exit(2 * WAIT_TIMEOUT).code();
     (code, fs::read_to_string(output).unwrap())
 }
 

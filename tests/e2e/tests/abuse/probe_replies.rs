@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hawser_e2e::{Ending, HawserExt, Server, Session, server_at};
-use hawser_rig::{Ca, PATIENCE, Validity, wait_until};
+use hawser_rig::{Ca, Validity, WAIT_TIMEOUT, wait_until};
 use rustls::ServerConfig;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
@@ -35,7 +35,7 @@ fn assert_harmless(site: &Site, settings: &str, cases: &[Case]) {
     );
     let hawser = site.start(&healthy);
     hawser.wait_until_ready(&servers);
-    let chatter = Session::open(hawser.address()).chatter();
+    let request_loop = Session::open(hawser.address()).request_in_background();
     // Each healthy backend may still open one connection for its heartbeat and one for readiness.
     let descriptors = hawser.descriptors() + 4;
 
@@ -48,24 +48,28 @@ fn assert_harmless(site: &Site, settings: &str, cases: &[Case]) {
         "{healthy}[services.misbehaving]\nlisten = '127.0.0.1:0'\nbackend = {addresses:?}\n{settings}"
     ));
     for (number, Case { backend, reason }) in cases.iter().enumerate() {
-        hawser.wait_for_event(&format!("backend {number} to be {reason:?}"), PATIENCE, |event| {
-            let is_ready = event.text("state") == "ready";
-            let is_as_expected = match reason {
-                Some(reason) => !is_ready && event.line.contains(reason),
-                None => is_ready,
-            };
-            event.is_about("state", backend.address) && is_as_expected
-        });
+        hawser.wait_for_event(
+            &format!("backend {number} to be {reason:?}"),
+            WAIT_TIMEOUT,
+            |event| {
+                let is_ready = event.text("state") == "ready";
+                let is_as_expected = match reason {
+                    Some(reason) => !is_ready && event.line.contains(reason),
+                    None => is_ready,
+                };
+                event.is_about("state", backend.address) && is_as_expected
+            },
+        );
     }
     // hawser must close the connection to a backend that never finishes its answer.
-    wait_until("each backend to be disconnected and probed again", 2 * PATIENCE, || {
+    wait_until("each backend to be disconnected and probed again", 2 * WAIT_TIMEOUT, || {
         assert!(hawser.descriptors() <= descriptors + cases.len() * PROBES_IN_FLIGHT_MAX);
         cases.iter().all(|case| case.backend.ended() > 0 && case.backend.opened() > 1)
     });
 
-    let mut session = chatter.stop().expect("the healthy service is not disturbed");
+    let mut session = request_loop.stop().expect("the healthy service is not disturbed");
     server_at(&mut servers, session.backend).freeze();
-    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset), "nor is its failover");
+    assert_eq!(session.ending_within(WAIT_TIMEOUT), Some(Ending::Reset), "nor is its failover");
     server_at(&mut servers, session.backend).thaw();
     reload(&healthy);
     hawser.wait_for_descriptors(descriptors);
@@ -122,7 +126,7 @@ fn a_flood_that_is_cheap_to_read_is_still_read_slowly() {
     let address = backend.address;
     let _hawser =
         site.start(&format!("listen = '127.0.0.1:0'\nbackend = '{address}'\nprobe = 'websocket'"));
-    wait_until("much to be read", 3 * PATIENCE, || backend.sent() > 20 * MIB);
+    wait_until("much to be read", 3 * WAIT_TIMEOUT, || backend.sent() > 20 * MIB);
     // hawser reads 1 MiB a second. The bound allows for the bytes that kernel buffers and short
     // connections absorb.
     assert!(began.elapsed().as_secs() >= 4, "{:?}", began.elapsed());

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hawser_e2e::{Pki, Server};
-use hawser_rig::PATIENCE;
+use hawser_rig::WAIT_TIMEOUT;
 
 use crate::{Site, assert_accepted, finish};
 
@@ -114,7 +114,7 @@ fn in_a_kubeconfig_where_a_path_belongs() {
             "listen = '127.0.0.1:0'\nbackend = '{}'\nkubeconfig = 'kube/config'",
             site.backend.address
         ));
-        hawser.wait_for_event("a warning", PATIENCE, |event| event.is("credentials"));
+        hawser.wait_for_event("a warning", WAIT_TIMEOUT, |event| event.is("credentials"));
         let mut printed = format!("{:?}", hawser.events());
         for command in ["status", "events"] {
             printed +=
@@ -157,7 +157,7 @@ fn in_a_probes_query() {
             "listen = '127.0.0.1:0'\nbackend = '{}'\nprobe = '{probe}'\nprobe-path = '/ready?token={SECRET}'",
             server.address
         ));
-        hawser.wait_for_state(server.address, "not-ready", PATIENCE);
+        hawser.wait_for_state(server.address, "not-ready", WAIT_TIMEOUT);
         hawser.stop();
         let printed = format!("{:?}", hawser.events());
         assert!(printed.contains("/ready answered") && !printed.contains(SECRET), "{printed}");

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use hawser_e2e::{HawserExt, Link, RefusingPort, Server, Session};
-use hawser_rig::{Driver, Hawser, PATIENCE, Process, wait_for};
+use hawser_rig::{Driver, Hawser, Process, WAIT_TIMEOUT, wait_for};
 
 use crate::common::command::run_to_exit;
 use crate::hawser;
@@ -37,9 +37,9 @@ fn variables_alone_configure_a_service() {
     ]);
     let _hawser = Process::spawn(command);
 
-    let session = wait_for("service", PATIENCE, || Session::try_open(port.address).ok());
+    let session = wait_for("service", WAIT_TIMEOUT, || Session::try_open(port.address).ok());
     assert_eq!(session.backend, servers[1].address);
-    assert!(!servers[1].seen().requests_for("/from-variable").is_empty());
+    assert!(!servers[1].recorded().requests_for("/from-variable").is_empty());
 }
 
 #[test]
@@ -53,5 +53,5 @@ fn a_flag_overrides_its_variable() {
 
     Link::open(hawser.address()).assert_works();
     assert_eq!(hawser.stop_cleanly().connections_by_worker.len(), 3);
-    assert!(by_variable.seen().connections.is_empty());
+    assert!(by_variable.recorded().connections.is_empty());
 }

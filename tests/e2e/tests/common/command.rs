@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use hawser_rig::{PATIENCE, Process};
+use hawser_rig::{Process, WAIT_TIMEOUT};
 use tempfile::NamedTempFile;
 
 #[derive(Debug)]
@@ -35,7 +35,7 @@ pub(crate) fn run_to_exit(mut command: Command) -> Finished {
     let stdout = NamedTempFile::new().unwrap();
     let stderr = NamedTempFile::new().unwrap();
     command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
-    let code = Process::spawn(command).wait_for_exit(2 * PATIENCE).code();
+    let code = Process::spawn(command).wait_for_exit(2 * WAIT_TIMEOUT).code();
     let [stdout, stderr] = [stdout, stderr].map(|file| fs::read_to_string(file).unwrap());
     Finished { code, stdout, stderr }
 }

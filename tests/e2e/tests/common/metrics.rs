@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use hawser_rig::{Hawser, PATIENCE};
+use hawser_rig::{Hawser, WAIT_TIMEOUT};
 
 use crate::common::log::wait_for_named;
 
@@ -14,7 +14,7 @@ pub(crate) fn metrics_address(hawser: &Hawser) -> SocketAddr {
 /// Requests `path` from the metrics port, and returns the status and the body.
 pub(crate) fn http_get(hawser: &Hawser, path: &str) -> (u16, String) {
     let mut stream = TcpStream::connect(metrics_address(hawser)).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: hawser\r\n\r\n").as_bytes()).unwrap();
     let mut reply = String::new();
     stream.read_to_string(&mut reply).unwrap();

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use hawser_e2e::{Pki, Session};
 use hawser_rig::{
-    Driver, Event, Hawser, Host, Identity, Network, PATIENCE, Validity, hawser_binary, run,
+    Driver, Event, Hawser, Host, Identity, Network, Validity, WAIT_TIMEOUT, hawser_binary, run,
     wait_until,
 };
 use serde_json::json;
@@ -166,7 +166,7 @@ impl Node {
         let builder = Hawser::builder(Driver::Uring).launcher(launcher);
         let builder = builder.args(["--state-dir", "/var/lib/hawser", "--node"]);
         let hawser = builder.args(flags.split_whitespace()).spawn();
-        hawser.wait_for_event("hawser to start", PATIENCE, |event| event.is("started"));
+        hawser.wait_for_event("hawser to start", WAIT_TIMEOUT, |event| event.is("started"));
         hawser
     }
 
@@ -189,7 +189,7 @@ impl Node {
     #[track_caller]
     pub(crate) fn wait_for_routes(&self, routes: &[Route]) {
         let expected = addresses(routes);
-        wait_until(&format!("only {expected:?} to listen"), PATIENCE, || {
+        wait_until(&format!("only {expected:?} to listen"), WAIT_TIMEOUT, || {
             self.listeners() == expected
         });
         for &(listener, port) in routes {
@@ -220,5 +220,5 @@ pub(crate) fn is_note(event: &Event, words: &str) -> bool {
 
 #[track_caller]
 pub(crate) fn wait_for_note(hawser: &Hawser, words: &str) {
-    hawser.wait_for_event(&format!("a note with {words:?}"), PATIENCE, |e| is_note(e, words));
+    hawser.wait_for_event(&format!("a note with {words:?}"), WAIT_TIMEOUT, |e| is_note(e, words));
 }

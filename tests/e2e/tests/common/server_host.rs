@@ -20,7 +20,7 @@ pub(crate) struct ServerHost {
 impl ServerHost {
     pub(crate) fn start(host: Host, pki: &Pki, program: &'static str) -> Self {
         let start = |port| pki.secure(host.enter(|| Server::start_at(host.address(port))));
-        let apiserver = start(6443).playing(Role::Apiserver { watchable: Some("services") });
+        let apiserver = start(6443).with_role(Role::Apiserver { watchable: Some("services") });
         if program == "k3s" {
             apiserver.set_path("/ping", 200, "pong");
             apiserver.set_path("/v1-k3s/readyz", 200, "ok");
@@ -28,7 +28,7 @@ impl ServerHost {
         let ca_bundle = pki.ca.pem();
         let authorization = String::new();
         let supervisor =
-            start(9345).playing(Role::Supervisor { program, ca_bundle, authorization });
+            start(9345).with_role(Role::Supervisor { program, ca_bundle, authorization });
         Self { etcd: start(2379), host, apiserver, supervisor }
     }
 

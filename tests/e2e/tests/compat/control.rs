@@ -5,7 +5,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::{fs, thread};
 
 use hawser_e2e::Session;
-use hawser_rig::{Driver, PATIENCE, command, hawser_binary, wait_for};
+use hawser_rig::{Driver, WAIT_TIMEOUT, command, hawser_binary, wait_for};
 use serde_json::{Value, json};
 
 use crate::fixture::Fixture;
@@ -142,7 +142,7 @@ fn run_cli(site: &Site, line: &str, answer: impl FnOnce(&Value) -> Value) -> Val
     let cli = thread::spawn(move || cli.output().unwrap());
 
     let (stream, _) =
-        wait_for(&format!("`{line}` to connect"), PATIENCE, || listener.accept().ok());
+        wait_for(&format!("`{line}` to connect"), WAIT_TIMEOUT, || listener.accept().ok());
     let request = read_line(site, &stream);
     let reply = answer(&request);
     write_line(site, &stream, &reply);
@@ -170,7 +170,7 @@ fn write_line(site: &Site, mut stream: &UnixStream, message: &Value) {
 }
 
 fn read_line(site: &Site, stream: &UnixStream) -> Value {
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     let mut line = String::new();
     BufReader::new(stream).read_line(&mut line).unwrap();
     site.placeholders.mask(&serde_json::from_str(&line).unwrap())

@@ -3,13 +3,13 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use hawser_rig::PATIENCE;
+use hawser_rig::WAIT_TIMEOUT;
 use serde_json::{Value, json};
 
 /// Returns the `status`, `content_type` and `body` of the reply to a request such as `GET /livez`.
 pub(crate) fn request(address: SocketAddr, request: &str) -> Value {
     let mut stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     let request = format!("{request} HTTP/1.1\r\nHost: hawser\r\nConnection: close\r\n\r\n");
     stream.write_all(request.as_bytes()).unwrap();
     let mut reply = String::new();

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 use std::{env, fs};
 
-use hawser_rig::{PATIENCE, wait_for};
+use hawser_rig::{WAIT_TIMEOUT, wait_for};
 use serde_json::Value;
 
 /// Arrays under these keys are positional. In any other array, order and additions do not matter.
@@ -53,8 +53,8 @@ impl Fixture {
     #[track_caller]
     pub(crate) fn check_eventually(&self, mut capture: impl FnMut() -> Value) {
         let recordings = self.released();
-        let deadline = Instant::now() + PATIENCE;
-        let today = wait_for(self.name, 2 * PATIENCE, || {
+        let deadline = Instant::now() + WAIT_TIMEOUT;
+        let today = wait_for(self.name, 2 * WAIT_TIMEOUT, || {
             let today = capture();
             let is_kept = |released| self.differences("", released, &today).is_empty();
             if recordings.iter().all(is_kept) || Instant::now() > deadline {

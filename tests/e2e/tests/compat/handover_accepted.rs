@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use hawser_e2e::handover::Frame;
 use hawser_e2e::{End, RefusingPort, Session, on_both_drivers};
-use hawser_rig::{Driver, Hawser, PATIENCE, Process, Upgradable, command, hawser_binary};
+use hawser_rig::{Driver, Hawser, Process, Upgradable, WAIT_TIMEOUT, command, hawser_binary};
 use serde_json::{Value, json};
 use socket2::{Domain, Socket, Type};
 
@@ -25,12 +25,14 @@ fn everything_that_a_released_process_hands_over_arrives(driver: Driver) {
         let frames = frames.as_array().unwrap();
         let mut site = Site::new();
         let slow_backend = site.port("unanswered").listen(16);
-        Socket::from(slow_backend.try_clone().unwrap()).set_read_timeout(Some(PATIENCE)).unwrap();
+        Socket::from(slow_backend.try_clone().unwrap())
+            .set_read_timeout(Some(WAIT_TIMEOUT))
+            .unwrap();
         let (hawser, mut old) = OldProcess::start_successor(&mut site, driver);
 
         old.play(&site, frames);
 
-        let took_over = hawser.wait_for_event("the hand-over", PATIENCE, |e| e.is("took_over"));
+        let took_over = hawser.wait_for_event("the hand-over", WAIT_TIMEOUT, |e| e.is("took_over"));
         assert_eq!(took_over.number("connections"), old.connections.len() as u64);
         for connection in &mut old.connections {
             connection.assert_intact(|| slow_backend.accept().unwrap().0);
@@ -53,7 +55,7 @@ fn a_released_process_can_call_an_upgrade_off() {
 
         old.play(&site, &frames);
 
-        assert_eq!(hawser.wait_for_exit(PATIENCE).code(), Some(1));
+        assert_eq!(hawser.wait_for_exit(WAIT_TIMEOUT).code(), Some(1));
         let reason = failures["old"]["reason"].as_str().unwrap();
         let log: Vec<_> = hawser.events().into_iter().map(|event| event.line).collect();
         let words: Vec<_> = log.iter().flat_map(|line| line.split_whitespace()).collect();
@@ -82,7 +84,7 @@ fn a_released_successor_is_understood() {
         let succeeding = scripted_successor(&site, &hawser, messages);
         site.run(hawser_binary(), &format!("upgrade --binary {}", succeeding.display()));
 
-        let upgraded = hawser.wait_for_event("the upgrade", PATIENCE, |e| e.is("upgraded"));
+        let upgraded = hawser.wait_for_event("the upgrade", WAIT_TIMEOUT, |e| e.is("upgraded"));
         assert_eq!(upgraded.number("pid"), u64::from(stand_in.id()));
         assert_ne!(upgraded.number("connections"), 0);
     }
@@ -148,7 +150,7 @@ struct OldProcess {
 impl OldProcess {
     fn start_successor(site: &mut Site, driver: Driver) -> (Hawser, Self) {
         let (socket, theirs) = UnixStream::pair().unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         let mut launcher = command(hawser_binary());
         launcher.env("HAWSER_INTERNAL_HANDOVER", "1").stdin(OwnedFd::from(theirs));
         let successor = site.builder(driver).launcher(launcher).spawn();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use hawser_e2e::{RefusingPort, Server};
 use hawser_rig::{
-    Driver, Hawser, PATIENCE, Upgradable, command, hawser_binary, run, wait_for, wait_until,
+    Driver, Hawser, Upgradable, WAIT_TIMEOUT, command, hawser_binary, run, wait_for, wait_until,
 };
 use serde_json::{Value, json};
 
@@ -33,7 +33,7 @@ fn an_upgrade_sends_the_released_messages() {
         let _listener = site.port("unanswered").listen(0);
         let _queued = TcpStream::connect(site.address("unanswered")).unwrap();
         let _dialling = TcpStream::connect(site.address("slow")).unwrap();
-        wait_until("the client to be accepted", PATIENCE, || {
+        wait_until("the client to be accepted", WAIT_TIMEOUT, || {
             hawser.status()["connections"].as_u64() > Some(AwkwardConnections::COUNT)
         });
 
@@ -48,7 +48,7 @@ fn either_side_reports_a_failure_as_released() {
     let mut site = Site::new();
     let hawser = site.start(Driver::Uring, hawser_binary());
     let failure_from = |sender: &str| {
-        wait_for(&format!("the {sender} process to report a failure"), PATIENCE, || {
+        wait_for(&format!("the {sender} process to report a failure"), WAIT_TIMEOUT, || {
             let mut frames = frames(&hawser, &site.placeholders).into_iter();
             frames.find(|frame| frame["from"] == sender && frame["json"]["message"] == "failed")
         })
@@ -81,7 +81,7 @@ fn the_default_control_socket_is_handed_over_as_released() {
     let socket = hawser.events_named("control")[0].text("socket").to_owned();
     let mut upgrade = command(hawser_binary());
     run(upgrade.args(["upgrade", "--control", &socket, "--binary"]).arg(traced_successor(&hawser)));
-    hawser.wait_for_event("the hand-over", PATIENCE, |event| event.is("took_over"));
+    hawser.wait_for_event("the hand-over", WAIT_TIMEOUT, |event| event.is("took_over"));
 
     let mut frames = frames(&hawser, &placeholders);
     frames.retain(|frame| frame["descriptors"] != json!([]));

@@ -1,7 +1,7 @@
 //! What monitoring systems read: metrics, HTTP routes and the JSON log.
 
 use hawser_e2e::{HawserExt, Probes, RefusingPort, Server, Session, proxy};
-use hawser_rig::{Driver, Event, PATIENCE, hawser_binary, wait_until};
+use hawser_rig::{Driver, Event, WAIT_TIMEOUT, hawser_binary, wait_until};
 use serde_json::json;
 
 use crate::exposition::{request, scrape};
@@ -66,7 +66,7 @@ fn routes_answer_as_released() {
     };
 
     let mut replies = json!({});
-    wait_until("hawser to be ready", PATIENCE, || {
+    wait_until("hawser to be ready", WAIT_TIMEOUT, || {
         replies["GET /readyz"] = ask("GET /readyz");
         replies["GET /readyz"]["status"] == 200
     });
@@ -74,7 +74,7 @@ fn routes_answer_as_released() {
         replies[line] = ask(line);
     }
     server.set_probes(Probes::Fail(503));
-    hawser.wait_for_state(server.address, "not-ready", PATIENCE);
+    hawser.wait_for_state(server.address, "not-ready", WAIT_TIMEOUT);
     replies["GET /readyz, with no backend ready"] = ask("GET /readyz");
 
     ROUTES.check(&replies);
@@ -94,10 +94,10 @@ fn log_events_keep_their_names_and_fields() {
 
     let mut events = json!({});
     for name in LOG_EVENTS {
-        events[name] = hawser.wait_for_event(name, PATIENCE, |event| event.is(name)).fields;
+        events[name] = hawser.wait_for_event(name, WAIT_TIMEOUT, |event| event.is(name)).fields;
     }
     let is_failure = |event: &Event| event.is("state") && event.text("state") == "down";
-    events["state"] = hawser.wait_for_event("a failure", PATIENCE, is_failure).fields;
+    events["state"] = hawser.wait_for_event("a failure", WAIT_TIMEOUT, is_failure).fields;
 
     LOG.check(&site.placeholders.mask(&events));
 }

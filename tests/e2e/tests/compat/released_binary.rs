@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-use hawser_e2e::{Crowd, Session, on_both_drivers};
+use hawser_e2e::{BackgroundLoad, Session, on_both_drivers};
 use hawser_rig::{Driver, Upgradable, hawser_binary};
 use serde_json::Value;
 
@@ -33,7 +33,7 @@ fn upgrade_under_traffic(driver: Driver, before: impl FnOnce(&Upgradable)) {
     let mut site = Site::new();
     let hawser = site.start(driver, &released_binary());
     let awkward = AwkwardConnections::open(site.address("web"));
-    let busy = Crowd::open(site.address("web"), BUSY_CONNECTIONS as usize);
+    let busy = BackgroundLoad::open(site.address("web"), BUSY_CONNECTIONS as usize);
     let mut shared = Session::open(site.address("shared"));
     let admin_states = site.backends(hawser_binary(), "operator");
     let old = hawser.pid();

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use hawser_e2e::{HawserExt, Pki, Probes, RefusingPort, Role, Server, proxy};
-use hawser_rig::{Driver, HawserBuilder, PATIENCE, Upgradable, command, run, wait_until};
+use hawser_rig::{Driver, HawserBuilder, Upgradable, WAIT_TIMEOUT, command, run, wait_until};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -77,7 +77,7 @@ impl Site {
         let api_port = servers["configured"].address.port();
         let discovered = pki.secure(Server::start_at(([127, 0, 0, 2], api_port).into()));
         let role = Role::Apiserver { watchable: Some("services") };
-        servers.insert("discovered", discovered.playing(role));
+        servers.insert("discovered", discovered.with_role(role));
 
         let mut placeholders = Placeholders::default();
         let mut ports = BTreeMap::from(PORTS.map(|name| (name, RefusingPort::on_loopback())));
@@ -132,9 +132,11 @@ impl Site {
 
         let healthy = ["ready", "drained", "evicted", "configured", "discovered"];
         hawser.wait_until_ready(healthy.map(|name| &self.servers[name]));
-        hawser.wait_for_state(self.address("not-ready"), "not-ready", PATIENCE);
-        hawser.wait_for_state(self.address("down"), "down", PATIENCE);
-        wait_until("every port", PATIENCE, || hawser.addresses().contains(&self.address("shared")));
+        hawser.wait_for_state(self.address("not-ready"), "not-ready", WAIT_TIMEOUT);
+        hawser.wait_for_state(self.address("down"), "down", WAIT_TIMEOUT);
+        wait_until("every port", WAIT_TIMEOUT, || {
+            hawser.addresses().contains(&self.address("shared"))
+        });
         for line in ["drain <drained> --force", "evict <evicted> --force"] {
             self.run(binary, line);
         }

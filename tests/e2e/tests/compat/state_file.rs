@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hawser_rig::{Driver, PATIENCE, hawser_binary, wait_for};
+use hawser_rig::{Driver, WAIT_TIMEOUT, hawser_binary, wait_for};
 use serde_json::{Value, json};
 
 use crate::fixture::Fixture;
@@ -15,7 +15,7 @@ fn the_state_file_is_written_as_released() {
     let mut site = Site::new();
     let _hawser = site.start(Driver::Uring, hawser_binary());
 
-    let name = wait_for("the state file", PATIENCE, || {
+    let name = wait_for("the state file", WAIT_TIMEOUT, || {
         let files = fs::read_dir(site.path("")).unwrap();
         let mut names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
         names.find(|name| name.ends_with(".json"))
@@ -38,7 +38,7 @@ fn a_released_state_file_is_used() {
         // No apiserver gives a list, so only the file can name this one.
         let hawser = site.builder(Driver::Uring).spawn();
 
-        hawser.wait_for_state(site.address("discovered"), "ready", PATIENCE);
+        hawser.wait_for_state(site.address("discovered"), "ready", WAIT_TIMEOUT);
         assert_eq!(site.backends(hawser_binary(), "source")["api <discovered>"], "remembered");
     }
 }

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use hawser_e2e::{Ending, HawserExt, Link, Server, on_both_drivers, proxy};
-use hawser_rig::{Driver, Hawser, PATIENCE, wait_until};
+use hawser_rig::{Driver, Hawser, WAIT_TIMEOUT, wait_until};
 
 on_both_drivers!(
     five_hundred_stalled_readers_do_not_delay_the_others,
@@ -26,7 +26,7 @@ fn others_are_served_beside_stalled_readers(driver: Driver, count: usize, flags:
     let hawser = proxy(driver, [&server], &format!("--probe none --workers 1 {flags}")).start();
     let descriptors = hawser.descriptors();
     let mut stalled: Vec<_> = (0..count).map(|_| Link::open_narrow(hawser.address())).collect();
-    wait_until("every writer to block", 2 * PATIENCE, || {
+    wait_until("every writer to block", 2 * WAIT_TIMEOUT, || {
         thread::sleep(Duration::from_millis(200));
         stalled.iter_mut().map(|link| link.server.send_what_fits(1 << 20)).sum::<usize>() == 0
     });

@@ -4,7 +4,7 @@ use std::array;
 use std::net::{SocketAddr, TcpStream};
 
 use hawser_e2e::{HawserExt, Kind, Link, Server, Session, on_both_drivers, proxy, server_at};
-use hawser_rig::{Driver, Hawser, PATIENCE, wait_until};
+use hawser_rig::{Driver, Hawser, WAIT_TIMEOUT, wait_until};
 
 on_both_drivers!(
     connections_arriving_one_by_one_spread_evenly_over_workers,
@@ -43,10 +43,12 @@ fn a_burst_of_connections_spreads_evenly_over_workers(driver: Driver) {
     let hawser = proxy(driver, [&server], "--probe none --workers 4").start();
     let address = hawser.address();
     hawser.freeze();
-    let connect = |_| TcpStream::connect_timeout(&address, PATIENCE).unwrap();
+    let connect = |_| TcpStream::connect_timeout(&address, WAIT_TIMEOUT).unwrap();
     let clients: Vec<_> = (0..400).map(connect).collect();
     hawser.thaw();
-    wait_until("every dial", PATIENCE, || server.seen().connections_of(Kind::Silent).len() == 400);
+    wait_until("every dial", WAIT_TIMEOUT, || {
+        server.recorded().connections_of(Kind::Silent).len() == 400
+    });
     drop(clients);
 
     assert_four_workers_served_about_a_hundred_each(&hawser);
@@ -106,7 +108,7 @@ fn affinity_moves_only_new_connections(driver: Driver) {
     assert_eq!(sole_backend(&hawser), displaced.backend);
 
     server_at(&mut servers, preferred).listen();
-    wait_until("new connections to return", 2 * PATIENCE, || {
+    wait_until("new connections to return", 2 * WAIT_TIMEOUT, || {
         Session::open(hawser.address()).backend == preferred
     });
     displaced.assert_works();

@@ -5,10 +5,10 @@ use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use hawser_e2e::{
-    End, HawserExt, Kind, Link, RefusingPort, Server, SilentPort, assert_turned_away,
+    End, HawserExt, Kind, Link, RefusingPort, Server, SilentPort, assert_new_client_is_reset,
     on_both_drivers, proxy, server_at,
 };
-use hawser_rig::{Driver, PATIENCE, wait_for, wait_until};
+use hawser_rig::{Driver, WAIT_TIMEOUT, wait_for, wait_until};
 
 on_both_drivers!(
     a_refused_dial_moves_to_the_next_backend,
@@ -52,7 +52,7 @@ fn a_silent_backend_gets_a_parallel_dial(driver: Driver) {
     hawser.wait_for_descriptors(descriptors + 2 * links.len());
 
     assert!(started.elapsed() < DIAL_TIMEOUT, "a dial was waited out, or the losers were kept");
-    assert_eq!(server.seen().connections.len(), links.len());
+    assert_eq!(server.recorded().connections.len(), links.len());
 }
 
 fn when_all_refuse_clients_are_reset_and_the_log_names_each_backend(driver: Driver) {
@@ -62,10 +62,11 @@ fn when_all_refuse_clients_are_reset_and_the_log_names_each_backend(driver: Driv
     let descriptors = hawser.descriptors();
 
     for _ in 0..200 {
-        assert_turned_away(hawser.address());
+        assert_new_client_is_reset(hawser.address());
     }
 
-    let failure = hawser.wait_for_event("the reason", PATIENCE, |event| event.is("dial_failed"));
+    let failure =
+        hawser.wait_for_event("the reason", WAIT_TIMEOUT, |event| event.is("dial_failed"));
     let reason = failure.text("reason");
     assert!(addresses.iter().all(|address| reason.contains(&address.to_string())), "{reason}");
     assert_eq!(reason.matches("refused").count(), 2, "{reason}");
@@ -75,7 +76,7 @@ fn when_all_refuse_clients_are_reset_and_the_log_names_each_backend(driver: Driv
     let listener = ports[1].listen(1);
     listener.set_nonblocking(true).unwrap();
     let _client = TcpStream::connect(hawser.address()).unwrap();
-    wait_for("a dial", PATIENCE, || listener.accept().ok());
+    wait_for("a dial", WAIT_TIMEOUT, || listener.accept().ok());
 
     hawser.stop();
     assert!(hawser.events().len() < 25, "the log is not rate-limited");
@@ -87,10 +88,11 @@ fn a_client_is_reset_at_the_dial_limit(driver: Driver) {
     let descriptors = hawser.descriptors();
 
     let started = Instant::now();
-    assert_turned_away(hawser.address());
+    assert_new_client_is_reset(hawser.address());
 
     assert!(started.elapsed() > DIAL_TIMEOUT * 9 / 10, "gave up after {:?}", started.elapsed());
-    let failure = hawser.wait_for_event("the reason", PATIENCE, |event| event.is("dial_failed"));
+    let failure =
+        hawser.wait_for_event("the reason", WAIT_TIMEOUT, |event| event.is("dial_failed"));
     assert!(failure.text("reason").contains(&silent.address.to_string()));
     hawser.wait_for_descriptors(descriptors);
 }
@@ -103,7 +105,7 @@ fn clients_that_give_up_during_the_dial_leave_nothing_behind(driver: Driver) {
 
     let clients: [_; 40] =
         array::from_fn(|_| End::new(TcpStream::connect(hawser.address()).unwrap()));
-    wait_until("parallel dials", PATIENCE, || hawser.descriptors() >= descriptors + 3 * 40);
+    wait_until("parallel dials", WAIT_TIMEOUT, || hawser.descriptors() >= descriptors + 3 * 40);
     for end in clients.into_iter().step_by(2) {
         end.reset();
     }
@@ -121,7 +123,7 @@ fn unready_server() -> Server {
 fn with_none_ready_the_least_bad_is_tried(driver: Driver) {
     let server = unready_server();
     let hawser = proxy(driver, [&server], "--probe http --probe-path /up").start();
-    hawser.wait_for_state(server.address, "not-ready", PATIENCE);
+    hawser.wait_for_state(server.address, "not-ready", WAIT_TIMEOUT);
 
     Link::open(hawser.address()).assert_works();
 }
@@ -130,12 +132,13 @@ fn with_none_ready_clients_can_be_refused(driver: Driver) {
     let server = unready_server();
     let flags = "--probe http --probe-path /up --when-none-ready refuse";
     let hawser = proxy(driver, [&server], flags).start();
-    hawser.wait_for_state(server.address, "not-ready", PATIENCE);
+    hawser.wait_for_state(server.address, "not-ready", WAIT_TIMEOUT);
 
-    assert_turned_away(hawser.address());
+    assert_new_client_is_reset(hawser.address());
     assert!(Link::try_open(hawser.address()).is_err());
-    assert!(server.seen().connections_of(Kind::Traffic).is_empty());
+    assert!(server.recorded().connections_of(Kind::Traffic).is_empty());
 
     server.restore_path("/up");
-    wait_for("service to begin", PATIENCE, || Link::try_open(hawser.address()).ok()).assert_works();
+    wait_for("service to begin", WAIT_TIMEOUT, || Link::try_open(hawser.address()).ok())
+        .assert_works();
 }

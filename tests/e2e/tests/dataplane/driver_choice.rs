@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 
 use hawser_e2e::{HawserExt, Link, Server, proxy};
-use hawser_rig::{Driver, Hawser, HawserBuilder, PATIENCE, command, hawser_binary};
+use hawser_rig::{Driver, Hawser, HawserBuilder, WAIT_TIMEOUT, command, hawser_binary};
 
 fn denied(driver: Driver, server: &Server, action: impl ToString) -> HawserBuilder {
     let mut launcher = command(env!("CARGO_BIN_EXE_deny_io_uring"));
@@ -43,7 +43,7 @@ fn io_uring_asked_for_by_name_does_not_fall_back() {
     let server = Server::start();
     let hawser = denied(Driver::Uring, &server, libc::EPERM).spawn();
 
-    assert_eq!(hawser.wait_for_exit(PATIENCE).code(), Some(1));
+    assert_eq!(hawser.wait_for_exit(WAIT_TIMEOUT).code(), Some(1));
     assert!(hawser.events().last().unwrap().line.contains("io_uring"));
 }
 
@@ -51,7 +51,7 @@ fn io_uring_asked_for_by_name_does_not_fall_back() {
 fn epoll_makes_no_io_uring_call() {
     let server = Server::start();
     let control = denied(Driver::Uring, &server, "kill").spawn();
-    assert_eq!(control.wait_for_exit(PATIENCE).signal(), Some(libc::SIGSYS));
+    assert_eq!(control.wait_for_exit(WAIT_TIMEOUT).signal(), Some(libc::SIGSYS));
 
     assert_serves_and_stops(&denied(Driver::Epoll, &server, "kill").start(), &server);
 }

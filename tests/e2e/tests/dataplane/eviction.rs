@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use hawser_e2e::{
     Ending, HawserExt, Kind, Link, Server, Session, on_both_drivers, proxy, server_at,
 };
-use hawser_rig::{Driver, PATIENCE, wait_until};
+use hawser_rig::{Driver, WAIT_TIMEOUT, wait_until};
 
 on_both_drivers!(
     eviction_resets_both_legs_of_that_backends_connections_only,
@@ -52,8 +52,8 @@ fn eviction_resets_stalled_and_half_closed_connections(driver: Driver) {
     server_at(&mut servers, links[0].backend).set_path("/up", 503, "");
 
     for (index, link) in links.iter().enumerate() {
-        assert!(link.client.is_reset_within(PATIENCE), "client {index}");
-        assert!(link.server.is_reset_within(PATIENCE), "server {index}");
+        assert!(link.client.is_reset_within(WAIT_TIMEOUT), "client {index}");
+        assert!(link.server.is_reset_within(WAIT_TIMEOUT), "server {index}");
     }
     hawser.stop_cleanly();
 }
@@ -71,7 +71,7 @@ fn a_frozen_server_is_left_and_finds_its_connections_reset(driver: Driver) {
     assert_ne!(Session::open(hawser.address()).backend, in_use.address);
 
     in_use.thaw();
-    wait_until("the server to see the reset", PATIENCE, || {
-        in_use.seen().connections_of(Kind::Traffic)[0].ending == Some(Ending::Reset)
+    wait_until("the server to see the reset", WAIT_TIMEOUT, || {
+        in_use.recorded().connections_of(Kind::Traffic)[0].ending == Some(Ending::Reset)
     });
 }

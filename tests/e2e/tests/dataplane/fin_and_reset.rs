@@ -1,7 +1,7 @@
 //! A FIN is passed on as a FIN, and a RST as a RST.
 
 use hawser_e2e::{End, Ending, HawserExt, Link, Server, on_both_drivers, proxy};
-use hawser_rig::{Driver, Hawser, PATIENCE};
+use hawser_rig::{Driver, Hawser, WAIT_TIMEOUT};
 
 on_both_drivers!(
     a_half_close_leaves_the_other_direction_open,
@@ -72,7 +72,7 @@ fn a_reset_after_its_own_half_close_is_passed_on(driver: Driver) {
         near.half_close();
         assert_eq!(far.read_to_end(), Ending::Fin);
         near.reset();
-        assert!(far.is_reset_within(PATIENCE));
+        assert!(far.is_reset_within(WAIT_TIMEOUT));
     });
 }
 
@@ -89,7 +89,7 @@ fn a_reset_reaches_a_stalled_reader(driver: Driver) {
     in_every_mode(driver, |_, mut near, mut far| {
         near.send_until_stalled();
         near.reset();
-        assert!(far.is_reset_within(PATIENCE));
+        assert!(far.is_reset_within(WAIT_TIMEOUT));
         assert_eq!(far.read_to_end(), Ending::Reset);
     });
 }

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 
 use hawser_e2e::{RefusingPort, Server};
-use hawser_rig::{PATIENCE, command, hawser_binary, wait_for, wait_until};
+use hawser_rig::{WAIT_TIMEOUT, command, hawser_binary, wait_for, wait_until};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 /// Makes `timerfd_settime` fail. Only workers call it, once they have a client, and they panic if
@@ -30,13 +30,13 @@ fn assert_a_workers_panic_closes_the_port(log: UnixStream) {
     let status = thread::spawn(move || {
         break_timers_of_this_thread_and_its_children();
         let mut hawser = hawser.spawn().unwrap();
-        let _client = wait_for("the port", PATIENCE, || TcpStream::connect(port.address).ok());
-        wait_for("the exit", PATIENCE, || hawser.try_wait().unwrap());
+        let _client = wait_for("the port", WAIT_TIMEOUT, || TcpStream::connect(port.address).ok());
+        wait_for("the exit", WAIT_TIMEOUT, || hawser.try_wait().unwrap());
         hawser.wait().unwrap()
     });
 
     assert_eq!(status.join().unwrap().code(), Some(1));
-    wait_until("the port to close", PATIENCE, || {
+    wait_until("the port to close", WAIT_TIMEOUT, || {
         TcpStream::connect(port.address).is_err_and(|e| e.kind() == ErrorKind::ConnectionRefused)
     });
 }

@@ -7,7 +7,7 @@ use std::thread;
 use fastrand::Rng;
 use hawser_e2e::traffic::{Outcome, Plan, play, seeded_rng};
 use hawser_e2e::{HawserExt, Link, Server, on_both_drivers, proxy};
-use hawser_rig::{Driver, PATIENCE, wait_until};
+use hawser_rig::{Driver, WAIT_TIMEOUT, wait_until};
 
 on_both_drivers!(
     arrives_intact,
@@ -95,7 +95,7 @@ fn run_with_evictions(driver: Driver, flags: &str) {
             victim.set_path("/up", 503, "");
             assert!(hawser.wait_for_eviction(victim.address).number("connections") > 0);
         }
-        wait_until("the resets", PATIENCE, || evicted.iter().all(|run| run.is_finished()));
+        wait_until("the resets", WAIT_TIMEOUT, || evicted.iter().all(|run| run.is_finished()));
     });
 
     // Probes may hold a few more connections to a failed backend than they did at the start.

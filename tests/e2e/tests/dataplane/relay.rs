@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use hawser_e2e::{End, Ending, HawserExt, Link, Server, on_both_drivers, proxy};
-use hawser_rig::{Driver, Hawser, PATIENCE, wait_for};
+use hawser_rig::{Driver, Hawser, WAIT_TIMEOUT, wait_for};
 
 on_both_drivers!(
     ipv4_and_ipv6_are_relayed_in_every_combination,
@@ -49,7 +49,7 @@ fn bare_backend(driver: Driver) -> (Hawser, TcpListener) {
 }
 
 fn accept(listener: &TcpListener) -> TcpStream {
-    wait_for("the dial", PATIENCE, || listener.accept().ok()).0
+    wait_for("the dial", WAIT_TIMEOUT, || listener.accept().ok()).0
 }
 
 fn the_server_may_speak_first(driver: Driver) {

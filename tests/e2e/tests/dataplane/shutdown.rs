@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use hawser_e2e::{Ending, HawserExt, Link, RefusingPort, Server, on_both_drivers, proxy};
-use hawser_rig::{Driver, Hawser, PATIENCE, wait_until};
+use hawser_rig::{Driver, Hawser, WAIT_TIMEOUT, wait_until};
 
 on_both_drivers!(
     sigterm_closes_the_listener_and_lets_a_transfer_finish,
@@ -24,7 +24,7 @@ fn start(driver: Driver, server: &Server, port: &RefusingPort) -> Hawser {
 
 fn terminate_and_wait_for_refusal(hawser: &Hawser) {
     hawser.terminate();
-    wait_until("the listener to close", PATIENCE, || {
+    wait_until("the listener to close", WAIT_TIMEOUT, || {
         TcpStream::connect(hawser.address())
             .is_err_and(|e| e.kind() == ErrorKind::ConnectionRefused)
     });
@@ -43,7 +43,7 @@ fn sigterm_closes_the_listener_and_lets_a_transfer_finish(driver: Driver) {
     assert_eq!(client.read_to_end(), Ending::Fin);
     drop(client);
 
-    assert_eq!(hawser.wait_for_exit(PATIENCE).code(), Some(0));
+    assert_eq!(hawser.wait_for_exit(WAIT_TIMEOUT).code(), Some(0));
     assert!(signalled.elapsed() < GRACE, "waited with no connection open");
     assert!(hawser.events().last().unwrap().is("stopped"));
 }

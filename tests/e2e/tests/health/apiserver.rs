@@ -4,7 +4,7 @@ use std::array;
 
 use hawser_e2e::{Ending, HawserExt, Pki, READ_THROUGH, Role, Session, server_at};
 use hawser_rig::Driver::Uring;
-use hawser_rig::{PATIENCE, wait_until};
+use hawser_rig::{WAIT_TIMEOUT, wait_until};
 
 use crate::{apiserver_proxy, cluster};
 
@@ -12,13 +12,13 @@ use crate::{apiserver_proxy, cluster};
 fn the_heartbeat_is_a_ping_on_whichever_watch_is_allowed() {
     let pki = Pki::default();
     for resource in ["services", "endpoints"] {
-        let server = pki.apiserver().playing(Role::Apiserver { watchable: Some(resource) });
+        let server = pki.apiserver().with_role(Role::Apiserver { watchable: Some(resource) });
         let hawser = apiserver_proxy(Uring, &pki, [&server]).start();
         hawser.wait_until_ready([&server]);
         let _session = Session::open(hawser.address());
 
-        wait_until("pings", PATIENCE, || server.seen().pings >= 2);
-        let seen = server.seen();
+        wait_until("pings", WAIT_TIMEOUT, || server.recorded().pings >= 2);
+        let seen = server.recorded();
         let watch = seen.requests.iter().rfind(|request| request.is_websocket()).unwrap();
         assert!(watch.path.ends_with(resource) && watch.query.contains("resourceVersion=0"));
         assert!(!seen.requests_for("/readyz").is_empty());
@@ -30,7 +30,7 @@ fn the_heartbeat_is_a_ping_on_whichever_watch_is_allowed() {
 fn an_identity_that_may_only_ask_readyz_still_leaves_a_frozen_server() {
     let pki = Pki::default();
     let mut servers: [_; 2] =
-        array::from_fn(|_| pki.apiserver().playing(Role::Apiserver { watchable: None }));
+        array::from_fn(|_| pki.apiserver().with_role(Role::Apiserver { watchable: None }));
     for server in &servers {
         server.set_path(READ_THROUGH, 403, "Forbidden");
     }
@@ -38,11 +38,11 @@ fn an_identity_that_may_only_ask_readyz_still_leaves_a_frozen_server() {
     hawser.wait_until_ready(&servers);
     let mut session = Session::open(hawser.address());
     let in_use = server_at(&mut servers, session.backend);
-    wait_until("OPTIONS *", PATIENCE, || in_use.seen().requests_for("*").len() >= 2);
+    wait_until("OPTIONS *", WAIT_TIMEOUT, || in_use.recorded().requests_for("*").len() >= 2);
 
     in_use.freeze();
 
-    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+    assert_eq!(session.ending_within(WAIT_TIMEOUT), Some(Ending::Reset));
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn a_zombie_that_answers_pings_and_readyz_is_left() {
 
     server_at(&mut servers, session.backend).hang_path(READ_THROUGH);
 
-    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+    assert_eq!(session.ending_within(WAIT_TIMEOUT), Some(Ending::Reset));
     assert_ne!(Session::open(hawser.address()).backend, session.backend);
 }
 
@@ -64,7 +64,7 @@ fn a_server_whose_readyz_fails_is_left() {
     let report = "[+]ping ok\n[-]etcd failed: reason withheld\n[+]shutdown ok\nreadyz check failed";
     server_at(&mut servers, session.backend).set_path("/readyz", 500, report);
 
-    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+    assert_eq!(session.ending_within(WAIT_TIMEOUT), Some(Ending::Reset));
     assert_eq!(hawser.state(session.backend), "not-ready");
     assert!(hawser.wait_for_eviction(session.backend).text("reason").contains("etcd"));
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hawser_e2e::{HawserExt, Pki, Probes, READ_THROUGH, Server, Session, proxy};
 use hawser_rig::Driver::Uring;
-use hawser_rig::{Hawser, Identity, PATIENCE, Validity, wait_until};
+use hawser_rig::{Hawser, Identity, Validity, WAIT_TIMEOUT, wait_until};
 use tempfile::TempDir;
 
 use crate::apiserver_proxy;
@@ -24,10 +24,13 @@ fn start_with_kubeconfig(server: &Server, directory: &Path, text: &str) -> Hawse
 #[track_caller]
 fn assert_presents(identity: &Identity, server: &mut Server) {
     server.kill();
-    let before = server.seen().requests.len();
+    let before = server.recorded().requests.len();
     server.listen();
-    wait_until("a probe", PATIENCE, || server.seen().requests.len() > before);
-    assert_eq!(server.seen().requests[before].client_certificate, identity.chain_and_key().0.pop());
+    wait_until("a probe", WAIT_TIMEOUT, || server.recorded().requests.len() > before);
+    assert_eq!(
+        server.recorded().requests[before].client_certificate,
+        identity.chain_and_key().0.pop()
+    );
 }
 
 #[test]
@@ -54,7 +57,8 @@ fn a_kubeconfig_may_hold_its_credentials_or_point_to_them() {
         let hawser = start_with_kubeconfig(server, directory.path(), &kubeconfig);
         hawser.wait_until_ready([server]);
         // A kubeconfig makes the apiserver probe the default.
-        let certificate = server.seen().requests_for(READ_THROUGH)[0].client_certificate.clone();
+        let certificate =
+            server.recorded().requests_for(READ_THROUGH)[0].client_certificate.clone();
         assert_eq!(certificate, pki.client.chain_and_key().0.pop());
     }
 }
@@ -75,8 +79,8 @@ fn only_a_certificate_from_our_ca_that_names_the_server_is_trusted() {
 
     hawser.wait_until_ready(trusted);
     for server in untrusted {
-        hawser.wait_for_state(server.address, "not-ready", PATIENCE);
-        assert!(server.seen().requests.is_empty());
+        hawser.wait_for_state(server.address, "not-ready", WAIT_TIMEOUT);
+        assert!(server.recorded().requests.is_empty());
     }
     let sessions: [_; 10] = array::from_fn(|_| Session::open(hawser.address()));
     for session in sessions {
@@ -92,7 +96,7 @@ fn a_server_that_alone_rejects_our_credentials_is_not_ready() {
     let hawser = apiserver_proxy(Uring, &pki, [&accepting, &rejecting]).start();
 
     hawser.wait_until_ready([&accepting]);
-    hawser.wait_for_state(rejecting.address, "not-ready", PATIENCE);
+    hawser.wait_for_state(rejecting.address, "not-ready", WAIT_TIMEOUT);
     assert!(hawser.events_named("credentials").is_empty());
 }
 
@@ -110,7 +114,7 @@ fn a_certificate_written_before_its_key_is_taken_up_once_they_match() {
 
     let key_written = Instant::now();
     fs::write(&pki.client.key_path, &renewed.key_pem).unwrap();
-    hawser.wait_for_event("the reload", PATIENCE, |event| {
+    hawser.wait_for_event("the reload", WAIT_TIMEOUT, |event| {
         event.is("credentials_reloaded") && event.at > key_written
     });
     assert_presents(&renewed, &mut server);
@@ -123,7 +127,7 @@ fn a_replaced_ca_is_taken_up() {
     let new = Pki::default();
     let server = new.secure(Server::start());
     let hawser = proxy(Uring, [&server], "--probe https --ca").arg(old.ca.path()).start();
-    hawser.wait_for_event("the warning", PATIENCE, |event| event.is("credentials"));
+    hawser.wait_for_event("the warning", WAIT_TIMEOUT, |event| event.is("credentials"));
 
     fs::write(old.ca.path(), new.ca.pem()).unwrap();
 
@@ -137,7 +141,8 @@ fn files_that_a_kubeconfig_points_to_may_appear_later() {
     let server = pki.apiserver();
     let kubeconfig = Pki::kubeconfig_with_files(server.address, "");
     let hawser = start_with_kubeconfig(&server, directory.path(), &kubeconfig);
-    let warning = hawser.wait_for_event("the warning", PATIENCE, |event| event.is("credentials"));
+    let warning =
+        hawser.wait_for_event("the warning", WAIT_TIMEOUT, |event| event.is("credentials"));
     assert!(warning.text("reason").contains(".crt"), "{warning:?}");
     let mut session = Session::open(hawser.address());
 

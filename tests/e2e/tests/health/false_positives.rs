@@ -9,7 +9,7 @@ use hawser_e2e::{
     server_at,
 };
 use hawser_rig::Driver::{self, Uring};
-use hawser_rig::{Hawser, PATIENCE, Validity, wait_until};
+use hawser_rig::{Hawser, Validity, WAIT_TIMEOUT, wait_until};
 
 use crate::{apiserver_proxy, cluster};
 
@@ -29,11 +29,11 @@ fn the_only_backend_is_kept_while_it_answers_probes_three_seconds_late() {
     let hawser = apiserver_proxy(Uring, &pki, [&server]).start();
     hawser.wait_until_ready([&server]);
     let mut idle = Session::open(hawser.address());
-    let busy = Session::open(hawser.address()).chatter();
+    let busy = Session::open(hawser.address()).request_in_background();
 
     server.set_probes(Probes::Delay(seconds(3)));
     for _ in 0..15 {
-        hawser.assert_cuts_nothing_for(seconds(1));
+        hawser.assert_no_resets_for(seconds(1));
         Session::open(hawser.address()).assert_works();
     }
 
@@ -51,16 +51,17 @@ fn an_etcd_stall_on_every_server_cuts_nothing_though_ours_recovers_last() {
     for server in others.iter().chain(&ours) {
         server.hang_path(READ_THROUGH);
     }
-    hawser.wait_for_event("the hold", PATIENCE, |event| event.is_about("held", session.backend));
-    hawser.assert_cuts_nothing_for(seconds(5));
+    hawser
+        .wait_for_event("the hold", WAIT_TIMEOUT, |event| event.is_about("held", session.backend));
+    hawser.assert_no_resets_for(seconds(5));
     for server in &others {
         server.restore_path(READ_THROUGH);
     }
-    hawser.assert_cuts_nothing_for(seconds(4));
+    hawser.assert_no_resets_for(seconds(4));
     ours[0].restore_path(READ_THROUGH);
 
     hawser.wait_until_ready(&servers);
-    hawser.assert_cuts_nothing_for(seconds(8));
+    hawser.assert_no_resets_for(seconds(8));
     session.assert_works();
 }
 
@@ -73,10 +74,10 @@ fn a_pause_of_hawser_itself_cuts_nothing(driver: Driver) {
     // hawser is paused at the worst moment: a ping is outstanding, and will look ten seconds
     // overdue.
     let in_use = server_at(&mut servers, idle.backend);
-    wait_until("the watch to open", PATIENCE, || in_use.seen().pings > 0);
-    let pings = in_use.seen().pings;
+    wait_until("the watch to open", WAIT_TIMEOUT, || in_use.recorded().pings > 0);
+    let pings = in_use.recorded().pings;
     in_use.set_probes(Probes::Hang);
-    wait_until("another ping", PATIENCE, || in_use.seen().pings > pings);
+    wait_until("another ping", WAIT_TIMEOUT, || in_use.recorded().pings > pings);
     hawser.freeze();
     in_use.set_probes(Probes::Answer);
     thread::sleep(seconds(10));
@@ -84,7 +85,7 @@ fn a_pause_of_hawser_itself_cuts_nothing(driver: Driver) {
 
     // A wrong eviction could be delayed by the 10 s hold-down after a shared failure and by a
     // lengthened failure timeout, so the wait covers both.
-    hawser.assert_cuts_nothing_for(seconds(30));
+    hawser.assert_no_resets_for(seconds(30));
     idle.assert_works();
 }
 
@@ -96,7 +97,7 @@ fn a_silent_connection_and_stalled_readers_outlive_the_lost_flow_limit(driver: D
     links[1].client.send_until_stalled();
     links[2].server.send_until_stalled();
 
-    hawser.assert_cuts_nothing_for(seconds(75));
+    hawser.assert_no_resets_for(seconds(75));
 
     for link in &mut links {
         link.server.receive(link.client.sent.position());
@@ -106,10 +107,11 @@ fn a_silent_connection_and_stalled_readers_outlive_the_lost_flow_limit(driver: D
 }
 
 fn assert_serves_without_verdicts(hawser: &Hawser, servers: &mut [Server], cause: &str) {
-    let warning = hawser.wait_for_event("the warning", PATIENCE, |event| event.is("credentials"));
+    let warning =
+        hawser.wait_for_event("the warning", WAIT_TIMEOUT, |event| event.is("credentials"));
     assert!(warning.text("reason").contains(cause), "{warning:?}");
     let mut session = Session::open(hawser.address());
-    hawser.assert_cuts_nothing_for(seconds(8));
+    hawser.assert_no_resets_for(seconds(8));
     session.assert_works();
     let mut warnings = hawser.events();
     warnings.retain(|event| event.text("level") == "WARN");
@@ -117,7 +119,7 @@ fn assert_serves_without_verdicts(hawser: &Hawser, servers: &mut [Server], cause
 
     server_at(servers, session.backend).freeze();
 
-    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+    assert_eq!(session.ending_within(WAIT_TIMEOUT), Some(Ending::Reset));
     assert_ne!(Session::open(hawser.address()).backend, session.backend);
     assert_eq!(hawser.events_named("credentials").len(), 1);
 }
@@ -164,8 +166,8 @@ fn credentials_that_lapse_everywhere_at_once_cut_nothing() {
         server.set_probes(Probes::Fail(401));
     }
 
-    hawser.wait_for_event("the warning", PATIENCE, |event| event.is("credentials"));
-    hawser.assert_cuts_nothing_for(seconds(8));
+    hawser.wait_for_event("the warning", WAIT_TIMEOUT, |event| event.is("credentials"));
+    hawser.assert_no_resets_for(seconds(8));
     session.assert_works();
 }
 
@@ -175,13 +177,13 @@ fn status_429_keeps_the_last_verdict() {
     unready.set_probes(Probes::Fail(503));
     let hawser = proxy(Uring, [&ready, &unready, &witness], "--probe http").start();
     hawser.wait_until_ready([&ready, &witness]);
-    hawser.wait_for_state(unready.address, "not-ready", PATIENCE);
+    hawser.wait_for_state(unready.address, "not-ready", WAIT_TIMEOUT);
     let mut sessions: [_; 4] = array::from_fn(|_| Session::open(hawser.address()));
 
     for server in [&ready, &unready] {
         server.set_probes(Probes::Fail(429));
     }
-    hawser.assert_cuts_nothing_for(seconds(15));
+    hawser.assert_no_resets_for(seconds(15));
 
     assert!(sessions.iter().any(|session| session.backend == ready.address));
     for session in &mut sessions {
@@ -197,7 +199,7 @@ fn assert_is_drained(leave: impl FnOnce(&mut Server)) {
 
     let left = Instant::now();
     leave(server_at(&mut servers, session.backend));
-    wait_until("new connections to go elsewhere", PATIENCE, || {
+    wait_until("new connections to go elsewhere", WAIT_TIMEOUT, || {
         Session::open(hawser.address()).backend != session.backend
     });
     while left.elapsed() < seconds(25) {
@@ -206,7 +208,7 @@ fn assert_is_drained(leave: impl FnOnce(&mut Server)) {
         thread::sleep(seconds(1));
     }
 
-    assert_eq!(session.ending_within(2 * PATIENCE), Some(Ending::Reset));
+    assert_eq!(session.ending_within(2 * WAIT_TIMEOUT), Some(Ending::Reset));
 }
 
 #[test]

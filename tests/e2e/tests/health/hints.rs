@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hawser_e2e::{HawserExt, Link, READ_THROUGH, Server, on_both_drivers, server_at};
-use hawser_rig::{Driver, PATIENCE, wait_until};
+use hawser_rig::{Driver, WAIT_TIMEOUT, wait_until};
 
 use crate::cluster;
 
@@ -16,12 +16,12 @@ on_both_drivers!(
 );
 
 fn readiness_probes(server: &Server) -> usize {
-    server.seen().requests_for(READ_THROUGH).len()
+    server.recorded().requests_for(READ_THROUGH).len()
 }
 
 fn wait_for_next_probe(server: &Server) {
     let before = readiness_probes(server);
-    wait_until("a readiness probe", 3 * PATIENCE, || readiness_probes(server) > before);
+    wait_until("a readiness probe", 3 * WAIT_TIMEOUT, || readiness_probes(server) > before);
 }
 
 /// Readiness is probed about every 5 s, so a probe within 2 s of the previous one was triggered by
@@ -44,7 +44,7 @@ fn assert_brings_a_probe_forward(driver: Driver, hint: impl Fn(Link) -> Option<L
             return false;
         }
         let _link = hint(link);
-        wait_until("a readiness probe", PATIENCE, || readiness_probes(server) > before);
+        wait_until("a readiness probe", WAIT_TIMEOUT, || readiness_probes(server) > before);
         last_probe.elapsed() < Duration::from_millis(2000)
     });
     assert!(was_early);
@@ -86,5 +86,5 @@ fn a_storm_of_hints_stays_within_the_budget_and_cuts_nothing(driver: Driver) {
     for link in &mut unanswered {
         link.assert_works();
     }
-    hawser.assert_cuts_nothing_for(Duration::ZERO);
+    hawser.assert_no_resets_for(Duration::ZERO);
 }

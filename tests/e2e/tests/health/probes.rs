@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hawser_e2e::{Ending, HawserExt, Kind, Pki, Probes, Server, Session, proxy, server_at};
 use hawser_rig::Driver::Uring;
-use hawser_rig::{HawserBuilder, PATIENCE, wait_for, wait_until};
+use hawser_rig::{HawserBuilder, WAIT_TIMEOUT, wait_for, wait_until};
 
 #[test]
 fn none_sends_nothing() {
@@ -14,7 +14,7 @@ fn none_sends_nothing() {
     let _session = Session::open(hawser.address());
     thread::sleep(Duration::from_secs(2));
 
-    assert_eq!(server.seen().connections.len(), 1);
+    assert_eq!(server.recorded().connections.len(), 1);
 }
 
 #[test]
@@ -22,12 +22,13 @@ fn tcp_is_the_default_and_follows_the_listener() {
     let mut server = Server::start();
     server.close_listener();
     let hawser = proxy(Uring, [&server], "").start();
-    hawser.wait_for_event("a verdict", PATIENCE, |event| event.is_about("state", server.address));
+    hawser
+        .wait_for_event("a verdict", WAIT_TIMEOUT, |event| event.is_about("state", server.address));
     assert_ne!(hawser.state(server.address), "ready");
 
     server.listen();
     hawser.wait_until_ready([&server]);
-    assert!(server.seen().connections.iter().all(|connection| connection.kind == Kind::Silent));
+    assert!(server.recorded().connections.iter().all(|connection| connection.kind == Kind::Silent));
 }
 
 #[test]
@@ -37,9 +38,9 @@ fn tcp_holds_a_connection_only_to_the_backend_in_use() {
     hawser.wait_until_ready(&servers);
     let session = Session::open(hawser.address());
 
-    wait_until("one held connection, to the backend in use", PATIENCE, || {
+    wait_until("one held connection, to the backend in use", WAIT_TIMEOUT, || {
         servers.iter().all(|server| {
-            let seen = server.seen();
+            let seen = server.recorded();
             let held = seen.connections_of(Kind::Silent).into_iter().filter(|c| c.ending.is_none());
             held.count() == usize::from(server.address == session.backend)
         })
@@ -55,13 +56,14 @@ fn tcp_forgives_a_server_that_closes_silent_connections() {
     let hawser = proxy(Uring, &servers, "--probe tcp --balance affinity").start();
     hawser.wait_until_ready(&servers);
     let verdicts = hawser.events_named("state").len();
-    let mut session = wait_for("a session", PATIENCE, || Session::try_open(hawser.address()).ok());
+    let mut session =
+        wait_for("a session", WAIT_TIMEOUT, || Session::try_open(hawser.address()).ok());
 
-    hawser.assert_cuts_nothing_for(Duration::from_secs(8));
+    hawser.assert_no_resets_for(Duration::from_secs(8));
 
     session.assert_works();
     assert_eq!(hawser.events_named("state").len(), verdicts);
-    let dials: usize = servers.iter().map(|server| server.seen().connections.len()).sum();
+    let dials: usize = servers.iter().map(|server| server.recorded().connections.len()).sum();
     assert!(dials < 25, "{dials} dials: the held connection is reopened without back-off");
 }
 
@@ -77,8 +79,8 @@ fn http_wants_2xx_on_the_probe_path() {
 
     for (server, status) in servers.iter().zip(statuses) {
         let state = if status < 300 { "ready" } else { "not-ready" };
-        hawser.wait_for_state(server.address, state, PATIENCE);
-        let request = &server.seen().requests[0];
+        hawser.wait_for_state(server.address, state, WAIT_TIMEOUT);
+        let request = &server.recorded().requests[0];
         assert_eq!((&*request.method, &*request.query), ("GET", "full=1"));
         assert_eq!(request.header("host"), Some(&*server.address.to_string()));
     }
@@ -90,8 +92,8 @@ fn http_keeps_its_connections() {
     let hawser = proxy(Uring, [&server], "--probe http").start();
     let _session = Session::open(hawser.address());
 
-    wait_until("several probes", PATIENCE, || server.seen().requests.len() >= 8);
-    assert!(server.seen().connections_of(Kind::Probe).len() <= 4, "{:?}", server.seen());
+    wait_until("several probes", WAIT_TIMEOUT, || server.recorded().requests.len() >= 8);
+    assert!(server.recorded().connections_of(Kind::Probe).len() <= 4, "{:?}", server.recorded());
 }
 
 #[test]
@@ -101,7 +103,10 @@ fn https_presents_the_client_certificate() {
     let hawser = proxy(Uring, [&server], "--probe https").args(pki.flags()).start();
 
     hawser.wait_until_ready([&server]);
-    assert_eq!(server.seen().requests[0].client_certificate, pki.client.chain_and_key().0.pop());
+    assert_eq!(
+        server.recorded().requests[0].client_certificate,
+        pki.client.chain_and_key().0.pop()
+    );
 }
 
 #[test]
@@ -111,8 +116,8 @@ fn websocket_pings_on_a_kept_connection() {
     hawser.wait_until_ready([&server]);
     let _session = Session::open(hawser.address());
 
-    wait_until("several pings", PATIENCE, || server.seen().pings >= 8);
-    let seen = server.seen();
+    wait_until("several pings", WAIT_TIMEOUT, || server.recorded().pings >= 8);
+    let seen = server.recorded();
     assert!(seen.requests.iter().all(|request| request.is_websocket() && request.path == "/live"));
     assert!(seen.requests.len() < seen.pings, "{seen:?}");
 }
@@ -123,7 +128,7 @@ fn websocket_wants_the_upgrade_to_succeed() {
     server.set_path("/live", 200, "a page, not a websocket");
     let hawser = proxy(Uring, [&server], "--probe websocket --probe-path /live").start();
 
-    hawser.wait_for_state(server.address, "not-ready", PATIENCE);
+    hawser.wait_for_state(server.address, "not-ready", WAIT_TIMEOUT);
 }
 
 /// The client is idle, so only the heartbeat can detect the fault.
@@ -133,11 +138,11 @@ fn assert_leaves_a_hung_server(builder: HawserBuilder, servers: &mut [Server]) {
     let mut session = Session::open(hawser.address());
 
     server_at(servers, session.backend).set_probes(Probes::Hang);
-    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+    assert_eq!(session.ending_within(WAIT_TIMEOUT), Some(Ending::Reset));
     assert_ne!(Session::open(hawser.address()).backend, session.backend);
 
     server_at(servers, session.backend).set_probes(Probes::Answer);
-    hawser.wait_for_state(session.backend, "ready", 2 * PATIENCE);
+    hawser.wait_for_state(session.backend, "ready", 2 * WAIT_TIMEOUT);
 }
 
 #[test]
@@ -165,5 +170,5 @@ fn failover_after_sets_how_long_a_hang_is_borne() {
     server_at(&mut servers, session.backend).set_probes(Probes::Hang);
 
     assert_eq!(session.ending_within(Duration::from_secs(6)), None);
-    assert_eq!(session.ending_within(2 * PATIENCE), Some(Ending::Reset));
+    assert_eq!(session.ending_within(2 * WAIT_TIMEOUT), Some(Ending::Reset));
 }

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hawser_e2e::{
-    Ending, HawserExt, Kind, Link, Pki, Probes, Role, Server, Session, assert_turned_away, proxy,
-    server_at,
+    Ending, HawserExt, Kind, Link, Pki, Probes, Role, Server, Session, assert_new_client_is_reset,
+    proxy, server_at,
 };
 use hawser_rig::Driver::Uring;
-use hawser_rig::{Ca, Hawser, HawserBuilder, PATIENCE, wait_for, wait_until};
+use hawser_rig::{Ca, Hawser, HawserBuilder, WAIT_TIMEOUT, wait_for, wait_until};
 use ring::digest::{SHA256, digest};
 use tempfile::NamedTempFile;
 
@@ -38,12 +38,12 @@ fn start_with_token(builder: HawserBuilder, token: &str) -> (Hawser, NamedTempFi
 }
 
 fn token_uses(server: &Server) -> usize {
-    server.seen().requests.iter().filter_map(|request| request.header("authorization")).count()
+    server.recorded().requests.iter().filter_map(|request| request.header("authorization")).count()
 }
 
 #[track_caller]
 fn assert_token_is_used_safely(hawser: &Hawser, server: &Server) {
-    for request in server.seen().requests {
+    for request in server.recorded().requests {
         assert!(!request.path.ends_with("/connect"), "opened the tunnel");
         if request.header("authorization").is_some() {
             assert!(request.path.ends_with("/readyz"), "sent the token to {}", request.path);
@@ -62,8 +62,8 @@ fn a_client_certificate_serves_for_rke2_and_k3s() {
     let hawser = supervisor_proxy(&servers).args(pki.flags()).start();
 
     hawser.wait_until_ready(&servers);
-    assert!(!servers[0].seen().requests_for(READYZ).is_empty());
-    assert!(!servers[1].seen().requests_for("/v1-k3s/readyz").is_empty());
+    assert!(!servers[0].recorded().requests_for(READYZ).is_empty());
+    assert!(!servers[1].recorded().requests_for("/v1-k3s/readyz").is_empty());
     for server in &servers {
         assert_token_is_used_safely(&hawser, server);
     }
@@ -104,7 +104,7 @@ fn the_hash_of_a_bundle_is_that_of_its_root() {
     let pki = Pki::default();
     let ca_bundle = pki.ca.pem() + &Ca::new("retired").pem();
     let role = Role::Supervisor { program: "rke2", ca_bundle, authorization: basic() };
-    let server = pki.secure(Server::start()).playing(role);
+    let server = pki.secure(Server::start()).with_role(role);
     let token = format!("K10{}::node:{PASSWORD}", sha256(pki.ca.der()));
 
     let (hawser, _file) = start_with_token(supervisor_proxy([&server]), &token);
@@ -131,9 +131,9 @@ fn the_token_is_used_once_per_connection_however_many_hints_come() {
     hawser.wait_until_ready([&server]);
     let _session = Session::open(hawser.address());
 
-    wait_until("many heartbeats", 2 * PATIENCE, || {
+    wait_until("many heartbeats", 2 * WAIT_TIMEOUT, || {
         Link::open(hawser.address()).server.reset();
-        server.seen().requests_for("/ping").len() >= 15
+        server.recorded().requests_for("/ping").len() >= 15
     });
 
     assert!(token_uses(&server) <= 2, "used {} times", token_uses(&server));
@@ -146,10 +146,10 @@ fn a_rejected_token_is_retried_sparingly() {
     let server = pki.supervisor("rke2", "Basic something-else");
     let builder = supervisor_proxy([&server]).arg("--ca").arg(pki.ca.path());
     let (hawser, _file) = start_with_token(builder, PASSWORD);
-    hawser.wait_for_event("the warning", PATIENCE, |event| event.is("credentials"));
+    hawser.wait_for_event("the warning", WAIT_TIMEOUT, |event| event.is("credentials"));
     let mut session = Session::open(hawser.address());
 
-    hawser.assert_cuts_nothing_for(Duration::from_secs(15));
+    hawser.assert_no_resets_for(Duration::from_secs(15));
 
     session.assert_works();
     assert!(token_uses(&server) <= 12, "used {} times in 15 s", token_uses(&server));
@@ -165,11 +165,11 @@ fn a_server_that_does_not_match_the_tokens_hash_never_gets_the_token() {
     // The second server offers the right CA bundle, which is public, but has no certificate from
     // that CA.
     let servers =
-        [theirs.supervisor("rke2", &basic()), theirs.secure(Server::start()).playing(role)];
+        [theirs.supervisor("rke2", &basic()), theirs.secure(Server::start()).with_role(role)];
     let token = format!("K10{}::node:{PASSWORD}", sha256(ours.ca.pem()));
     let (hawser, _file) = start_with_token(supervisor_proxy(&servers), &token);
 
-    hawser.wait_for_event("the warning", PATIENCE, |event| event.is("credentials"));
+    hawser.wait_for_event("the warning", WAIT_TIMEOUT, |event| event.is("credentials"));
     thread::sleep(Duration::from_secs(5));
 
     for server in &servers {
@@ -188,7 +188,7 @@ fn a_frozen_supervisor_is_left() {
 
     server_at(&mut servers, session.backend).freeze();
 
-    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+    assert_eq!(session.ending_within(WAIT_TIMEOUT), Some(Ending::Reset));
 }
 
 #[test]
@@ -202,7 +202,7 @@ fn a_supervisor_that_restarts_must_pass_readiness_again() {
     server.set_path(READYZ, 503, "runtime core not ready");
     server.listen();
 
-    hawser.wait_for_state(server.address, "not-ready", PATIENCE);
+    hawser.wait_for_state(server.address, "not-ready", WAIT_TIMEOUT);
 }
 
 #[test]
@@ -231,11 +231,11 @@ fn a_joining_server_never_reaches_itself_when_told_to_refuse() {
     assert!(Session::try_open(hawser.address()).is_err());
 
     joining.set_probes(Probes::Answer);
-    hawser.wait_for_state(joining.address, "not-ready", PATIENCE);
-    assert_turned_away(hawser.address());
+    hawser.wait_for_state(joining.address, "not-ready", WAIT_TIMEOUT);
+    assert_new_client_is_reset(hawser.address());
     assert!(Session::try_open(hawser.address()).is_err());
-    assert!(joining.seen().connections_of(Kind::Traffic).is_empty());
+    assert!(joining.recorded().connections_of(Kind::Traffic).is_empty());
 
     joining.restore_path(READYZ);
-    wait_for("service to begin", PATIENCE, || Session::try_open(hawser.address()).ok());
+    wait_for("service to begin", WAIT_TIMEOUT, || Session::try_open(hawser.address()).ok());
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use hawser_e2e::Pki;
 use hawser_rig::kube::{ControlPlane, Etcd, Kubelet};
-use hawser_rig::{Event, Hawser, PATIENCE, wait_until};
+use hawser_rig::{Event, Hawser, WAIT_TIMEOUT, wait_until};
 use tempfile::TempDir;
 
 use crate::helpers::hawser_with_discovery;
@@ -78,7 +78,7 @@ fn a_deleted_server_is_left_and_not_believed_even_from_behind_a_vip() {
     let newcomer = node("newcomer").start();
     server_lists::wait_until_in_use(&rebooted, DEFAULT, &after);
     assert_ne!(plane.server_behind(rebooted.address()), deleted);
-    newcomer.wait_for_state(address, "not-ready", PATIENCE);
+    newcomer.wait_for_state(address, "not-ready", WAIT_TIMEOUT);
 
     thread::sleep(STALE_LIST_WAIT);
     behind_vip.assert_moves_within_a_minute_of(start, deleted);
@@ -136,12 +136,12 @@ impl BehindVip {
         let identity = plane.node_user("behind-vip").identity;
         write("client.crt", &identity.cert_pem);
         write("client.key", &identity.key_pem);
-        hawser.wait_for_state(vip.address, "ready", PATIENCE);
+        hawser.wait_for_state(vip.address, "ready", WAIT_TIMEOUT);
         Self { kubelet, hawser, vip, _credentials: credentials }
     }
 
     fn assert_moves_within_a_minute_of(&self, fault: Instant, server: usize) {
-        let timeout = (MINUTE + PATIENCE).saturating_sub(fault.elapsed());
+        let timeout = (MINUTE + WAIT_TIMEOUT).saturating_sub(fault.elapsed());
         wait_until("the client behind the VIP to move", timeout, || {
             self.kubelet.served_by().is_some_and(|now| now != server)
         });

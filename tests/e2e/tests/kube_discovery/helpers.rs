@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use hawser_rig::kube::{ControlPlane, User};
-use hawser_rig::{Driver, Hawser, HawserBuilder, Host, PATIENCE, hawser_binary, run, wait_for};
+use hawser_rig::{Driver, Hawser, HawserBuilder, Host, WAIT_TIMEOUT, hawser_binary, run, wait_for};
 
 use crate::server_lists::List;
 
@@ -37,7 +37,7 @@ pub(crate) fn while_ready<T>(hawser: &Hawser, servers: &List, mut observe: impl 
         let events = hawser.events_named("state");
         events.iter().filter(|e| servers.iter().any(|&server| e.is_about("state", server))).count()
     };
-    wait_for("the servers to stay ready", 2 * PATIENCE, || {
+    wait_for("the servers to stay ready", 2 * WAIT_TIMEOUT, || {
         let before = changes();
         if servers.iter().any(|&server| hawser.state(server) != "ready") {
             return None;

@@ -4,7 +4,7 @@ use std::array;
 use std::time::{Duration, Instant};
 
 use hawser_rig::kube::{ControlPlane, Etcd, Kubelet, User};
-use hawser_rig::{Network, PATIENCE, wait_until};
+use hawser_rig::{Network, WAIT_TIMEOUT, wait_until};
 use serde_json::json;
 
 use crate::helpers::{hawser_with_discovery, user_allowed, while_ready};
@@ -57,7 +57,7 @@ fn every_identity_finds_a_new_server_and_drains_a_removed_one() {
         (plane.node_user("node"), "get", ENDPOINTS),
     ];
     let nodes = users.each_ref().map(|(user, verb, collection)| {
-        wait_until(&format!("{verb} {collection} to be the only way"), PATIENCE, || {
+        wait_until(&format!("{verb} {collection} to be the only way"), WAIT_TIMEOUT, || {
             rights(&plane, user) == [format!("{verb} {collection}")]
         });
         let hawser = hawser_with_discovery(
@@ -99,7 +99,7 @@ fn every_identity_finds_a_new_server_and_drains_a_removed_one() {
         kubelets[removable].assert_undisturbed();
     }
     for (hawser, kubelets) in nodes.iter().zip(&clients) {
-        let eviction = hawser.wait_for_event("the drain to end", DRAIN + PATIENCE, |event| {
+        let eviction = hawser.wait_for_event("the drain to end", DRAIN + WAIT_TIMEOUT, |event| {
             event.is_about("evicted", removable_address)
         });
         assert!(eviction.at > removed + DRAIN, "cut short: {eviction:?}");

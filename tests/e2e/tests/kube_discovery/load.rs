@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use hawser_e2e::READ_THROUGH;
 use hawser_rig::kube::User;
-use hawser_rig::{Host, Https, PATIENCE};
+use hawser_rig::{Host, Https, WAIT_TIMEOUT};
 use rustls::ClientConfig;
 
 const CLIENTS: usize = 4;
@@ -20,7 +20,7 @@ pub(crate) struct Counts {
     pub(crate) served: usize,
     /// Requests that were reset or answered with an error.
     pub(crate) failed: usize,
-    /// Requests that neither succeeded nor failed within [`PATIENCE`].
+    /// Requests that neither succeeded nor failed within [`WAIT_TIMEOUT`].
     pub(crate) hung: usize,
 }
 
@@ -69,6 +69,7 @@ impl Drop for Load {
 }
 
 fn request_once(proxy: SocketAddr, tls: &Arc<ClientConfig>) -> io::Result<bool> {
-    let mut connection = Https::over(TcpStream::connect_timeout(&proxy, PATIENCE)?, tls, PATIENCE)?;
+    let mut connection =
+        Https::over(TcpStream::connect_timeout(&proxy, WAIT_TIMEOUT)?, tls, WAIT_TIMEOUT)?;
     Ok(connection.get(READ_THROUGH)?.is_success())
 }

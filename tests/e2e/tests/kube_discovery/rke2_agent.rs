@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hawser_e2e::{BuiltinBalancer, Ending, Pki, Role, Server, Session};
 use hawser_rig::kube::{Apiserver, ControlPlane, Fault, Kubelet};
-use hawser_rig::{Hawser, Https, PATIENCE, Validity, run, wait_until};
+use hawser_rig::{Hawser, Https, Validity, WAIT_TIMEOUT, run, wait_until};
 
 use crate::helpers::{user_allowed, while_ready};
 use crate::rke2_node::{Rke2Node, SUPERVISOR_PORT, loopback};
@@ -34,9 +34,9 @@ fn an_agent_boots_from_nothing_follows_the_servers_and_survives_losing_one() {
 
     let mut session = agent.while_all_ready(|| agent.session());
     assert_eq!(session.backend, agent.supervisors[in_use].address, "the services disagree");
-    agent.plane.servers[in_use].suffer(Fault::PowerOff);
+    agent.plane.servers[in_use].inject_fault(Fault::PowerOff);
     kubelet.wait_until_served_by_other_than(in_use);
-    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+    assert_eq!(session.ending_within(WAIT_TIMEOUT), Some(Ending::Reset));
     assert_ne!(agent.session().backend, session.backend);
     agent.runs_kubectl(&kubeconfig);
     agent.follows(others);
@@ -45,7 +45,7 @@ fn an_agent_boots_from_nothing_follows_the_servers_and_survives_losing_one() {
 
     assert!(agent.hawser.stop().success());
     // The built-in balancer may first have to wait for a dial to the dead server to time out.
-    wait_until("the built-in balancer to serve", PATIENCE, || {
+    wait_until("the built-in balancer to serve", WAIT_TIMEOUT, || {
         kubelet.resets() == 2 && kubelet.served_by().is_some()
     });
 }
@@ -126,9 +126,9 @@ impl Agent {
             while_ready(&agent.hawser, &server_lists::of(&agent.plane, 0..3), choice) == server
         };
         self.supervisors[server].kill();
-        wait_until("new API connections to go elsewhere", PATIENCE, || !is_chosen(self));
+        wait_until("new API connections to go elsewhere", WAIT_TIMEOUT, || !is_chosen(self));
         self.plane.servers[server].host.enter(|| self.supervisors[server].listen());
-        wait_until("new API connections to come back", PATIENCE, || is_chosen(self));
+        wait_until("new API connections to come back", WAIT_TIMEOUT, || is_chosen(self));
     }
 
     fn while_all_ready<T>(&self, observe: impl FnMut() -> T) -> T {
@@ -147,5 +147,5 @@ fn supervisor(plane: &ControlPlane, Apiserver { host, .. }: &Apiserver) -> Serve
     let server = host.enter(|| Server::start_at(host.address(SUPERVISOR_PORT)));
     let identity = plane.ca.server(&[&host.ip().to_string(), "127.0.0.1"], Validity::current());
     server.set_tls(Arc::new(identity.server_config(Some(&plane.ca))));
-    server.playing(Role::Supervisor { program: "rke2", ca_bundle, authorization })
+    server.with_role(Role::Supervisor { program: "rke2", ca_bundle, authorization })
 }

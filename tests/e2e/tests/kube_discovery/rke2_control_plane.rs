@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use hawser_e2e::READ_THROUGH;
 use hawser_rig::kube::{ControlPlane, Etcd, EtcdMember, Kubelet};
-use hawser_rig::{Host, Https, Network, PATIENCE, wait_until};
+use hawser_rig::{Host, Https, Network, WAIT_TIMEOUT, wait_until};
 
 use crate::rke2_node::{Rke2Node, loopback};
 use crate::server_lists::{self, List};
@@ -73,11 +73,11 @@ fn the_apiserver_keeps_etcd_when_the_built_in_balancer_exits() {
     let connection = Https::connect(&host, loopback(PORT), &plane.etcd.tls).unwrap();
     let in_use = &plane.etcd.members[plane.etcd.member_with(connection.server_certificate())];
     in_use.daemon.freeze();
-    hawser.wait_for_event("the member to be left", 2 * PATIENCE, |event| {
+    hawser.wait_for_event("the member to be left", 2 * WAIT_TIMEOUT, |event| {
         event.is_about("evicted", in_use.address())
     });
     let left = Instant::now();
-    wait_until("the Lease to be renewed", 2 * PATIENCE, || {
+    wait_until("the Lease to be renewed", 2 * WAIT_TIMEOUT, || {
         kubelet.renewals().count_since(left) > 1
     });
     assert_eq!(server_lists::accepted(&hawser, SERVICE), [voters], "the learner is never listed");

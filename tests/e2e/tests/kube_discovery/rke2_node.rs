@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use hawser_e2e::BuiltinBalancer;
-use hawser_rig::{Driver, Hawser, Host, Identity, PATIENCE};
+use hawser_rig::{Driver, Hawser, Host, Identity, WAIT_TIMEOUT};
 use tempfile::TempDir;
 
 pub(crate) const SUPERVISOR_PORT: u16 = 9345;
@@ -58,9 +58,11 @@ impl Rke2Node {
             .arg(self.state_dir())
             .spawn();
         for address in ports.iter().map(|&port| loopback(port).to_string()) {
-            hawser.wait_for_event(&format!("hawser to listen on {address}"), PATIENCE, |event| {
-                event.is("listening") && event.text("address") == address
-            });
+            hawser.wait_for_event(
+                &format!("hawser to listen on {address}"),
+                WAIT_TIMEOUT,
+                |event| event.is("listening") && event.text("address") == address,
+            );
         }
         hawser
     }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use hawser_e2e::READ_THROUGH;
 use hawser_rig::kube::{ControlPlane, Fault, Kubelet, User};
-use hawser_rig::{Hawser, Host, Https, PATIENCE, wait_until};
+use hawser_rig::{Hawser, Host, Https, WAIT_TIMEOUT, wait_until};
 use tempfile::TempDir;
 
 use crate::helpers::hawser_with_discovery;
@@ -73,12 +73,12 @@ fn replacing_every_server_hangs_no_connection_and_strands_no_node() {
             server_lists::DISCOVERY_TIMEOUT,
         );
         vip.point_at(plane.servers[new].address());
-        plane.servers[server].suffer(end);
+        plane.servers[server].inject_fault(end);
         // Killing a powered-off server's process changes nothing for its clients, and saves CPU
         // time.
         plane.servers[server].daemon.kill();
         let ended = Instant::now();
-        wait_until("every Lease to be renewed again", PATIENCE, || {
+        wait_until("every Lease to be renewed again", WAIT_TIMEOUT, || {
             // One renewal may already have been in flight, so two are required.
             kubelets.iter().all(|kubelet| kubelet.renewals().count_since(ended) > 1)
         });
@@ -96,7 +96,7 @@ fn replacing_every_server_hangs_no_connection_and_strands_no_node() {
     let rebooted = Node::start(&plane, &vip, switched_off.host, switched_off.state, "affinity");
     for node in [cut_off, rebooted] {
         let connect = || Https::connect(&node.host, node.hawser.address(), &plane.admin.tls);
-        wait_until("a node that knows only dead servers to be served", PATIENCE, || {
+        wait_until("a node that knows only dead servers to be served", WAIT_TIMEOUT, || {
             connect().and_then(|mut c| c.get(READ_THROUGH)).is_ok_and(|reply| reply.is_success())
         });
         node.wait_for_list(&new);

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use hawser_rig::kube::ControlPlane;
-use hawser_rig::{Hawser, PATIENCE, wait_until};
+use hawser_rig::{Hawser, WAIT_TIMEOUT, wait_until};
 use serde_json::Value;
 
 pub(crate) type List = BTreeSet<SocketAddr>;
@@ -16,7 +16,7 @@ pub(crate) type List = BTreeSet<SocketAddr>;
 pub(crate) const DEFAULT: &str = "default";
 
 /// Kubernetes takes up to 25 s to drop a dead server, and a poll comes up to 12 s after that.
-pub(crate) const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(40).saturating_add(PATIENCE);
+pub(crate) const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(40).saturating_add(WAIT_TIMEOUT);
 
 /// Returns the addresses of the apiservers with these indices.
 pub(crate) fn of(plane: &ControlPlane, servers: impl IntoIterator<Item = usize>) -> List {
@@ -45,14 +45,14 @@ pub(crate) fn wait_until_accepted(hawser: &Hawser, service: &str, list: &List) {
 pub(crate) fn wait_until_in_use(hawser: &Hawser, service: &str, list: &List) {
     wait_until_accepted(hawser, service, list);
     for &server in list {
-        hawser.wait_for_state(server, "ready", PATIENCE);
+        hawser.wait_for_state(server, "ready", WAIT_TIMEOUT);
     }
 }
 
 #[track_caller]
 pub(crate) fn wait_until_saved(state_dir: &Path, service: &str, port: u16, list: &List) {
     let path = state_dir.join(format!("{service}-{port}.json"));
-    wait_until(&format!("{} to hold just {list:?}", path.display()), PATIENCE, || {
+    wait_until(&format!("{} to hold just {list:?}", path.display()), WAIT_TIMEOUT, || {
         fs::read(&path).is_ok_and(|json| {
             let mut state: Value = serde_json::from_slice(&json).expect("a whole state file");
             serde_json::from_value::<List>(state["servers"].take()).unwrap() == *list

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hawser_rig::kube::{ControlPlane, Etcd, Fault, Kubelet};
-use hawser_rig::{Driver, Hawser, Host, Https, Network, PATIENCE, wait_until};
+use hawser_rig::{Driver, Hawser, Host, Https, Network, WAIT_TIMEOUT, wait_until};
 
 /// Starts three voters and a learner. Returns the cluster, the learner's index and a host for the
 /// client.
@@ -33,7 +33,7 @@ fn start_hawser(etcd: &Etcd, learner: usize, node: &Host) -> Hawser {
         .backends(etcd.members.iter().map(|member| member.address()))
         .start();
     for voter in &etcd.members[..learner] {
-        hawser.wait_for_state(voter.address(), "ready", PATIENCE);
+        hawser.wait_for_state(voter.address(), "ready", WAIT_TIMEOUT);
     }
     hawser
 }
@@ -55,16 +55,16 @@ fn a_learner_is_never_routed_to_and_a_frozen_member_is_left() {
     let mut connections = connect_many(&etcd, &node, &hawser);
     let is_used = |member| connections.iter().any(|(used, _)| *used == member);
     assert!((0..learner).all(is_used) && !is_used(learner));
-    hawser.wait_for_state(etcd.members[learner].address(), "not-ready", PATIENCE);
+    hawser.wait_for_state(etcd.members[learner].address(), "not-ready", WAIT_TIMEOUT);
 
     let frozen = (etcd.leader() + 1) % learner;
     etcd.members[frozen].daemon.freeze();
     let address = etcd.members[frozen].address();
-    hawser.wait_for_event("an eviction", PATIENCE, |event| event.is_about("evicted", address));
+    hawser.wait_for_event("an eviction", WAIT_TIMEOUT, |event| event.is_about("evicted", address));
     for (member, connection) in &mut connections {
         let start = Instant::now();
         assert_eq!(Etcd::reads(connection), *member != frozen, "a connection to member {member}");
-        assert!(start.elapsed() < PATIENCE, "the connection hung instead of being reset");
+        assert!(start.elapsed() < WAIT_TIMEOUT, "the connection hung instead of being reset");
     }
     for (member, _) in connect_many(&etcd, &node, &hawser) {
         assert!(member != frozen && member != learner);
@@ -83,7 +83,7 @@ fn loss_of_quorum_resets_nothing() {
     for member in &etcd.members {
         member.host.reject_incoming(Etcd::PEER_PORT);
     }
-    hawser.wait_for_event("the loss to be noticed", PATIENCE, |event| {
+    hawser.wait_for_event("the loss to be noticed", WAIT_TIMEOUT, |event| {
         event.is("held") && event.at > start
     });
     thread::sleep(Duration::from_secs(8));
@@ -92,12 +92,14 @@ fn loss_of_quorum_resets_nothing() {
     }
 
     for voter in &etcd.members[..learner] {
-        hawser.wait_for_state(voter.address(), "ready", 2 * PATIENCE);
+        hawser.wait_for_state(voter.address(), "ready", 2 * WAIT_TIMEOUT);
     }
     for (member, connection) in &mut connections {
-        wait_until(&format!("a read on the old connection to member {member}"), PATIENCE, || {
-            Etcd::reads(connection)
-        });
+        wait_until(
+            &format!("a read on the old connection to member {member}"),
+            WAIT_TIMEOUT,
+            || Etcd::reads(connection),
+        );
     }
 }
 
@@ -114,12 +116,12 @@ fn a_powered_off_leader_is_left_without_waiting_for_the_election() {
     let survivors = [1, 2].map(|offset| (leader + offset) % 3);
 
     let start = Instant::now();
-    plane.servers[leader].suffer(Fault::PowerOff);
+    plane.servers[leader].inject_fault(Fault::PowerOff);
     // Blocking the election fixes the order of events on a machine of any speed.
     let voter = &plane.servers[survivors[0]].host;
     voter.reject_incoming(Etcd::PEER_PORT);
     voter.reject_outgoing(Etcd::PEER_PORT);
-    wait_until("the client to leave the leader", PATIENCE, || {
+    wait_until("the client to leave the leader", WAIT_TIMEOUT, || {
         clients[leader].connected_to().is_some_and(|server| server != leader)
     });
     println!("left the leader after {:.2?}", start.elapsed());
@@ -127,7 +129,7 @@ fn a_powered_off_leader_is_left_without_waiting_for_the_election() {
 
     clients[leader].wait_until_served_since(Instant::now());
     for survivor in survivors {
-        hawser.wait_for_state(plane.servers[survivor].address(), "ready", 2 * PATIENCE);
+        hawser.wait_for_state(plane.servers[survivor].address(), "ready", 2 * WAIT_TIMEOUT);
         clients[survivor].assert_undisturbed();
         let gap = clients[survivor].renewals().longest_gap_since(start);
         assert!(gap > Duration::from_secs(3), "there was no election to wait for: {gap:?}");

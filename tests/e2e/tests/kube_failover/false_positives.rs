@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hawser_rig::kube::{ControlPlane, IDLE_WATCH, Kubelet};
-use hawser_rig::{Driver, PATIENCE};
+use hawser_rig::{Driver, WAIT_TIMEOUT};
 
 #[test]
 #[ignore = "needs root, Kubernetes and etcd"]
@@ -24,7 +24,7 @@ fn nothing_is_reset_when_etcd_stalls_for_every_server() {
     let start = Instant::now();
     etcd.freeze();
     for instance in [&hawser, &spreading] {
-        instance.wait_for_event("the stall to be noticed", PATIENCE, |event| {
+        instance.wait_for_event("the stall to be noticed", WAIT_TIMEOUT, |event| {
             event.is("held") && event.at > start
         });
     }
@@ -57,7 +57,7 @@ fn a_server_that_announces_shutdown_is_avoided_but_finishes_its_requests() {
     assert_eq!(kubelet.connected_to(), Some(leaving), "one host name, so one server");
 
     plane.servers[leaving].daemon.terminate();
-    hawser.wait_for_state(plane.servers[leaving].address(), "leaving", PATIENCE);
+    hawser.wait_for_state(plane.servers[leaving].address(), "leaving", WAIT_TIMEOUT);
     for _ in 0..20 {
         assert_ne!(plane.server_behind(hawser.address()), leaving);
     }

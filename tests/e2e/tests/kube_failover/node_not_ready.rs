@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use hawser_rig::kube::{Balancer, ControlPlane, Fault, Kubelet};
-use hawser_rig::{Driver, PATIENCE, wait_until};
+use hawser_rig::{Driver, WAIT_TIMEOUT, wait_until};
 use serde_json::json;
 
 /// The default of Kubernetes is 50 s. This shorter period still exceeds the 16 s that hawser may
@@ -44,8 +44,8 @@ fn losing_etcd_turns_a_node_not_ready_behind_nginx_but_not_behind_hawser() {
     controller.wait_until_ready(|| controller.log().matches("observed a new Node").count() == 2);
     assert!(is_ready("behind-hawser") && is_ready("behind-nginx"));
 
-    plane.servers[zombie].suffer(Fault::LostEtcd);
-    wait_until("the Node behind nginx to turn NotReady", GRACE_PERIOD + PATIENCE, || {
+    plane.servers[zombie].inject_fault(Fault::LostEtcd);
+    wait_until("the Node behind nginx to turn NotReady", GRACE_PERIOD + WAIT_TIMEOUT, || {
         !is_ready("behind-nginx")
     });
     assert_eq!(behind_nginx.connected_to(), Some(zombie));

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use hawser_rig::kube::{ControlPlane, Fault, Kubelet, User};
-use hawser_rig::{Driver, PATIENCE, Validity};
+use hawser_rig::{Driver, Validity, WAIT_TIMEOUT};
 
 #[test]
 #[ignore = "needs root, Kubernetes and etcd"]
@@ -41,7 +41,7 @@ fn every_identity_probes_quietly_and_leaves_a_bad_server() {
         for (kubelet, _) in &nodes {
             assert_eq!(kubelet.connected_to(), Some(victim), "one host name, so one server");
         }
-        plane.servers[victim].suffer(fault);
+        plane.servers[victim].inject_fault(fault);
         for (kubelet, hawser) in &nodes {
             kubelet.wait_until_served_by_other_than(victim);
             let warnings = hawser.events_named("credentials");
@@ -65,7 +65,7 @@ fn when_every_probe_gets_401_traffic_flows_and_a_dead_server_is_still_left() {
     );
 
     let hawser = plane.hawser(Driver::Uring, &user).start();
-    let warning = hawser.wait_for_event("a warning", PATIENCE, |event| event.is("credentials"));
+    let warning = hawser.wait_for_event("a warning", WAIT_TIMEOUT, |event| event.is("credentials"));
     assert_eq!(warning.text("level"), "WARN");
     assert!(
         ["401", "expired"].iter().any(|cause| warning.text("reason").contains(cause)),
@@ -77,7 +77,7 @@ fn when_every_probe_gets_401_traffic_flows_and_a_dead_server_is_still_left() {
 
     for fault in [Fault::PowerOff, Fault::Freeze] {
         let victim = kubelet.connected_to().unwrap();
-        plane.servers[victim].suffer(fault);
+        plane.servers[victim].inject_fault(fault);
         kubelet.wait_until_served_by_other_than(victim);
         plane.repair(victim);
     }

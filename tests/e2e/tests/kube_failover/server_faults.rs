@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::time::Instant;
 
 use hawser_rig::kube::{ControlPlane, Fault, IDLE_WATCH, Kubelet};
-use hawser_rig::{Driver, PATIENCE};
+use hawser_rig::{Driver, WAIT_TIMEOUT};
 
 #[test]
 #[ignore = "needs root, Kubernetes and etcd"]
@@ -34,7 +34,7 @@ fn clients_of_a_killed_frozen_or_powered_off_server_move_and_no_others_do() {
         let victim = kubelet.connected_to().unwrap();
 
         let start = Instant::now();
-        plane.servers[victim].suffer(fault);
+        plane.servers[victim].inject_fault(fault);
         kubelet.wait_until_served_by_other_than(victim);
         println!("{fault:?}: cut off for {:.2?}", kubelet.renewals().longest_gap_since(start));
         for clients in &spread {
@@ -47,7 +47,7 @@ fn clients_of_a_killed_frozen_or_powered_off_server_move_and_no_others_do() {
                 client.assert_undisturbed();
             }
         }
-        hawser.wait_for_state(plane.servers[victim].address(), "ready", 3 * PATIENCE);
+        hawser.wait_for_state(plane.servers[victim].address(), "ready", 3 * WAIT_TIMEOUT);
         assert_ne!(
             kubelet.wait_until_served_since(Instant::now()),
             victim,
@@ -73,7 +73,7 @@ fn a_zombie_apiserver_loses_its_busy_clients_and_its_idle_watches() {
     assert_eq!(kubelet.connected_to(), Some(zombie), "one host name, so one server");
 
     let start = Instant::now();
-    plane.servers[zombie].suffer(Fault::LostEtcd);
+    plane.servers[zombie].inject_fault(Fault::LostEtcd);
     kubelet.wait_until_served_by_other_than(zombie);
     println!("the busy client was cut off for {:.2?}", kubelet.renewals().longest_gap_since(start));
     let error = watch.finish().expect_err("the server ended the watch");
@@ -81,8 +81,9 @@ fn a_zombie_apiserver_loses_its_busy_clients_and_its_idle_watches() {
     println!("the idle watch was reset after {:.2?}", start.elapsed());
 
     assert_ne!(plane.server_behind(idle.address()), zombie);
-    let evictions = [&busy, &idle]
-        .map(|hawser| hawser.wait_for_event("an eviction", PATIENCE, |event| event.is("evicted")));
+    let evictions = [&busy, &idle].map(|hawser| {
+        hawser.wait_for_event("an eviction", WAIT_TIMEOUT, |event| event.is("evicted"))
+    });
     let address = plane.servers[zombie].address();
     assert!(evictions.iter().all(|event| event.is_about("evicted", address)), "{evictions:?}");
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::iter::repeat_with;
 
 use hawser_rig::kube::ControlPlane;
-use hawser_rig::{Daemon, Driver, Hawser, PATIENCE, run, wait_until};
+use hawser_rig::{Daemon, Driver, Hawser, WAIT_TIMEOUT, run, wait_until};
 use serde_json::{Value, json};
 
 const LISTEN: &str = "127.0.0.1:6443";
@@ -69,7 +69,9 @@ fn kubectl_applies_lists_and_watches() {
         if let Some(change) = change {
             run(&mut kubectl(change));
         }
-        wait_until(&format!("the watch to show {event}"), PATIENCE, || watch.log().contains(event));
+        wait_until(&format!("the watch to show {event}"), WAIT_TIMEOUT, || {
+            watch.log().contains(event)
+        });
     }
     drop(watch);
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use hawser_e2e::after_mounts;
 use hawser_rig::kube::{ControlPlane, Fault};
-use hawser_rig::{Daemon, PATIENCE, hawser_binary, run, wait_until};
+use hawser_rig::{Daemon, WAIT_TIMEOUT, hawser_binary, run, wait_until};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
@@ -86,7 +86,7 @@ fn the_static_pod_is_admitted_and_its_command_discovers_relays_and_fails_over() 
         status["driver"] == "uring" && backends.filter(|it| it["state"] == "ready").count() == 3
     });
     let state = node.path().join("var/lib/hawser/default-6443.json");
-    wait_until("the state file", PATIENCE, || state.exists());
+    wait_until("the state file", WAIT_TIMEOUT, || state.exists());
     let probe = &container["livenessProbe"]["httpGet"];
     let metrics = format!("--server=http://{}:{}", text(&probe["host"]), probe["port"]);
     let mut liveness = kubelet.kubectl(&plane.node, plane.addresses()[0]);
@@ -96,7 +96,7 @@ fn the_static_pod_is_admitted_and_its_command_discovers_relays_and_fails_over() 
     let first = plane.server_behind(listener);
     let _open = plane.connect(&kubelet, listener);
     let evicted = format!("{} evicted", plane.addresses()[first]);
-    plane.servers[first].suffer(Fault::Freeze);
-    wait_until("the eviction", PATIENCE, || pod.log().contains(&evicted));
+    plane.servers[first].inject_fault(Fault::Freeze);
+    wait_until("the eviction", WAIT_TIMEOUT, || pod.log().contains(&evicted));
     assert_ne!(plane.server_behind(listener), first);
 }

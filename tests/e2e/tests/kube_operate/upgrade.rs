@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
-use hawser_e2e::{Crowd, HawserExt, Server, on_both_drivers, proxy};
+use hawser_e2e::{BackgroundLoad, HawserExt, Server, on_both_drivers, proxy};
 use hawser_rig::kube::ControlPlane;
-use hawser_rig::{Daemon, Driver, PATIENCE, Upgradable, run, wait_until};
+use hawser_rig::{Daemon, Driver, Upgradable, WAIT_TIMEOUT, run, wait_until};
 
 on_both_drivers!(
     #[ignore = "needs root, Kubernetes and etcd"]
@@ -52,8 +52,9 @@ fn a_watch_and_a_thousand_connections_live_through_upgrades_and_reloads(driver: 
     let watch = kubectl("get configmap watched --watch --label-columns=round --v=6");
     let watch = Daemon::spawn("kubectl watch", watch);
     let watches = || watch.log().matches("watch=true").count();
-    wait_until("the watch to begin", PATIENCE, || watches() == 1);
-    let crowd = plane.node.enter(|| Crowd::open(BULK.parse().unwrap(), CONNECTIONS));
+    wait_until("the watch to begin", WAIT_TIMEOUT, || watches() == 1);
+    let background_load =
+        plane.node.enter(|| BackgroundLoad::open(BULK.parse().unwrap(), CONNECTIONS));
 
     let mut pauses = Vec::new();
     for round in 1..=ROUNDS {
@@ -65,12 +66,12 @@ fn a_watch_and_a_thousand_connections_live_through_upgrades_and_reloads(driver: 
 
         let label = format!("round-{round:02}");
         run(&mut kubectl(&format!("label --overwrite configmap watched round={label}")));
-        wait_until(&format!("the watch to show {label}"), PATIENCE, || {
+        wait_until(&format!("the watch to show {label}"), WAIT_TIMEOUT, || {
             watch.log().contains(&label)
         });
     }
 
-    let bytes = crowd.finish();
+    let bytes = background_load.finish();
     assert_eq!((watch.exit_status(), watches()), (None, 1));
     assert_eq!(watch.log().matches("round-").count(), ROUNDS);
     let reloads = hawser.events_named("reloaded");

@@ -1,6 +1,6 @@
 //! The Prometheus rules.
 
-use hawser_rig::{PATIENCE, command, wait_until};
+use hawser_rig::{WAIT_TIMEOUT, command, wait_until};
 
 use crate::common::command::{assert_says, run_to_exit};
 use crate::common::docs::docs_page;
@@ -71,7 +71,7 @@ fn the_alerts_and_their_cases_use_only_series_that_hawser_exports() {
     node.write_files_of_earlier_run("127.0.0.1:6444");
     let hawser = node.start("--metrics 127.0.0.1:0");
     let scrape = || node.host.enter(|| http_get(&hawser, "/metrics").1);
-    wait_until("a list", PATIENCE, || scrape().contains("hawser_discovery_age_seconds"));
+    wait_until("a list", WAIT_TIMEOUT, || scrape().contains("hawser_discovery_age_seconds"));
 
     let metrics = scrape();
     let text = read_shipped("alerts.yaml") + &read_shipped("alerts.test.yaml");

@@ -4,7 +4,7 @@ use hawser_e2e::{
     Ending, HawserExt, Link, NameServer, Pki, Role, Server, Session, after_mounts, covering,
     on_both_drivers, server_at,
 };
-use hawser_rig::{Driver, Hawser, Network, PATIENCE, hawser_binary, wait_until};
+use hawser_rig::{Driver, Hawser, Network, WAIT_TIMEOUT, hawser_binary, wait_until};
 
 use crate::common::command::{assert_says, run_to_exit};
 use crate::common::metrics::http_get;
@@ -35,7 +35,7 @@ fn hawser_needs_no_other_call(driver: Driver) {
         let mut servers = [1, 2].map(|number| {
             let server = pki.secure(Server::start_at(([127, 0, 1, number], 6443).into()));
             server.set_path("/v1-k3s/apiservers", 200, r#"["127.0.1.1:6443", "127.0.1.2:6443"]"#);
-            server.playing(Role::Apiserver { watchable: Some("services") })
+            server.with_role(Role::Apiserver { watchable: Some("services") })
         });
         let dns = NameServer::start();
         dns.set("api.cluster.test", &[servers[0].address.ip()], 1);
@@ -50,8 +50,8 @@ fn hawser_needs_no_other_call(driver: Driver) {
         let builder = Hawser::builder(driver).launcher(confined()).args(pki.flags());
         let hawser = dir.launch(builder.arg("--config").arg(dir.path("hawser.toml")));
         hawser.wait_until_ready(&servers);
-        hawser.wait_for_event("the port", PATIENCE, |event| event.is("listening"));
-        wait_until("the state file", PATIENCE, || dir.path("state/default-7443.json").exists());
+        hawser.wait_for_event("the port", WAIT_TIMEOUT, |event| event.is("listening"));
+        wait_until("the state file", WAIT_TIMEOUT, || dir.path("state/default-7443.json").exists());
 
         let mut link = Link::open(hawser.address());
         link.server.transfer(&mut link.client, 32 << 20);
@@ -62,7 +62,7 @@ fn hawser_needs_no_other_call(driver: Driver) {
 
         let mut session = Session::open(hawser.address());
         server_at(&mut servers, session.backend).freeze();
-        assert_eq!(session.ending_within(2 * PATIENCE), Some(Ending::Reset));
+        assert_eq!(session.ending_within(2 * WAIT_TIMEOUT), Some(Ending::Reset));
         assert_ne!(Session::open(hawser.address()).backend, session.backend);
         assert!(hawser.stop_cleanly().spliced_bytes > 0);
     });

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use hawser_e2e::{DnsFault, Ending, HawserExt, NameServer, Server, Session, proxy};
 use hawser_rig::Driver::Uring;
-use hawser_rig::{Hawser, PATIENCE, wait_until};
+use hawser_rig::{Hawser, WAIT_TIMEOUT, wait_until};
 
 use crate::{LONG_TIMEOUT, Node, address, on_a_node, wait_for_named, wait_for_traffic_to_reach};
 
@@ -35,7 +35,7 @@ fn a_name_is_followed_at_the_pace_of_its_ttl_and_the_old_address_drains() {
 
         dns.set(NAME, &[new.address.ip()], TTL_SECONDS);
         let lookups = dns.lookups();
-        wait_until("the next lookup", PATIENCE, || dns.lookups() > lookups);
+        wait_until("the next lookup", WAIT_TIMEOUT, || dns.lookups() > lookups);
         assert!(began.elapsed().as_secs() >= u64::from(TTL_SECONDS) - 1, "{:?}", began.elapsed());
 
         wait_for_traffic_to_reach(&hawser, new.address);

@@ -12,7 +12,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use hawser_e2e::{Pki, Role, Server, Session, proxy};
-use hawser_rig::{Driver, Event, Hawser, HawserBuilder, Host, Network, PATIENCE, wait_until};
+use hawser_rig::{Driver, Event, Hawser, HawserBuilder, Host, Network, WAIT_TIMEOUT, wait_until};
 use serde_json::{Value, json};
 
 const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
@@ -52,7 +52,7 @@ impl Node {
 }
 
 fn apiserver(pki: &Pki, address: SocketAddr) -> Server {
-    pki.secure(Server::start_at(address)).playing(Role::Apiserver { watchable: Some("services") })
+    pki.secure(Server::start_at(address)).with_role(Role::Apiserver { watchable: Some("services") })
 }
 
 fn slice(version: u64, list: &[SocketAddr]) -> Value {
@@ -88,7 +88,7 @@ fn wait_for_named(hawser: &Hawser, name: &str) -> Event {
 
 #[track_caller]
 fn wait_for_traffic_to_reach(hawser: &Hawser, backend: SocketAddr) {
-    wait_until(&format!("traffic to reach {backend}"), PATIENCE, || {
+    wait_until(&format!("traffic to reach {backend}"), WAIT_TIMEOUT, || {
         Session::try_open(hawser.address()).is_ok_and(|session| session.backend == backend)
     });
 }

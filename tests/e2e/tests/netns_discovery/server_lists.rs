@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hawser_e2e::{Ending, HawserExt, Role, Server, Session, assert_turned_away};
-use hawser_rig::{Hawser, PATIENCE, wait_until};
+use hawser_e2e::{Ending, HawserExt, Role, Server, Session, assert_new_client_is_reset};
+use hawser_rig::{Hawser, WAIT_TIMEOUT, wait_until};
 use serde_json::json;
 
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 const ENDPOINTS: &str = "/api/v1/namespaces/default/endpoints";
 
 fn times_asked(server: &Server) -> usize {
-    server.seen().requests_for(SLICES).len()
+    server.recorded().requests_for(SLICES).len()
 }
 
 #[track_caller]
@@ -37,7 +37,7 @@ fn when_the_last_listed_server_dies_the_configured_address_leads_back() {
         publish([&a], 2, &[a.address]);
         wait_for_list(&hawser, &[a.address]);
         a.kill();
-        assert_turned_away(hawser.address());
+        assert_new_client_is_reset(hawser.address());
 
         publish([&b, &c], 3, &[b.address, c.address]);
         b.listen();
@@ -54,7 +54,7 @@ fn after_a_restore_of_etcd_an_older_list_is_taken_once_the_listed_servers_are_go
         publish([&a, &b], 100, &[a.address]);
         let hawser = node.hawser([&b], "--discover").start();
         hawser.wait_until_ready([&a, &b]);
-        wait_until("a to be watched", PATIENCE, || times_asked(&a) > 0);
+        wait_until("a to be watched", WAIT_TIMEOUT, || times_asked(&a) > 0);
 
         publish([&b, &c], 5, &[c.address]);
         a.freeze();
@@ -74,7 +74,7 @@ fn an_empty_list_and_lists_that_time_out_leave_the_last_good_one_in_use() {
         hawser.wait_until_ready([&a, &b]);
         configured.kill();
         let mut session = Session::open(hawser.address());
-        wait_until("a watch", PATIENCE, || times_asked(&a) + times_asked(&b) > 0);
+        wait_until("a watch", WAIT_TIMEOUT, || times_asked(&a) + times_asked(&b) > 0);
 
         publish([&a, &b], 2, &[]);
         thread::sleep(Duration::from_secs(2));
@@ -85,7 +85,7 @@ fn an_empty_list_and_lists_that_time_out_leave_the_last_good_one_in_use() {
 
         // Three attempts time out before the warning, which takes longer than a drain would.
         assert!(wait_for_named(&hawser, "discovery_failed").text("reason").contains("in time"));
-        hawser.assert_cuts_nothing_for(Duration::from_secs(3));
+        hawser.assert_no_resets_for(Duration::from_secs(3));
         session.assert_works();
         hawser.wait_until_ready([&a, &b]);
         assert_took_lists(&hawser, 1);
@@ -103,7 +103,7 @@ fn an_unreachable_advertised_address_takes_nothing_from_a_working_configured_one
         let [mut configured, mut advertised] = node.apiservers();
         advertised.kill();
         let hawser = node.hawser([&configured], "--discover").start();
-        let session = Session::open(hawser.address()).chatter();
+        let session = Session::open(hawser.address()).request_in_background();
         let unroutable: SocketAddr = "10.99.0.1:6443".parse().unwrap();
 
         publish([&configured], 1, &[unroutable, advertised.address]);
@@ -118,7 +118,7 @@ fn an_unreachable_advertised_address_takes_nothing_from_a_working_configured_one
         session.stop().expect("the connection is kept");
 
         configured.kill();
-        assert_turned_away(hawser.address());
+        assert_new_client_is_reset(hawser.address());
         let failure = wait_for_named(&hawser, "dial_failed");
         for (backend, error) in [
             (configured.address, "connection refused"),
@@ -166,7 +166,7 @@ fn a_server_that_is_not_ready_is_not_asked() {
         starting.set_path("/readyz", 500, "[-]etcd failed");
         publish([&starting], 1, &[address(9)]);
         let hawser = node.hawser([&starting], "--discover").start();
-        hawser.wait_for_state(starting.address, "not-ready", PATIENCE);
+        hawser.wait_for_state(starting.address, "not-ready", WAIT_TIMEOUT);
 
         thread::sleep(Duration::from_secs(3));
         assert_took_lists(&hawser, 0);
@@ -188,13 +188,14 @@ fn a_watch_that_expires_is_opened_again() {
         a.set_path(&format!("{SLICES}/kubernetes"), 200, &first.to_string());
         let hawser = node.hawser([&a], "--discover").start();
         wait_for_list(&hawser, &[a.address]);
-        let requests = || a.seen().requests.iter().filter(|r| r.path.contains("endpoint")).count();
+        let requests =
+            || a.recorded().requests.iter().filter(|r| r.path.contains("endpoint")).count();
         let before = requests();
 
         let added = json!({"type": "ADDED", "object": first});
         let expired = json!({"type": "ERROR", "object": {"kind": "Status", "code": 410}});
         a.stream_path(SLICES, &format!("{added}\n{expired}"));
-        wait_until("the next request", PATIENCE, || requests() > before);
+        wait_until("the next request", WAIT_TIMEOUT, || requests() > before);
         publish([&a], 2, &[a.address, address(2)]);
 
         wait_for_list(&hawser, &[a.address, address(2)]);
@@ -231,7 +232,7 @@ fn supervisors_are_found_on_the_hosts_that_apiservers_names() {
                 let server = Server::start_at((address(number).ip(), 9345).into());
                 let list = json!([address(2), address(1)]).to_string();
                 server.set_path(&format!("/v1-{program}/apiservers"), 200, &list);
-                node.pki.secure(server).playing(Role::Supervisor {
+                node.pki.secure(server).with_role(Role::Supervisor {
                     program,
                     ca_bundle,
                     authorization,
@@ -275,7 +276,7 @@ fn a_listed_address_that_is_our_own_listener_is_never_dialled() {
 
             assert_eq!(Session::open(own).backend, server.address);
             server.kill();
-            assert_turned_away(own);
+            assert_new_client_is_reset(own);
 
             assert_eq!(hawser.stop_cleanly().connections_by_worker.iter().sum::<u64>(), 2);
         }

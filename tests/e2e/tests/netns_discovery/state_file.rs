@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use hawser_e2e::{HawserExt, Server, Session, after_mounts, assert_turned_away};
-use hawser_rig::{Hawser, HawserBuilder, PATIENCE, command, hawser_binary, run, wait_until};
+use hawser_e2e::{HawserExt, Server, Session, after_mounts, assert_new_client_is_reset};
+use hawser_rig::{Hawser, HawserBuilder, WAIT_TIMEOUT, command, hawser_binary, run, wait_until};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -42,7 +42,7 @@ impl StateDir {
 
 #[track_caller]
 fn wait_until_saved(file: &Path, servers: &[SocketAddr]) {
-    wait_until(&format!("{servers:?} to be saved"), 2 * PATIENCE, || {
+    wait_until(&format!("{servers:?} to be saved"), 2 * WAIT_TIMEOUT, || {
         let state = serde_json::from_slice::<Value>(&fs::read(file).unwrap_or_default());
         state.is_ok_and(|state| state["servers"] == json!(servers))
     });
@@ -142,11 +142,11 @@ fn a_list_remembered_for_another_configured_server_is_not_used() {
         let hawser = state.hawser(node, &configured).start();
 
         assert!(wait_for_named(&hawser, "state_file").text("reason").contains("another"));
-        assert_turned_away(hawser.address());
+        assert_new_client_is_reset(hawser.address());
         publish([&configured], 1, &[configured.address]);
         configured.listen();
         wait_until_saved(&state.file(), &[configured.address]);
-        assert!(foreign.seen().connections.is_empty());
+        assert!(foreign.recorded().connections.is_empty());
     });
 }
 

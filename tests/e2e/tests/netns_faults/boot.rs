@@ -5,8 +5,8 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::path::Path;
 use std::process::Command;
 
-use hawser_e2e::{HawserExt, Pki, Session, assert_turned_away, proxy};
-use hawser_rig::{Driver, Host, Network, PATIENCE, hawser_binary, wait_until};
+use hawser_e2e::{HawserExt, Pki, Session, assert_new_client_is_reset, proxy};
+use hawser_rig::{Driver, Host, Network, WAIT_TIMEOUT, hawser_binary, wait_until};
 use hickory_resolver::proto::op::Message;
 use hickory_resolver::proto::rr::{RData, Record, RecordType};
 use tempfile::TempDir;
@@ -56,15 +56,15 @@ fn with_no_api_dns_or_certificates_it_listens_and_later_recovers_by_itself() {
         .arg(&kubeconfig)
         .launcher(with_local_dns(&node, directory.path()))
         .start();
-    node.enter(|| assert_turned_away(hawser.address()));
+    node.enter(|| assert_new_client_is_reset(hawser.address()));
 
     let name_server = node.enter(|| UdpSocket::bind("127.0.0.1:53")).unwrap();
     name_server.set_nonblocking(true).unwrap();
-    wait_until("the name to be resolved", 2 * PATIENCE, || {
+    wait_until("the name to be resolved", 2 * WAIT_TIMEOUT, || {
         answer_queries(&name_server, host.ip());
         hawser.state(host.address(6443)) != "unknown"
     });
-    node.enter(|| assert_turned_away(hawser.address()));
+    node.enter(|| assert_new_client_is_reset(hawser.address()));
 
     let server = apiserver(&pki, &host);
     let mut session = node.enter(|| Session::open(hawser.address()));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use hawser_e2e::{Ending, HawserExt, Pki, Session, on_both_drivers, proxy};
 use hawser_rig::Driver::{self, Uring};
-use hawser_rig::{Network, PATIENCE, wait_until};
+use hawser_rig::{Network, WAIT_TIMEOUT, wait_until};
 
 use crate::{Cluster, apiserver};
 
@@ -56,7 +56,7 @@ fn the_tcp_probe_leaves_a_server_that_is_powered_off() {
 
     cluster.backend(session.backend).0.power_off();
 
-    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+    assert_eq!(session.ending_within(WAIT_TIMEOUT), Some(Ending::Reset));
     assert_ne!(cluster.session().backend, session.backend);
 }
 
@@ -69,13 +69,13 @@ fn a_blackholed_servers_good_results_expire_and_its_probe_restarts_after_healing
     let descriptors = cluster.hawser.descriptors();
 
     host.power_off();
-    wait_until("the verdict to expire", PATIENCE, || {
+    wait_until("the verdict to expire", WAIT_TIMEOUT, || {
         cluster.hawser.state(server.address) != "ready"
     });
     thread::sleep(Duration::from_secs(15));
     host.heal();
 
-    cluster.hawser.wait_for_state(server.address, "ready", 2 * PATIENCE);
+    cluster.hawser.wait_for_state(server.address, "ready", 2 * WAIT_TIMEOUT);
     cluster.hawser.wait_for_descriptors(descriptors + cluster.servers.len());
 }
 
@@ -86,16 +86,16 @@ fn a_probe_whose_own_flows_are_blackholed_starts_afresh_and_cuts_nothing() {
     let mut link = cluster.link();
     link.assert_works();
     let (host, server) = cluster.backend(link.backend);
-    wait_until("a ping", PATIENCE, || server.seen().pings > 0);
+    wait_until("a ping", WAIT_TIMEOUT, || server.recorded().pings > 0);
     let relayed = link.server.stream.peer_addr().unwrap();
 
     for (_, remote) in host.connections().into_iter().filter(|(_, remote)| *remote != relayed) {
         host.drop_flow(remote.port());
     }
 
-    let pings = server.seen().pings;
-    wait_until("pings to resume", 2 * PATIENCE, || server.seen().pings >= pings + 5);
+    let pings = server.recorded().pings;
+    wait_until("pings to resume", 2 * WAIT_TIMEOUT, || server.recorded().pings >= pings + 5);
     cluster.hawser.wait_until_ready([server]);
-    cluster.hawser.assert_cuts_nothing_for(Duration::from_secs(10));
+    cluster.hawser.assert_no_resets_for(Duration::from_secs(10));
     link.assert_works();
 }

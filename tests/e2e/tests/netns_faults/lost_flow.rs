@@ -1,7 +1,7 @@
 //! One flow is dropped, as when a NAT forgets it, while its server stays healthy.
 
 use hawser_e2e::on_both_drivers;
-use hawser_rig::{Driver, PATIENCE, wait_until};
+use hawser_rig::{Driver, WAIT_TIMEOUT, wait_until};
 
 use crate::Cluster;
 
@@ -24,10 +24,10 @@ fn a_lost_flow_alone_is_reset_whether_idle_or_writing(driver: Driver) {
     }
     writing.client.send(100);
 
-    assert!(writing.client.is_reset_within(3 * PATIENCE), "with a write pending");
-    assert!(idle.client.is_reset_within(2 * PATIENCE), "idle");
+    assert!(writing.client.is_reset_within(3 * WAIT_TIMEOUT), "with a write pending");
+    assert!(idle.client.is_reset_within(2 * WAIT_TIMEOUT), "idle");
     neighbour.assert_works();
     assert_eq!(cluster.session().backend, neighbour.backend);
-    wait_until("the log", PATIENCE, || !cluster.hawser.events_named("flow_lost").is_empty());
+    wait_until("the log", WAIT_TIMEOUT, || !cluster.hawser.events_named("flow_lost").is_empty());
     assert!(cluster.hawser.events_named("evicted").is_empty());
 }

@@ -14,7 +14,7 @@ use hawser_rig::{Driver, Hawser, Host, Network};
 
 fn apiserver(pki: &Pki, host: &Host) -> Server {
     let server = host.enter(|| Server::start_at(host.address(6443)));
-    pki.secure(server).playing(Role::Apiserver { watchable: Some("services") })
+    pki.secure(server).with_role(Role::Apiserver { watchable: Some("services") })
 }
 
 /// A node that runs hawser, and three servers that it has found ready.

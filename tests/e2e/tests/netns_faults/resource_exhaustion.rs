@@ -8,9 +8,10 @@ use std::thread;
 use std::time::Duration;
 
 use hawser_e2e::{
-    Ending, HawserExt, Link, Server, Session, assert_turned_away, on_both_drivers, proxy, server_at,
+    Ending, HawserExt, Link, Server, Session, assert_new_client_is_reset, on_both_drivers, proxy,
+    server_at,
 };
-use hawser_rig::{Driver, Hawser, Network, PATIENCE, command, hawser_binary, wait_until};
+use hawser_rig::{Driver, Hawser, Network, WAIT_TIMEOUT, command, hawser_binary, wait_until};
 use rustix::pipe::{fcntl_setpipe_size, pipe};
 use rustix::process::{Pid, Resource, Rlimit, Uid, prlimit};
 
@@ -34,10 +35,10 @@ fn fill(address: SocketAddr) -> Vec<Session> {
 
 fn assert_holds_steady(hawser: &Hawser, servers: &[Server], sessions: &mut [Session]) {
     let cpu = hawser.cpu_time();
-    hawser.assert_cuts_nothing_for(HOLD);
+    hawser.assert_no_resets_for(HOLD);
     assert!(hawser.cpu_time() - cpu < HOLD / 4, "it spins");
     for _ in 0..20 {
-        assert_turned_away(hawser.address());
+        assert_new_client_is_reset(hawser.address());
     }
     for session in sessions {
         session.assert_works();
@@ -46,7 +47,7 @@ fn assert_holds_steady(hawser: &Hawser, servers: &[Server], sessions: &mut [Sess
 }
 
 fn wait_for_room(hawser: &Hawser) {
-    wait_until("room for a client", PATIENCE, || Session::try_open(hawser.address()).is_ok());
+    wait_until("room for a client", WAIT_TIMEOUT, || Session::try_open(hawser.address()).is_ok());
 }
 
 fn the_limit_on_connections_leaves_probes_their_descriptors(driver: Driver) {
@@ -64,13 +65,13 @@ fn the_limit_on_connections_leaves_probes_their_descriptors(driver: Driver) {
     // descriptor.
     let restarted = server_at(&mut servers, sessions[0].backend);
     restarted.kill();
-    assert_ne!(sessions[0].ending_within(PATIENCE), None);
-    wait_until("the crash to be seen", PATIENCE, || hawser.state(restarted.address) != "ready");
+    assert_ne!(sessions[0].ending_within(WAIT_TIMEOUT), None);
+    wait_until("the crash to be seen", WAIT_TIMEOUT, || hawser.state(restarted.address) != "ready");
     sessions.retain(|session| session.backend != restarted.address);
     wait_for_room(&hawser);
     sessions.extend((0..1000).map_while(|_| Session::try_open(hawser.address()).ok()));
     restarted.listen();
-    hawser.wait_for_state(restarted.address, "ready", 2 * PATIENCE);
+    hawser.wait_for_state(restarted.address, "ready", 2 * WAIT_TIMEOUT);
 }
 
 fn descriptors_run_out_below_the_limit(driver: Driver) {
@@ -87,7 +88,8 @@ fn descriptors_run_out_below_the_limit(driver: Driver) {
     // A closed probe may have left a gap among the descriptors.
     sessions.extend((0..20).map_while(|_| Session::try_open(hawser.address()).ok()));
     assert_holds_steady(&hawser, &servers, &mut sessions);
-    hawser.wait_for_event("the cause", PATIENCE, |event| event.line.contains("many open files"));
+    hawser
+        .wait_for_event("the cause", WAIT_TIMEOUT, |event| event.line.contains("many open files"));
     prlimit(pid, Resource::Nofile, before).unwrap();
     wait_for_room(&hawser);
 }
@@ -110,7 +112,8 @@ fn ephemeral_ports_run_out(driver: Driver) {
         let mut sessions = fill(hawser.address());
 
         assert_holds_steady(&hawser, &servers, &mut sessions);
-        hawser.wait_for_event("the cause", PATIENCE, |event| event.line.contains("no free port"));
+        hawser
+            .wait_for_event("the cause", WAIT_TIMEOUT, |event| event.line.contains("no free port"));
         for session in sessions {
             // A FIN would leave the port in TIME_WAIT.
             socket2::SockRef::from(&session.stream).set_linger(Some(Duration::ZERO)).unwrap();

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::TcpListener;
 
 use hawser_e2e::{BuiltinBalancer, Session};
-use hawser_rig::{Hawser, PATIENCE, wait_until};
+use hawser_rig::{Hawser, WAIT_TIMEOUT, wait_until};
 
 use crate::common::node::{ETCD, K3S_AGENT, Node, RKE2_AGENT, Route, wait_for_note};
 
@@ -23,7 +23,7 @@ fn serving(program: &'static str, role: &str, config: &str, routes: &[Route]) ->
 #[track_caller]
 fn wait_for_release(hawser: &Hawser, routes: &[Route]) {
     for (address, _) in routes {
-        hawser.wait_for_event(&format!("{address} to be released"), PATIENCE, |event| {
+        hawser.wait_for_event(&format!("{address} to be released"), WAIT_TIMEOUT, |event| {
             event.is("released") && event.text("address") == *address
         });
     }
@@ -150,7 +150,7 @@ fn a_new_server_setting_is_used_and_cuts_no_connection() {
 
     let other = node.servers[1].address(6443);
     node.configure(&format!("server: https://{other}"));
-    wait_until("the new server to be used", PATIENCE, || {
+    wait_until("the new server to be used", WAIT_TIMEOUT, || {
         node.session("127.0.0.1:6444").backend == other
     });
     session.assert_works();
@@ -179,7 +179,7 @@ fn the_built_in_balancer_starts_beside_hawser_and_serves_once_the_port_is_releas
 
     node.enable("server");
     wait_for_release(&hawser, K3S_AGENT);
-    wait_until("hawser's listeners to close", PATIENCE, || node.listening_sockets().len() == 1);
+    wait_until("hawser's listeners to close", WAIT_TIMEOUT, || node.listening_sockets().len() == 1);
     for _ in 0..20 {
         assert_eq!(backend(), Some(theirs));
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hawser_e2e::HawserExt;
-use hawser_rig::{PATIENCE, wait_until};
+use hawser_rig::{WAIT_TIMEOUT, wait_until};
 
 use crate::common::node::{K3S_AGENT, Node, RKE2_AGENT};
 use crate::common::server_host::TOKEN;
@@ -29,8 +29,8 @@ fn certificates_that_appear_later_are_used_and_the_join_token_never_is() {
         let first = &node.servers[0];
         let probed = [(&first.apiserver, "/readyz"), (&first.supervisor, "/v1-rke2/readyz")];
         for (server, path) in &probed[..routes.len()] {
-            wait_until(&format!("{path} to be asked as the kubelet"), PATIENCE, || {
-                let seen = server.seen();
+            wait_until(&format!("{path} to be asked as the kubelet"), WAIT_TIMEOUT, || {
+                let seen = server.recorded();
                 let mut requests = seen.requests_for(path).into_iter();
                 requests.any(|r| r.client_certificate.as_ref() == Some(node.pki.client.der()))
             });
@@ -40,7 +40,7 @@ fn certificates_that_appear_later_are_used_and_the_join_token_never_is() {
 
         assert_eq!(hawser.stop().code(), Some(0));
         let servers = [&first.apiserver, &first.supervisor, &first.etcd];
-        for request in servers.iter().flat_map(|server| server.seen().requests) {
+        for request in servers.iter().flat_map(|server| server.recorded().requests) {
             assert_eq!(request.header("authorization"), None, "{request:?}");
             assert!(!format!("{request:?}").contains("join-secret"), "{request:?}");
             assert!(!request.path.ends_with("/connect"), "the tunnel is the agent's");
@@ -62,17 +62,17 @@ fn a_host_whose_supervisor_is_down_ranks_lower_for_the_api_and_keeps_its_connect
     let used = if session.backend == node.servers[1].apiserver.address { 1 } else { 0 };
     let preferred = session.backend;
     let other = node.servers[1 - used].apiserver.address;
-    let chatter = session.chatter();
+    let request_loop = session.request_in_background();
 
     node.servers[used].supervisor.kill();
     // A standby supervisor is probed only every few seconds.
-    wait_until("new connections to avoid that host", PATIENCE, || {
+    wait_until("new connections to avoid that host", WAIT_TIMEOUT, || {
         node.session(API).backend == other
     });
     // This outlasts the 30 s after which a draining backend's connections are reset.
-    hawser.assert_cuts_nothing_for(Duration::from_secs(35));
+    hawser.assert_no_resets_for(Duration::from_secs(35));
     assert_eq!(node.session(API).backend, other);
-    chatter.stop().expect("the connection survives");
+    request_loop.stop().expect("the connection survives");
 
     // The lower-ranked server is still preferred to a server that is down.
     node.servers[1 - used].apiserver.kill();

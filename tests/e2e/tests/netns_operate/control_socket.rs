@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use hawser_e2e::{BuiltinBalancer, Server, Session, proxy};
-use hawser_rig::{Driver, Hawser, Host, Network, PATIENCE, hawser_binary, wait_until};
+use hawser_rig::{Driver, Hawser, Host, Network, WAIT_TIMEOUT, hawser_binary, wait_until};
 
 use crate::common::command::{Finished, assert_says, run_to_exit};
 use crate::common::log::wait_for_named;
@@ -85,7 +85,7 @@ fn doctor_and_status_say_who_has_a_shared_ports_traffic() {
     let hawser = start(&host, &server, &flags);
     wait_for_named(&hawser, "listening");
     assert_says(&doctor(), &["6443 reach hawser", "bypass hawser: 1", "remedy: restart"]);
-    wait_until("status to count it", PATIENCE, || {
+    wait_until("status to count it", WAIT_TIMEOUT, || {
         run_hawser(&host, "status")
             .success()
             .contains("bypassing hawser on 127.0.0.1:6443: 1 connection;")

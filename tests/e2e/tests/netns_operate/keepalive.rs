@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use hawser_e2e::on_both_drivers;
-use hawser_rig::{Driver, Hawser, Host, Network, PATIENCE, run, wait_until};
+use hawser_rig::{Driver, Hawser, Host, Network, WAIT_TIMEOUT, run, wait_until};
 
 use crate::common::work_dir::WorkDir;
 
@@ -32,7 +32,7 @@ fn connect(driver: Driver, host: &Host, dir: &WorkDir) -> (Hawser, TcpStream, Tc
         let flags = "--listen 127.0.0.1:7000 --backend 127.0.0.1:7001 --probe none";
         let hawser = dir.launch(Hawser::builder(driver).in_host(host).args(flags.split(' ')));
         let client = TcpStream::connect(hawser.address()).unwrap();
-        client.set_read_timeout(Some(PATIENCE)).unwrap();
+        client.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         (hawser, client, listener.accept().unwrap().0)
     })
 }
@@ -42,10 +42,10 @@ fn a_stalled_client_gets_all_that_a_forgotten_backend_sent(driver: Driver) {
     let dir = WorkDir::new();
     let (_hawser, mut client, mut backend) = connect(driver, &host, &dir);
     let sent: Vec<u8> = (0..1_000_000).map(|_| fastrand::u8(..)).collect();
-    backend.set_write_timeout(Some(PATIENCE)).unwrap();
+    backend.set_write_timeout(Some(WAIT_TIMEOUT)).unwrap();
     backend.write_all(&sent).unwrap();
     drop(backend);
-    wait_until("the backend's kernel to forget", PATIENCE, || {
+    wait_until("the backend's kernel to forget", WAIT_TIMEOUT, || {
         run(host.command("ss").args(["-Htan", "sport = :7001"])).is_empty()
     });
     thread::sleep(FURTHER_STALL);
@@ -60,7 +60,7 @@ fn a_closed_client_of_a_silent_backend_is_let_go(driver: Driver) {
     let (_hawser, client, _silent) = connect(driver, &host, &dir);
     assert_eq!(dir.status()["connections"], 1);
     drop(client);
-    wait_until("the connection to be let go", 2 * PATIENCE, || {
+    wait_until("the connection to be let go", 2 * WAIT_TIMEOUT, || {
         thread::sleep(Duration::from_millis(500));
         dir.status()["connections"] == 0
     });

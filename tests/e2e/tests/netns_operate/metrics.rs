@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 
-use hawser_rig::{PATIENCE, command, wait_for, wait_until};
+use hawser_rig::{WAIT_TIMEOUT, command, wait_for, wait_until};
 
 use crate::common::command::{assert_says, run_to_exit};
 use crate::common::docs::docs_page;
@@ -19,9 +19,9 @@ fn check_an_agent(program: &'static str, routes: &[Route]) {
     node.enable("agent");
     node.write_files_of_earlier_run(routes[0].0);
     let hawser = node.start("--metrics 127.0.0.1:0");
-    wait_until("the ports", PATIENCE, || hawser.addresses().len() == routes.len());
+    wait_until("the ports", WAIT_TIMEOUT, || hawser.addresses().len() == routes.len());
     let builtin_series = |series: &str| format!("{program}_loadbalancer_{series}");
-    let metrics = wait_for("one active and one healthy server on each port", PATIENCE, || {
+    let metrics = wait_for("one active and one healthy server on each port", WAIT_TIMEOUT, || {
         let _session = node.session(routes[0].0);
         let metrics = node.host.enter(|| http_get(&hawser, "/metrics").1);
         let health = sum_series(&metrics, &builtin_series("server_health{name="));

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use hawser_e2e::{NameServer, Session, proxy};
 use hawser_rig::Driver::Uring;
-use hawser_rig::{Hawser, PATIENCE, wait_until};
+use hawser_rig::{Hawser, WAIT_TIMEOUT, wait_until};
 
 use crate::{IPV4, IPV6, assert_never_logged, on_a_node, wait_for_named};
 
 #[track_caller]
 fn assert_fails_saying(hawser: &Hawser, words: &[&str]) {
-    assert_eq!(hawser.wait_for_exit(PATIENCE).code(), Some(1));
+    assert_eq!(hawser.wait_for_exit(WAIT_TIMEOUT).code(), Some(1));
     let says_it = |line: &str| words.iter().all(|word| line.contains(word));
     assert!(hawser.events().iter().any(|event| says_it(&event.line)), "no line has {words:?}");
     assert_never_logged(hawser, &["listening"]);
@@ -92,7 +92,9 @@ fn with_no_backend_it_releases_the_port_after_30_s_only_to_another_listener_and_
         assert_never_logged(&alone, &["released"]);
 
         node.ours.listen();
-        wait_until("hawser to rejoin", PATIENCE, || hawser.events_named("listening").len() == 2);
+        wait_until("hawser to rejoin", WAIT_TIMEOUT, || {
+            hawser.events_named("listening").len() == 2
+        });
         node.assert_hawser_serves();
     });
 }
@@ -133,7 +135,9 @@ fn it_makes_way_for_a_wildcard_listener_that_comes_later_and_cuts_nothing() {
         session.assert_works();
 
         server.kill();
-        wait_until("hawser to rejoin", PATIENCE, || hawser.events_named("listening").len() == 2);
+        wait_until("hawser to rejoin", WAIT_TIMEOUT, || {
+            hawser.events_named("listening").len() == 2
+        });
         node.assert_hawser_serves();
     });
 }

@@ -9,7 +9,7 @@ mod upgrade;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use hawser_e2e::{BuiltinBalancer, Server, Session, proxy};
-use hawser_rig::{Driver, Event, Hawser, HawserBuilder, Host, Network, PATIENCE, wait_until};
+use hawser_rig::{Driver, Event, Hawser, HawserBuilder, Host, Network, WAIT_TIMEOUT, wait_until};
 
 const IPV4: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const IPV6: IpAddr = IpAddr::V6(Ipv6Addr::LOCALHOST);
@@ -69,13 +69,13 @@ impl Node {
 
     #[track_caller]
     fn wait_for_builtin_to_serve(&self) {
-        wait_until("the built-in balancer to serve", PATIENCE, || self.all_reach(&self.theirs));
+        wait_until("the built-in balancer to serve", WAIT_TIMEOUT, || self.all_reach(&self.theirs));
     }
 }
 
 #[track_caller]
 fn wait_for_named(hawser: &Hawser, name: &str) -> Event {
-    hawser.wait_for_event(name, 2 * PATIENCE, |event| event.is(name))
+    hawser.wait_for_event(name, 2 * WAIT_TIMEOUT, |event| event.is(name))
 }
 
 #[track_caller]

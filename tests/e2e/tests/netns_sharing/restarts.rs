@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, panic, thread};
 
 use hawser_e2e::{Session, on_both_drivers};
-use hawser_rig::{Driver, Hawser, PATIENCE, wait_until};
+use hawser_rig::{Driver, Hawser, WAIT_TIMEOUT, wait_until};
 use rustix::process::{Pid, setpriority_process};
 
 use crate::{IPV4, IPV6, Node, assert_never_logged, on_a_node};
@@ -89,7 +89,7 @@ impl Client {
 
     /// Waits for enough attempts after `since`, and returns all that no earlier call has returned.
     fn take_attempts(&self, since: Instant) -> Vec<Attempt> {
-        wait_until("more connections", 2 * PATIENCE, || {
+        wait_until("more connections", 2 * WAIT_TIMEOUT, || {
             let attempts = self.attempts.lock().unwrap();
             attempts.iter().filter(|attempt| attempt.opened_at > since).count()
                 >= CONNECTIONS_PER_STEP
@@ -212,7 +212,7 @@ fn sigterm_hands_the_port_back_while_connections_drain(driver: Driver) {
                     client.sees_the_port_handed_back(&node, &hawser, || hawser.terminate());
 
                 drop(draining);
-                assert!(hawser.wait_for_exit(PATIENCE).success());
+                assert!(hawser.wait_for_exit(WAIT_TIMEOUT).success());
                 assert!(hawser.events_named("stopping")[0].number("connections") > 0);
                 assert_eq!(hawser.events_named("released").len(), 1);
                 in_time

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hawser_e2e::{Session, on_both_drivers};
 use hawser_rig::Driver::{self, Uring};
-use hawser_rig::{PATIENCE, run, wait_until};
+use hawser_rig::{WAIT_TIMEOUT, run, wait_until};
 
 use crate::{IPV4, IPV6, Node, assert_never_logged, on_a_node, wait_for_named};
 
@@ -31,12 +31,12 @@ fn the_self_check_dials_no_backend_and_never_meets_the_other_listener(driver: Dr
         let hawser = node.hawser(driver, "--share-port --probe none").start();
 
         // Each self-check leaves a socket in TIME-WAIT.
-        wait_until("three self-checks", PATIENCE, || {
+        wait_until("three self-checks", WAIT_TIMEOUT, || {
             let filter = ["-Htn", "state", "time-wait", "( sport 6443 or dport 6443 )"];
             run(node.host.command("ss").args(filter)).lines().count() >= 3
         });
 
-        assert_eq!((node.ours.seen().connections.len(), builtin.accepted()), (0, 0));
+        assert_eq!((node.ours.recorded().connections.len(), builtin.accepted()), (0, 0));
         assert_never_logged(&hawser, &["sharing_repaired", "sharing_broken", "bypassing"]);
     });
 }
@@ -75,7 +75,7 @@ fn steering_is_repaired_when_more_listeners_move_the_slots() {
         // Replacing the other listeners gives the slot that hawser found to another listener.
         drop(others);
         let _builtin = node.builtin();
-        wait_until("a second repair", PATIENCE, || {
+        wait_until("a second repair", WAIT_TIMEOUT, || {
             hawser.events_named("sharing_repaired").len() == 2
         });
         node.assert_hawser_serves();
@@ -124,7 +124,7 @@ fn connections_made_while_hawser_was_away_are_counted_with_the_remedy() {
 
         builtin.kill();
         let _restarted = node.builtin();
-        wait_until("a new count", 2 * PATIENCE, || hawser.events_named("bypassing").len() > 1);
+        wait_until("a new count", 2 * WAIT_TIMEOUT, || hawser.events_named("bypassing").len() > 1);
         assert_eq!(hawser.events_named("bypassing")[1].number("connections"), 0);
     });
 }

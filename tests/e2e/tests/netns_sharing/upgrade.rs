@@ -3,7 +3,7 @@
 use std::thread;
 
 use hawser_e2e::{Session, on_both_drivers};
-use hawser_rig::{Driver, PATIENCE, Upgradable};
+use hawser_rig::{Driver, Upgradable, WAIT_TIMEOUT};
 
 use crate::{IPV4, assert_never_logged, on_a_node, wait_for_named};
 
@@ -33,7 +33,7 @@ fn the_port_stays_hawsers_across_upgrades(driver: Driver) {
         session.assert_works();
 
         // The successor has inherited the lock and the steering.
-        assert_eq!(node.sharing(driver).spawn().wait_for_exit(PATIENCE).code(), Some(1));
+        assert_eq!(node.sharing(driver).spawn().wait_for_exit(WAIT_TIMEOUT).code(), Some(1));
         builtin.kill();
         let _builtin = node.builtin();
         node.assert_hawser_serves();

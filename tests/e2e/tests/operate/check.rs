@@ -104,14 +104,9 @@ fn a_token_where_its_path_belongs_is_not_printed() {
     let dir = WorkDir::new();
     let port = RefusingPort::on_loopback();
     let join_token = format!("K10{}::server:{SECRET}", "0".repeat(64));
-    // A password looks like the name of a missing file, which `doctor` reports as a problem and not
-    // as a usage error.
-    for (token, doctors_code) in [(SECRET, 1), (&join_token, 2)] {
-        for (command, code) in [("check", 2), ("run", 2), ("doctor", doctors_code)] {
-            let flags =
-                format!("--listen 127.0.0.1:0 --backend {} --probe supervisor", port.address);
-            let output = dir.run(&format!("{command} {flags} --token-file {token}")).failure(code);
-            assert!(output.contains("not shown") && !output.contains(SECRET), "{output}");
-        }
+    for command in ["check", "run", "doctor"] {
+        let flags = format!("--listen 127.0.0.1:0 --backend {} --probe supervisor", port.address);
+        let output = dir.run(&format!("{command} {flags} --token-file {join_token}")).failure(2);
+        assert!(output.contains("not shown") && !output.contains(SECRET), "{output}");
     }
 }

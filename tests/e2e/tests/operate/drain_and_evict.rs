@@ -2,8 +2,8 @@
 
 use std::array;
 
-use hawser_e2e::{Ending, HawserExt, Server, Session, assert_turned_away, on_both_drivers};
-use hawser_rig::{Driver, PATIENCE, wait_until};
+use hawser_e2e::{Ending, HawserExt, Server, Session, assert_new_client_is_reset, on_both_drivers};
+use hawser_rig::{Driver, WAIT_TIMEOUT, wait_until};
 
 use crate::common::command::assert_says;
 use crate::common::log::listen_address;
@@ -28,16 +28,18 @@ fn drain_keeps_connections_and_evict_resets_them(driver: Driver) {
     assert!(!gets_new_ones());
     session.assert_works();
     assert_eq!(dir.backend(backend)["operator"], "drained");
-    wait_until("health to be kept apart", PATIENCE, || dir.backend(backend)["state"] == "ready");
+    wait_until("health to be kept apart", WAIT_TIMEOUT, || {
+        dir.backend(backend)["state"] == "ready"
+    });
     assert_says(&dir.control("status").success(), &["drained by an operator"]);
 
     assert_says(&dir.control(&format!("evict {backend}")).success(), &["1 connection reset"]);
-    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+    assert_eq!(session.ending_within(WAIT_TIMEOUT), Some(Ending::Reset));
     assert!(!gets_new_ones());
 
     dir.control(&format!("enable {backend}")).success();
     assert!(dir.backend(backend)["operator"].is_null());
-    wait_until("the backend to be used again", PATIENCE, gets_new_ones);
+    wait_until("the backend to be used again", WAIT_TIMEOUT, gets_new_ones);
 }
 
 #[test]
@@ -53,7 +55,7 @@ fn taking_out_the_last_usable_backend_needs_force() {
     }
     assert_eq!(Session::open(hawser.address()).backend, b.address);
     dir.control(&format!("drain {} --force", b.address)).success();
-    assert_turned_away(hawser.address());
+    assert_new_client_is_reset(hawser.address());
     assert_eq!(dir.control("enable 127.0.0.1").success().lines().count(), 2);
     Session::open(hawser.address()).assert_works();
 }
@@ -79,6 +81,6 @@ fn a_drain_applies_only_to_the_named_backend_and_service() {
     let hawser = dir.start(Driver::Uring, &(service("a", [&server]) + &service("b", [&server])));
     assert_says(&dir.control("drain 127.0.0.9:1").failure(1), &["there is no backend 127.0.0.9:1"]);
     dir.control(&format!("drain {} --service a --force", server.address)).success();
-    assert_turned_away(listen_address(&hawser, "a"));
+    assert_new_client_is_reset(listen_address(&hawser, "a"));
     Session::open(listen_address(&hawser, "b")).assert_works();
 }

@@ -2,8 +2,8 @@
 
 use std::net::TcpListener;
 
-use hawser_e2e::{HawserExt, Probes, Server, Session, assert_turned_away, on_both_drivers};
-use hawser_rig::{Driver, Hawser, PATIENCE, wait_until};
+use hawser_e2e::{HawserExt, Probes, Server, Session, assert_new_client_is_reset, on_both_drivers};
+use hawser_rig::{Driver, Hawser, WAIT_TIMEOUT, wait_until};
 
 use crate::common::command::assert_says;
 use crate::common::log::wait_for_named;
@@ -17,7 +17,7 @@ on_both_drivers!(series_follow_the_traffic, clients_beyond_the_limit_are_turned_
 #[track_caller]
 fn wait_for_sum(hawser: &Hawser, prefix: &str, value: f64) {
     let is_so = || sum_series(&http_get(hawser, "/metrics").1, prefix) == Some(value);
-    wait_until(&format!("{prefix} to be {value}"), PATIENCE, is_so);
+    wait_until(&format!("{prefix} to be {value}"), WAIT_TIMEOUT, is_so);
 }
 
 fn series_follow_the_traffic(driver: Driver) {
@@ -52,7 +52,7 @@ fn series_of_a_removed_backend_or_service_go_away() {
     assert_says(&http_get(&hawser, "/metrics").1, &going);
     dir.configure(&format!("{METRICS}{}", service("api", [&a])));
     dir.control("reload").success();
-    wait_until("the series to go", 2 * PATIENCE, || {
+    wait_until("the series to go", 2 * WAIT_TIMEOUT, || {
         let metrics = http_get(&hawser, "/metrics").1;
         metrics.contains(&a.address.to_string()) && !going.iter().any(|it| metrics.contains(it))
     });
@@ -64,12 +64,12 @@ fn readyz_follows_the_backends_and_livez_does_not() {
     let server = Server::start();
     server.set_probes(Probes::Fail(500));
     let hawser = dir.start(Driver::Uring, &format!("{METRICS}{}", service("api", [&server])));
-    hawser.wait_for_state(server.address, "not-ready", PATIENCE);
+    hawser.wait_for_state(server.address, "not-ready", WAIT_TIMEOUT);
     assert_eq!(http_get(&hawser, "/readyz"), (503, "api has no ready backend\n".to_owned()));
-    wait_until("/livez to pass", PATIENCE, || http_get(&hawser, "/livez").0 == 200);
+    wait_until("/livez to pass", WAIT_TIMEOUT, || http_get(&hawser, "/livez").0 == 200);
     assert_eq!(http_get(&hawser, "/drain").0, 404);
     server.set_probes(Probes::Answer);
-    wait_until("/readyz to pass", PATIENCE, || http_get(&hawser, "/readyz").0 == 200);
+    wait_until("/readyz to pass", WAIT_TIMEOUT, || http_get(&hawser, "/readyz").0 == 200);
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn readyz_passes_without_probes() {
     let server = Server::start();
     let file = format!("{METRICS}{}", service("api", [&server]).replace("http", "none"));
     let hawser = dir.start(Driver::Uring, &file);
-    wait_until("/readyz to pass", PATIENCE, || http_get(&hawser, "/readyz").0 == 200);
+    wait_until("/readyz to pass", WAIT_TIMEOUT, || http_get(&hawser, "/readyz").0 == 200);
 }
 
 #[test]
@@ -97,11 +97,11 @@ fn clients_beyond_the_limit_are_turned_away(driver: Driver) {
     let server = Server::start();
     let hawser = dir.start(driver, &format!("max-connections = 3\n{}", service("a", [&server])));
     let mut sessions: Vec<_> = (0..3).map(|_| Session::open(hawser.address())).collect();
-    assert_turned_away(hawser.address());
+    assert_new_client_is_reset(hawser.address());
     assert_says(wait_for_named(&hawser, "refusing").text("message"), &["--max-connections"]);
     for session in &mut sessions {
         session.assert_works();
     }
     sessions.pop();
-    wait_until("room for a client", PATIENCE, || Session::try_open(hawser.address()).is_ok());
+    wait_until("room for a client", WAIT_TIMEOUT, || Session::try_open(hawser.address()).is_ok());
 }

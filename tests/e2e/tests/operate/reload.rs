@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use hawser_e2e::{Ending, HawserExt, Pki, Probes, Server, Session, on_both_drivers};
-use hawser_rig::{Driver, PATIENCE, wait_until};
+use hawser_rig::{Driver, WAIT_TIMEOUT, wait_until};
 use rustix::process::Signal;
 
 use crate::common::command::assert_says;
@@ -20,7 +20,7 @@ on_both_drivers!(
 );
 
 fn wait_until_closed(address: SocketAddr) {
-    wait_until("the listener to close", PATIENCE, || TcpStream::connect(address).is_err());
+    wait_until("the listener to close", WAIT_TIMEOUT, || TcpStream::connect(address).is_err());
 }
 
 fn services_come_and_go_and_connections_stay(driver: Driver) {
@@ -29,7 +29,7 @@ fn services_come_and_go_and_connections_stay(driver: Driver) {
     let hawser = dir.start(driver, &(service("kept", [&a]) + &service("old", [&b])));
     let kept = listen_address(&hawser, "kept");
     let old = listen_address(&hawser, "old");
-    let chatters = [kept, old].map(|port| Session::open(port).chatter());
+    let chatters = [kept, old].map(|port| Session::open(port).request_in_background());
 
     dir.configure(&(service("kept", [&a]) + &service("new", [&c])));
     assert_says(&dir.control("reload").success(), &["as configured now"]);
@@ -41,8 +41,8 @@ fn services_come_and_go_and_connections_stay(driver: Driver) {
     assert_eq!(names, ["kept", "new"]);
 
     assert_says(&dir.control("reload").success(), &["unchanged"]);
-    for chatter in chatters {
-        chatter.stop().expect("a connection from before the reload");
+    for request_loop in chatters {
+        request_loop.stop().expect("a connection from before the reload");
     }
 }
 
@@ -50,7 +50,7 @@ fn sighup_changes_the_backends(driver: Driver) {
     let dir = WorkDir::new();
     let [kept, old, new] = [Server::start(), Server::start(), Server::start()];
     let hawser = dir.start(driver, &service("api", [&kept]));
-    let chatter = Session::open(hawser.address()).chatter();
+    let request_loop = Session::open(hawser.address()).request_in_background();
     dir.configure(&service("api", [&kept, &old]));
     hawser.signal(Signal::HUP);
     hawser.wait_until_ready([&old]);
@@ -61,7 +61,7 @@ fn sighup_changes_the_backends(driver: Driver) {
     let sessions: [_; 8] = array::from_fn(|_| Session::open(hawser.address()));
     assert!(sessions.iter().any(|session| session.backend == new.address));
     assert!(sessions.iter().all(|session| session.backend != old.address));
-    chatter.stop().expect("the connection to the backend that stayed");
+    request_loop.stop().expect("the connection to the backend that stayed");
 }
 
 fn a_listener_moves_and_its_connections_stay(driver: Driver) {
@@ -70,7 +70,7 @@ fn a_listener_moves_and_its_connections_stay(driver: Driver) {
     let file = service("api", [&server]);
     let hawser = dir.start(driver, &file);
     let old = hawser.address();
-    let chatter = Session::open(old).chatter();
+    let request_loop = Session::open(old).request_in_background();
     dir.configure(&file.replace("127.0.0.1:0", "127.0.0.2:0"));
     dir.control("reload").success();
     wait_for_named(&hawser, "reloaded");
@@ -78,7 +78,7 @@ fn a_listener_moves_and_its_connections_stay(driver: Driver) {
     assert_eq!(new.ip().to_string(), "127.0.0.2");
     Session::open(new).assert_works();
     wait_until_closed(old);
-    chatter.stop().expect("the connection through the old listener");
+    request_loop.stop().expect("the connection through the old listener");
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn a_reload_that_fails_changes_nothing_and_says_why() {
     let dir = WorkDir::new();
     let [a, b] = [Server::start(), Server::start()];
     let hawser = dir.start(Driver::Uring, &service("api", [&a]));
-    let chatter = Session::open(hawser.address()).chatter();
+    let request_loop = Session::open(hawser.address()).request_in_background();
     let busy = TcpListener::bind("127.0.0.1:0").unwrap();
     let busy = busy.local_addr().unwrap().to_string();
     let other = service("other", [&b]);
@@ -104,10 +104,10 @@ fn a_reload_that_fails_changes_nothing_and_says_why() {
 
     dir.configure("[half written");
     hawser.signal(Signal::HUP);
-    hawser.wait_for_event("the reason", PATIENCE, |event| {
+    hawser.wait_for_event("the reason", WAIT_TIMEOUT, |event| {
         event.is("reload_failed") && event.text("reason").contains("hawser.toml:1: ")
     });
-    chatter.stop().expect("the connection from before");
+    request_loop.stop().expect("the connection from before");
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn probes_that_a_reload_drops_are_sent_again() {
     let hawser = dir.start(Driver::Uring, &file("8s"));
     hawser.wait_until_ready([&server]);
     server.set_probes(Probes::Hang);
-    hawser.wait_for_state(server.address, "suspect", PATIENCE);
+    hawser.wait_for_state(server.address, "suspect", WAIT_TIMEOUT);
 
     dir.configure(&file("7s"));
     dir.control("reload").success();
@@ -190,5 +190,5 @@ fn evict_reaches_the_connections_of_a_renamed_service() {
     let output = dir.control(&format!("evict {} --force", server.address)).success();
 
     assert_says(&output, &["old: ", "1 connection reset"]);
-    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+    assert_eq!(session.ending_within(WAIT_TIMEOUT), Some(Ending::Reset));
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
 use hawser_e2e::{HawserExt, Pki, RefusingPort, Server, Session, proxy, server_at};
-use hawser_rig::{Driver, PATIENCE, Process, wait_until};
+use hawser_rig::{Driver, Process, WAIT_TIMEOUT, wait_until};
 use serde_json::{Value, json};
 
 use crate::common::command::{assert_says, run_to_exit};
@@ -22,7 +22,7 @@ fn status_shows_each_backend_and_why() {
     let hawser = dir.start(Driver::Epoll, &service("api", [&bad, &good]));
     hawser.wait_until_ready([&good]);
     let _session = Session::open(hawser.address());
-    wait_until("the refusal", PATIENCE, || dir.backend(bad.address)["state"] == "down");
+    wait_until("the refusal", WAIT_TIMEOUT, || dir.backend(bad.address)["state"] == "down");
 
     let status = dir.status();
     assert_eq!((&status["pid"], &status["driver"]), (&json!(hawser.id()), &json!("epoll")));
@@ -67,7 +67,7 @@ fn events_give_the_evidence_for_an_eviction_and_for_a_hold() {
     hawser.wait_for_eviction(first.backend);
     let second = Session::open(hawser.address());
     server_at(&mut servers, second.backend).freeze();
-    hawser.wait_for_event("a hold", PATIENCE, |event| event.is_about("held", second.backend));
+    hawser.wait_for_event("a hold", WAIT_TIMEOUT, |event| event.is_about("held", second.backend));
 
     let events = dir.control("events").success();
     let evicted = format!("{} evicted: ", first.backend);
@@ -110,7 +110,8 @@ fn a_servers_control_characters_reach_neither_log_nor_terminal() {
     server.set_path("/readyz", 500, &check);
     let flags = proxy(Driver::Uring, [&server], "--listen 127.0.0.1:0").args(pki.flags());
     let hawser = dir.launch(flags);
-    hawser.wait_for_event("the server's words", PATIENCE, |e| e.text("message").contains("odd"));
+    hawser
+        .wait_for_event("the server's words", WAIT_TIMEOUT, |e| e.text("message").contains("odd"));
     let mut doctor = dir.command("doctor --listen 127.0.0.1:0 --backend");
     doctor.arg(server.address.to_string()).args(pki.flags());
 

@@ -3,8 +3,8 @@
 use std::array;
 use std::fs;
 
-use hawser_e2e::{Crowd, Link, Server, on_both_drivers};
-use hawser_rig::{Driver, PATIENCE, Process, Upgradable, wait_until};
+use hawser_e2e::{BackgroundLoad, Link, Server, on_both_drivers};
+use hawser_rig::{Driver, Process, Upgradable, WAIT_TIMEOUT, wait_until};
 
 use crate::{EdgeCaseLinks, start, while_clients_connect};
 
@@ -21,13 +21,13 @@ fn busy_connections_lose_no_byte(driver: Driver) {
     let server = Server::start();
     let hawser = start(driver, &server, "--test-ring-entries 8 --test-buffers 2 --test-pipes 2");
     // These are more connections than one hand-over message can carry.
-    let crowd = Crowd::open(hawser.address(), 300);
+    let background_load = BackgroundLoad::open(hawser.address(), 300);
 
     for _ in 0..10 {
         assert_eq!(hawser.upgrade().number("connections"), 300);
     }
 
-    crowd.finish();
+    background_load.finish();
 }
 
 fn stalled_copies_and_half_closed_connections_survive(driver: Driver) {
@@ -45,10 +45,10 @@ fn upgrade_with_edge_cases(driver: Driver, flags: &str) -> u64 {
     let edge_cases = EdgeCaseLinks::open(&hawser);
 
     assert_eq!(hawser.upgrade().number("connections"), EdgeCaseLinks::COUNT);
-    hawser.wait_for_event("the last line", PATIENCE, |event| event.is("stopped"));
+    hawser.wait_for_event("the last line", WAIT_TIMEOUT, |event| event.is("stopped"));
     let workers = hawser.events_named("worker_stopped");
     let total = |field| workers.iter().map(|worker| worker.number(field)).sum::<u64>();
-    assert!(Process::wait_for_exit(&hawser, PATIENCE).success());
+    assert!(Process::wait_for_exit(&hawser, WAIT_TIMEOUT).success());
     assert_eq!((total("buffers_lent"), total("pipes_lent")), (0, 0));
     assert_eq!(hawser.upgrade().number("connections"), EdgeCaseLinks::COUNT);
 
@@ -76,7 +76,7 @@ fn a_reset_still_crosses_a_carried_connection(driver: Driver) {
 
     for Link { client, server, .. } in [idle, stalled, client_ended] {
         client.reset();
-        assert!(server.is_reset_within(PATIENCE));
+        assert!(server.is_reset_within(WAIT_TIMEOUT));
     }
 }
 
@@ -104,5 +104,7 @@ fn descriptors_are_level_after_many_upgrades(driver: Driver) {
 fn wait_for_descriptors(hawser: &Upgradable, most: usize) {
     let directory = format!("/proc/{}/fd", hawser.pid());
     let count = || fs::read_dir(&directory).unwrap().count();
-    wait_until(&format!("{} descriptors to fall to {most}", count()), PATIENCE, || count() <= most);
+    wait_until(&format!("{} descriptors to fall to {most}", count()), WAIT_TIMEOUT, || {
+        count() <= most
+    });
 }

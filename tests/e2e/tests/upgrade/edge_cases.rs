@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 use std::{env, fs};
 
 use hawser_e2e::{Ending, Server, Session, proxy};
-use hawser_rig::{Driver, Hawser, PATIENCE, Upgradable, command, hawser_binary, run};
+use hawser_rig::{Driver, Hawser, Upgradable, WAIT_TIMEOUT, command, hawser_binary, run};
 use tempfile::TempDir;
 
 use crate::start;
@@ -23,7 +23,7 @@ fn a_renamed_services_connections_can_still_be_evicted() {
 
     run(&mut hawser.control(["evict", &server.address.to_string(), "--force"]));
 
-    assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+    assert_eq!(session.ending_within(WAIT_TIMEOUT), Some(Ending::Reset));
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn a_stop_that_comes_during_an_upgrade_stops_the_successor() {
     let successor = hawser.upgrade_to(&script).number("pid");
 
     Upgradable::wait_for_exit_of(successor);
-    assert_eq!(hawser.wait_for_exit(PATIENCE).code(), Some(0));
+    assert_eq!(hawser.wait_for_exit(WAIT_TIMEOUT).code(), Some(0));
 }
 
 #[test]

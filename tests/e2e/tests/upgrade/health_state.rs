@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use hawser_e2e::{HawserExt, Link, Probes, Server, on_both_drivers, proxy};
-use hawser_rig::{Driver, PATIENCE, Upgradable, run};
+use hawser_rig::{Driver, Upgradable, WAIT_TIMEOUT, run};
 use serde_json::Value;
 
 use crate::version_and_settings::release_with_version;
@@ -89,7 +89,7 @@ fn verdicts_survive() {
     // minute.
     let _links = open_links(&hawser, &servers[0]);
     servers[0].set_path("/up", 503, "");
-    hawser.wait_for_state(servers[0].address, "not-ready", PATIENCE);
+    hawser.wait_for_state(servers[0].address, "not-ready", WAIT_TIMEOUT);
     // The probes hang, so the successor can know the states only from the hand-over.
     for server in &servers {
         server.set_probes(Probes::Hang);

@@ -1,7 +1,7 @@
 //! Whenever the new binary fails, the old process keeps serving and loses no connection.
 
-use hawser_e2e::{Crowd, Server, on_both_drivers};
-use hawser_rig::{Driver, PATIENCE, Upgradable, hawser_binary, wait_for};
+use hawser_e2e::{BackgroundLoad, Server, on_both_drivers};
+use hawser_rig::{Driver, Upgradable, WAIT_TIMEOUT, hawser_binary, wait_for};
 
 use crate::{EdgeCaseLinks, start, while_clients_connect};
 
@@ -24,14 +24,14 @@ fn assert_costs_nothing(driver: Driver, failures: impl FnOnce(&Upgradable)) {
     let server = Server::start();
     let hawser = start(driver, &server, "");
     let edge_cases = EdgeCaseLinks::open(&hawser);
-    let crowd = Crowd::open(hawser.address(), CROWD as usize);
+    let background_load = BackgroundLoad::open(hawser.address(), CROWD as usize);
 
     while_clients_connect(&hawser, || failures(&hawser));
 
     edge_cases.assert_intact();
     assert!(hawser.events_named("took_over").is_empty());
     assert!(hawser.upgrade().number("connections") >= CROWD);
-    crowd.finish();
+    background_load.finish();
 }
 
 #[track_caller]
@@ -45,7 +45,7 @@ fn assert_fault_fails_saying(hawser: &Upgradable, fault: &str, stage: &str, word
     let earlier = hawser.events_named("fault").len();
     assert_fails_saying(hawser, &format!("exec '{FAULTY}' {fault} {stage}"), words);
     let fault =
-        wait_for("the fault", PATIENCE, || hawser.events_named("fault").get(earlier).cloned());
+        wait_for("the fault", WAIT_TIMEOUT, || hawser.events_named("fault").get(earlier).cloned());
     assert!(!Upgradable::is_running(fault.number("pid")), "the successor was left running");
     assert!(stage != "sent" || fault.number("descriptors") > 2 * CROWD, "{fault:?}");
 }
@@ -111,7 +111,7 @@ fn a_successor_that_outlives_its_wrapper_does_not_take_over_once_given_up(driver
         let script = format!(r#"'{FAULTY}' mute "$HAWSER" "$@"; exit"#);
         assert_fails_saying(hawser, &script, "did not answer in time");
         let started =
-            wait_for("its start", PATIENCE, || hawser.events_named("started").get(1).cloned());
+            wait_for("its start", WAIT_TIMEOUT, || hawser.events_named("started").get(1).cloned());
         Upgradable::wait_for_exit_of(started.number("pid"));
     });
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use hawser_e2e::{Server, on_both_drivers, proxy};
-use hawser_rig::{Driver, PATIENCE, Upgradable, command, hawser_binary, wait_until};
+use hawser_rig::{Driver, Upgradable, WAIT_TIMEOUT, command, hawser_binary, wait_until};
 use nix::sys::ptrace;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
@@ -31,7 +31,7 @@ impl Unit {
         let directory = TempDir::new().unwrap();
         let path = directory.path().join("notify");
         let socket = UnixDatagram::bind(&path).unwrap();
-        socket.set_read_timeout(Some(2 * PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(2 * WAIT_TIMEOUT)).unwrap();
         let received = Arc::new(Mutex::new(Vec::new()));
         let lines = Arc::clone(&received);
         thread::spawn(move || {
@@ -55,7 +55,7 @@ impl Unit {
 
     #[track_caller]
     fn wait_for_notification(&self, line: &str) {
-        wait_until(line, PATIENCE, || {
+        wait_until(line, WAIT_TIMEOUT, || {
             self.received.lock().unwrap().iter().any(|received| received == line)
         });
     }
@@ -63,7 +63,7 @@ impl Unit {
     #[track_caller]
     fn wait_for_feeds(&self) {
         let before = self.count(FEED);
-        wait_until("the watchdog to be fed", PATIENCE, || self.count(FEED) >= before + 5);
+        wait_until("the watchdog to be fed", WAIT_TIMEOUT, || self.count(FEED) >= before + 5);
     }
 }
 
@@ -135,7 +135,7 @@ fn an_abstract_socket_is_told_too() {
     let server = Server::start();
     let name = format!("hawser-test/{}", fastrand::u64(..));
     let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     let mut launcher = command(hawser_binary());
     launcher.env("NOTIFY_SOCKET", format!("@{name}"));
     let _hawser = proxy(Driver::Uring, [&server], "").launcher(launcher).start();

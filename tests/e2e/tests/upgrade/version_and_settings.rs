@@ -3,8 +3,8 @@
 use std::array;
 use std::path::PathBuf;
 
-use hawser_e2e::{Crowd, Link, Server, on_both_drivers};
-use hawser_rig::{Driver, PATIENCE, Process, Upgradable, wait_until};
+use hawser_e2e::{BackgroundLoad, Link, Server, on_both_drivers};
+use hawser_rig::{Driver, Process, Upgradable, WAIT_TIMEOUT, wait_until};
 
 use crate::{EdgeCaseLinks, start, while_clients_connect};
 
@@ -32,10 +32,12 @@ fn unequal_versions_pass_only_the_listeners_and_the_old_process_drains(driver: D
     // process.
     std::thread::sleep(std::time::Duration::from_secs(6));
     let mut new: [_; 20] = array::from_fn(|_| Link::open(hawser.address()));
-    wait_until("the new process to have them", PATIENCE, || hawser.status()["connections"] == 20);
+    wait_until("the new process to have them", WAIT_TIMEOUT, || {
+        hawser.status()["connections"] == 20
+    });
     assert_eq!(hawser.exit_status(), None);
     edge_cases.assert_intact();
-    assert!(Process::wait_for_exit(&hawser, PATIENCE).success());
+    assert!(Process::wait_for_exit(&hawser, WAIT_TIMEOUT).success());
     for link in &mut new {
         link.assert_works();
     }
@@ -59,7 +61,7 @@ fn the_driver_can_change(driver: Driver) {
     let server = Server::start();
     let hawser = start(driver, &server, "");
     let edge_cases = EdgeCaseLinks::open(&hawser);
-    let crowd = Crowd::open(hawser.address(), 50);
+    let background_load = BackgroundLoad::open(hawser.address(), 50);
     let other = if driver == Driver::Uring { Driver::Epoll } else { Driver::Uring };
     let swapping = hawser.script(
         r#"for word; do
@@ -75,14 +77,14 @@ fn the_driver_can_change(driver: Driver) {
     }
 
     edge_cases.assert_intact();
-    crowd.finish();
+    background_load.finish();
 }
 
 fn the_number_of_workers_can_change(driver: Driver) {
     let server = Server::start();
     let hawser = start(driver, &server, "");
     let edge_cases = EdgeCaseLinks::open(&hawser);
-    let crowd = Crowd::open(hawser.address(), 50);
+    let background_load = BackgroundLoad::open(hawser.address(), 50);
 
     for workers in [4, 1, 3] {
         hawser.configure(&format!("workers = {workers}"));
@@ -91,5 +93,5 @@ fn the_number_of_workers_can_change(driver: Driver) {
     }
 
     edge_cases.assert_intact();
-    crowd.finish();
+    background_load.finish();
 }

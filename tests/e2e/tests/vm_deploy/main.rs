@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use hawser_e2e::{Ending, Server, Session, server_at};
-use hawser_rig::{PATIENCE, command, run};
+use hawser_rig::{WAIT_TIMEOUT, command, run};
 
 /// Every test calls this first, because the tests install packages and overwrite files in `/etc`.
 fn assert_disposable() {
@@ -35,7 +35,7 @@ fn assert_relays_and_fails_over(listener: SocketAddr, servers: &mut [Server]) {
     session.assert_works();
     let frozen = server_at(servers, session.backend);
     frozen.freeze();
-    assert_eq!(session.ending_within(2 * PATIENCE), Some(Ending::Reset));
+    assert_eq!(session.ending_within(2 * WAIT_TIMEOUT), Some(Ending::Reset));
     let mut next = Session::open(listener);
     assert_ne!(next.backend, session.backend);
     next.assert_works();

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::thread;
 
 use hawser_e2e::{Pki, Role, Server};
-use hawser_rig::{PATIENCE, command, wait_for};
+use hawser_rig::{WAIT_TIMEOUT, command, wait_for};
 use serde_json::{Value, json};
 
 use crate::{assert_disposable, sh, write};
@@ -29,7 +29,7 @@ impl Node {
             server.set_path("/ping", 200, "pong");
             server.set_path("/v1-k3s/readyz", 200, "ok");
             server.set_path("/v1-k3s/apiservers", 200, &json!(SERVERS).to_string());
-            server.playing(Role::Apiserver { watchable: Some("services") })
+            server.with_role(Role::Apiserver { watchable: Some("services") })
         });
         write("/etc/rancher/k3s/config.yaml", &format!("server: https://{}\n", SERVERS[0]));
         let agent = |name, text: &str| write(&format!("/var/lib/rancher/k3s/agent/{name}"), text);
@@ -63,7 +63,7 @@ impl Drop for Node {
 /// Waits until the only running hawser listens and has two ready servers, and returns its status.
 #[track_caller]
 pub(crate) fn wait_until_serving(binary: &str) -> Value {
-    wait_for("hawser to serve", 3 * PATIENCE, || {
+    wait_for("hawser to serve", 3 * WAIT_TIMEOUT, || {
         let output = command(binary).args(["status", "--json"]).output().unwrap();
         let status: Value = serde_json::from_slice(&output.stdout).ok()?;
         let service = &status["services"][0];

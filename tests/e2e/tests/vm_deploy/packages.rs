@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use hawser_e2e::Session;
-use hawser_rig::{Daemon, PATIENCE, command, wait_until};
+use hawser_rig::{Daemon, WAIT_TIMEOUT, command, wait_until};
 
 use crate::node::{Node, SERVERS, wait_until_serving};
 use crate::{assert_relays_and_fails_over, sh, write};
@@ -80,7 +80,7 @@ fn install_upgrade_and_remove(package: &Package) {
     let first = install_and_start(package);
     let process = fs::read_to_string(format!("/proc/{first}/status")).unwrap();
     assert!(process.contains("CapEff:\t0000000000000000") && process.contains("Seccomp:\t2"));
-    wait_until("the state file", PATIENCE, || sh("ls /var/lib/hawser").ends_with(".json"));
+    wait_until("the state file", WAIT_TIMEOUT, || sh("ls /var/lib/hawser").ends_with(".json"));
 
     let mut session = Session::open(node.listener);
     let invocation = property("hawser", "InvocationID");
@@ -94,7 +94,7 @@ fn install_upgrade_and_remove(package: &Package) {
     trial.args(["run", "--node", "--observe"]);
     let trial = Daemon::spawn("a trial", trial);
     trial.wait_until_ready(|| trial.log().contains("control socket"));
-    let chatter = session.chatter();
+    let request_loop = session.request_in_background();
     with_revision(2, package.upgrade);
     drop(trial);
     let second = wait_until_serving("hawser")["pid"].to_string();
@@ -103,11 +103,11 @@ fn install_upgrade_and_remove(package: &Package) {
     let binary = fs::read_link(format!("/proc/{second}/exe")).unwrap();
     assert_eq!(binary, Path::new(package.prefix).join("bin/hawser"));
     let fed = time("hawser", "Watchdog");
-    wait_until("the watchdog to be fed", PATIENCE, || time("hawser", "Watchdog") > fed);
+    wait_until("the watchdog to be fed", WAIT_TIMEOUT, || time("hawser", "Watchdog") > fed);
     assert_eq!(property("hawser", "InvocationID"), invocation, "it was restarted");
     assert_eq!(property("hawser", "UnitFileState"), "enabled");
     assert!(fs::read_to_string(CONFIG).unwrap().contains("# edited"));
-    drop(chatter.stop().expect("the connection outlives the upgrade"));
+    drop(request_loop.stop().expect("the connection outlives the upgrade"));
 
     assert_relays_and_fails_over(node.listener, &mut node.servers);
 
@@ -166,7 +166,7 @@ fn systemd_replaces_an_upgraded_hawser_that_crashes_or_freezes() {
         sh("hawser upgrade");
         let pid = wait_until_serving("hawser")["pid"].to_string();
         sh(&format!("kill -{signal} {pid}"));
-        wait_until("a restart", 3 * PATIENCE, || property("hawser", "NRestarts") == restarts);
+        wait_until("a restart", 3 * WAIT_TIMEOUT, || property("hawser", "NRestarts") == restarts);
         assert_ne!(wait_until_serving("hawser")["pid"].to_string(), pid);
     }
 }

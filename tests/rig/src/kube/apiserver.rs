@@ -79,7 +79,7 @@ impl Apiserver {
     }
 
     /// Injects `fault`. [`ControlPlane::repair`](super::ControlPlane::repair) undoes it.
-    pub fn suffer(&self, fault: Fault) {
+    pub fn inject_fault(&self, fault: Fault) {
         match fault {
             Fault::Crash => self.daemon.kill(),
             Fault::Freeze => self.daemon.freeze(),

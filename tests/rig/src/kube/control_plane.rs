@@ -7,7 +7,8 @@ use rustls::pki_types::CertificateDer;
 
 use super::{Apiserver, Etcd, User};
 use crate::{
-    Ca, Daemon, Driver, Hawser, HawserBuilder, Host, Https, Identity, Network, PATIENCE, Validity,
+    Ca, Daemon, Driver, Hawser, HawserBuilder, Host, Https, Identity, Network, Validity,
+    WAIT_TIMEOUT,
 };
 
 /// A watch that a node may open and that reports no changes. Without `resourceVersion`, it fails on
@@ -121,7 +122,7 @@ impl ControlPlane {
     pub fn wait_until_all_ready(&self, hawser: &Hawser) {
         for address in self.addresses() {
             // A standby backend's readiness is probed only about once a minute.
-            hawser.wait_for_state(address, "ready", 3 * PATIENCE);
+            hawser.wait_for_state(address, "ready", 3 * WAIT_TIMEOUT);
         }
     }
 

@@ -11,7 +11,7 @@ use rustls::pki_types::CertificateDer;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Ca, Daemon, Host, Https, Identity, PATIENCE, Validity, wait_for};
+use crate::{Ca, Daemon, Host, Https, Identity, Validity, WAIT_TIMEOUT, wait_for};
 
 pub struct EtcdMember {
     pub host: Host,
@@ -75,7 +75,7 @@ impl Etcd {
         let member = &self.members[member];
         let id = &self.status(member).expect("a member's status")["header"]["member_id"];
         self.call(other, "/v3/cluster/member/remove", &json!({"ID": id})).expect("remove a member");
-        member.daemon.wait_for_exit(PATIENCE);
+        member.daemon.wait_for_exit(WAIT_TIMEOUT);
     }
 
     pub fn put(&self, key: &str, value: &str) {
@@ -92,7 +92,7 @@ impl Etcd {
     /// Returns the index of the leader. Every member must be running.
     pub fn leader(&self) -> usize {
         let leads = |status: Value| status["leader"] == status["header"]["member_id"];
-        wait_for("an etcd leader", PATIENCE, || {
+        wait_for("an etcd leader", WAIT_TIMEOUT, || {
             self.members.iter().position(|member| self.status(member).is_ok_and(leads))
         })
     }

@@ -11,7 +11,7 @@ use rustls::pki_types::CertificateDer;
 use serde_json::json;
 
 use super::ControlPlane;
-use crate::{Https, PATIENCE, wait_for};
+use crate::{Https, WAIT_TIMEOUT, wait_for};
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
@@ -127,7 +127,7 @@ impl Kubelet {
     /// `start`. Returns the index of the server.
     #[track_caller]
     pub fn wait_until_served_since(&self, start: Instant) -> usize {
-        wait_for("the Lease to be renewed", 2 * PATIENCE, || {
+        wait_for("the Lease to be renewed", 2 * WAIT_TIMEOUT, || {
             let record = self.record();
             let has_renewed = record.served && record.renewals.count_since(start) > 0;
             if has_renewed { record.server } else { None }
@@ -137,7 +137,7 @@ impl Kubelet {
     /// Waits for a renewal by a server other than `server`, and returns that one's index.
     #[track_caller]
     pub fn wait_until_served_by_other_than(&self, server: usize) -> usize {
-        wait_for("the Lease to be renewed by another server", PATIENCE, || {
+        wait_for("the Lease to be renewed by another server", WAIT_TIMEOUT, || {
             self.served_by().filter(|&current| current != server)
         })
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use hawser_e2e::{Ending, HawserExt, Link, NameServer, Session, on_both_drivers, proxy, server_at};
 use hawser_rig::Driver::{self, Uring};
-use hawser_rig::{PATIENCE, Validity, wait_for, wait_until};
+use hawser_rig::{Validity, WAIT_TIMEOUT, wait_for, wait_until};
 
 use self::topology::{
     INNER_NAME, LOGIN, PROXY_PORT, assert_no_login_in_the_log, with_each_proxy, with_proxy,
@@ -44,7 +44,7 @@ fn data_probes_and_discovery_all_go_through_the_proxy(driver: Driver) {
 
         let mut session = Session::open(hawser.address());
         server_at(&mut servers, session.backend).freeze();
-        assert_eq!(session.ending_within(PATIENCE), Some(Ending::Reset));
+        assert_eq!(session.ending_within(WAIT_TIMEOUT), Some(Ending::Reset));
         assert_ne!(Session::open(hawser.address()).backend, session.backend);
 
         assert!(!topology.has_tried_direct_egress());
@@ -77,16 +77,16 @@ fn a_backend_that_speaks_first_is_heard_whole(driver: Driver) {
                 ));
             }
             let mut client = TcpStream::connect(hawser.address()).unwrap();
-            let (mut server, _) = wait_for("the dial", PATIENCE, || listener.accept().ok());
+            let (mut server, _) = wait_for("the dial", WAIT_TIMEOUT, || listener.accept().ok());
             server.write_all(&greeting).unwrap();
             if is_held_back {
-                wait_until("a loss", PATIENCE, || {
+                wait_until("a loss", WAIT_TIMEOUT, || {
                     !topology.nft("list table ip loss").contains("packets 0 ")
                 });
                 topology.nft("delete table ip loss");
             }
             let mut heard = vec![0; greeting.len()];
-            client.set_read_timeout(Some(PATIENCE)).unwrap();
+            client.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
             client.read_exact(&mut heard).unwrap();
             assert!(heard == greeting);
         }
@@ -138,7 +138,7 @@ fn a_proxy_that_goes_silent_or_hangs_for_a_while_evicts_nothing() {
         let servers = topology.apiservers();
         let hawser = topology.start_proxied(proxy(Uring, &servers, "").args(topology.pki.flags()));
         hawser.wait_until_ready(&servers);
-        let session = Session::open(hawser.address()).chatter();
+        let session = Session::open(hawser.address()).request_in_background();
 
         topology.gateway.power_off();
         assert!(wait_for_named(&hawser, "proxy_silent").text("reason").contains("10.77.0.2:3128"));
@@ -151,7 +151,7 @@ fn a_proxy_that_goes_silent_or_hangs_for_a_while_evicts_nothing() {
 
         // The first backend to recover can act as a witness after 10 s, so the wait is longer than
         // that.
-        hawser.assert_cuts_nothing_for(Duration::from_secs(15));
+        hawser.assert_no_resets_for(Duration::from_secs(15));
         session.stop().expect("the connection is kept");
     });
 }
@@ -166,7 +166,7 @@ fn a_server_that_the_proxy_cannot_reach_is_passed_over() {
 
         let hawser = topology.start_proxied(proxy(Uring, [&dead, &live], "--probe tcp"));
 
-        hawser.wait_for_state(dead.address, "down", PATIENCE);
+        hawser.wait_for_state(dead.address, "down", WAIT_TIMEOUT);
         assert_eq!(Session::open(hawser.address()).backend, live.address);
         assert_eq!(warnings(&hawser).len(), 0);
     });

@@ -4,7 +4,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::{fs, thread};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hawser_e2e::{NameServer, Pki, Server, after_mounts, assert_turned_away, covering};
+use hawser_e2e::{NameServer, Pki, Server, after_mounts, assert_new_client_is_reset, covering};
 use hawser_rig::{Daemon, Hawser, HawserBuilder, Host, Network, run};
 use tempfile::TempDir;
 
@@ -115,7 +115,7 @@ impl Topology {
 
     #[track_caller]
     pub(super) fn assert_blames_the_proxy(&self, hawser: &Hawser, words: &str) {
-        assert_turned_away(hawser.address());
+        assert_new_client_is_reset(hawser.address());
         for event in ["dial_failed", "cannot_probe"] {
             let reason = wait_for_named(hawser, event).text("reason").to_owned();
             assert!(reason.contains(&format!("the proxy {} {words}", self.proxy_address())));

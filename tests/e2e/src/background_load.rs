@@ -14,12 +14,12 @@ const BURSTS_ONE_IN: u8 = 100;
 /// The pause between rounds leaves CPU time for other tests.
 const PAUSE: Duration = Duration::from_millis(5);
 
-pub struct Crowd {
+pub struct BackgroundLoad {
     stop: Sender<()>,
     thread: JoinHandle<Vec<Link>>,
 }
 
-impl Crowd {
+impl BackgroundLoad {
     pub fn open(proxy: SocketAddr, count: usize) -> Self {
         let links = (0..count).map(|_| Link::open(proxy)).collect();
         let (stop, stopped) = mpsc::channel();

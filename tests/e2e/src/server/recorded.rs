@@ -6,14 +6,14 @@ use rustls::pki_types::CertificateDer;
 use crate::Ending;
 
 #[derive(Clone, Debug, Default)]
-pub struct Seen {
+pub struct Recorded {
     pub connections: Vec<Connection>,
     pub requests: Vec<Request>,
     /// The number of websocket pings received.
     pub pings: usize,
 }
 
-impl Seen {
+impl Recorded {
     /// Returns the requests for `path`, whatever their query.
     pub fn requests_for(&self, path: &str) -> Vec<&Request> {
         self.requests.iter().filter(|request| request.path == path).collect()
@@ -44,7 +44,7 @@ pub enum Kind {
 
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// An index into [`Seen::connections`].
+    /// An index into [`Recorded::connections`].
     pub connection: usize,
     pub method: String,
     pub path: String,
