@@ -22,7 +22,7 @@ pub use discovery::{Discovery, affinity};
 pub use hawser_net::{Address, Eligibility, Target};
 pub use monitor::{
     AdminState, BackendHealth, HealthSnapshot, Monitor, MonitorHandle, MonitorStatus, Pairing,
-    Relay, Settings, Setup,
+    Proof, Relay, Settings, Setup,
 };
 pub use probe::ProbeKind;
 

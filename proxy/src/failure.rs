@@ -26,7 +26,7 @@ pub(crate) enum FailureKind {
 }
 
 /// Its `Display` is one sentence: the cause, then the remedy after a semicolon.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Failure {
     kind: FailureKind,
     cause: String,

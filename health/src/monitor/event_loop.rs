@@ -11,13 +11,14 @@ use super::handle::{MonitorHandle, Request};
 use super::input::{INPUTS_MAX, Input};
 use super::log;
 use super::pairing::Pairing;
+use super::proof::Proof;
 use super::relay::Relay;
 use super::setup::Setup;
 use super::snapshot::{HealthSnapshot, Verdict};
 use super::status::{AdminState, BackendHealth, MonitorStatus};
 use crate::Address;
 use crate::egress::DialTarget;
-use crate::judge::{Action, Hint, Judge, Role, Standing};
+use crate::judge::{Action, Hint, Judge, Role, Standing, State};
 use crate::probe::ProbeKind;
 
 /// Finds and probes one service's backends, and tells the [`Relay`] where connections may go.
@@ -303,6 +304,8 @@ impl Monitor {
         self.last_changes
             .retain(|&backend, _| standings.iter().any(|standing| standing.backend == backend));
         relay.route(&routing.routes, routing.is_settling);
+        let is_ready = standings.iter().any(|standing| standing.state == State::Ready);
+        relay.set_proof(&if is_ready { Proof::Ready } else { Proof::Unreachable(String::new()) });
         self.published = Some(routing);
     }
 

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use super::proof::Proof;
 use crate::Address;
 use crate::egress::DialTarget;
 use crate::judge::{Standing, Traffic};
@@ -17,4 +18,8 @@ pub trait Relay {
     /// Puts new routes in force, best first. It is called only when something has changed.
     /// While `settling` is true the first probes are still out, and clients should wait.
     fn route(&self, routes: &[(Standing, DialTarget)], settling: bool);
+
+    /// Says whether the service can serve clients now. It is called when that changes, and after
+    /// the routes that it speaks of are in force.
+    fn set_proof(&self, _proof: &Proof) {}
 }

@@ -10,7 +10,7 @@ use hawser_health::Setup;
 use toml::Value;
 
 use super::terminal::{clean, print};
-use crate::config::{Config, NodeConfig, ServiceConfig};
+use crate::config::{Config, NodeConfig, NodeServices, ServiceConfig};
 use crate::daemon::limits;
 use crate::failure::Failure;
 use crate::node::survey;
@@ -35,7 +35,8 @@ pub(super) fn run(config: &Config) -> Result<(), Failure> {
 }
 
 fn describe_node_services(node: &NodeConfig) -> Result<String, Failure> {
-    let (services, notes) = node.services(survey(&node.options));
+    let NodeServices { services, notes } = node.services(survey(&node.options));
+    let notes: Vec<_> = notes.into_iter().map(|note| note.text).collect();
     let Some(services) = services else { return Err(Failure::usage(notes.join("; "))) };
     let mut output = TomlWriter::default();
     output.line("Worked out from this node's files:");
@@ -83,11 +84,12 @@ impl TomlWriter {
         }
         self.duration("failover-after", node.failover_after);
         self.key("balance", if node.least_connections { "least-connections" } else { "affinity" });
+        self.choice("reclaim", node.reclaim);
         self.key("egress-proxy", node.egress_proxy);
     }
 
     fn service(&mut self, service: &ServiceConfig) {
-        let ServiceConfig { listen, sharing, least_connections, health } = service;
+        let ServiceConfig { listen, sharing, reclaim, least_connections, health } = service;
         self.line("");
         self.line(&format!("[services.{}]", health.service));
         self.list("listen", listen);
@@ -106,6 +108,7 @@ impl TomlWriter {
         self.key("when-none-ready", if health.refuse_unready { "refuse" } else { "try" });
         self.key("discover", health.discovery.is_some());
         self.key("share-port", sharing.is_shared());
+        self.choice("reclaim", *reclaim);
         self.key("egress-proxy", health.egress.is_some());
         if let Some(egress) = &health.egress {
             self.comment(&format!("through {}", egress.proxy()));

@@ -88,6 +88,10 @@ pub(crate) struct ServiceFlags {
     #[arg(long, env = "HAWSER_SHARE_PORT", value_parser = BoolishValueParser::new())]
     pub(crate) share_port: bool,
 
+    /// Reset the connections that the built-in balancer carries, so that they return through hawser [default: auto with --node, otherwise off]
+    #[arg(long, env = "HAWSER_RECLAIM", value_name = "MODE")]
+    pub(crate) reclaim: Option<Reclaim>,
+
     /// Reach backends through HTTPS_PROXY, except those in NO_PROXY
     #[arg(long, env = "HAWSER_EGRESS_PROXY", value_parser = BoolishValueParser::new())]
     pub(crate) egress_proxy: bool,
@@ -202,6 +206,14 @@ pub(crate) enum Balance {
     Affinity,
     /// The backend with the fewest connections from this process
     LeastConnections,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Reclaim {
+    /// Within 30 s of a ready backend, at a quiet moment
+    Auto,
+    /// Only on `hawser reclaim`
+    Off,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

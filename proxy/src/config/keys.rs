@@ -45,6 +45,7 @@ const SERVICE_KEYS: &[Key] = &[
     key!("when-none-ready", service.when_none_ready, choice()),
     key!("discover", service.discover, switch()),
     key!("share-port", service.share_port, switch()),
+    key!("reclaim", service.reclaim, choice()),
     key!("egress-proxy", service.egress_proxy, switch()),
 ];
 

@@ -6,12 +6,13 @@ use std::time::Duration;
 use hawser_health::{CredentialFiles, Discovery, ProbeKind};
 use hawser_net::egress::Egress;
 
-use super::flags::{Balance, RunFlags};
+use super::flags::{Balance, Reclaim, RunFlags};
 use super::service::{
     DEFAULT_FAILOVER_AFTER, ServiceConfig, Sharing, host_name, process_variable, state_file,
 };
 use super::validation::{self, ValidationError};
 use super::values::Listen;
+use crate::failure::Failure;
 use crate::node::{NodeOptions, NodePort, PortKind, Survey};
 
 const DEFAULT_STATE_DIR: &str = "/var/lib/hawser";
@@ -22,8 +23,31 @@ pub(crate) struct NodeConfig {
     pub(super) state_dir: PathBuf,
     pub(crate) failover_after: Duration,
     pub(crate) least_connections: bool,
+    pub(crate) reclaim: Reclaim,
     pub(crate) egress_proxy: bool,
     pub(super) observe: bool,
+}
+
+/// What a survey of the node calls for.
+pub(crate) struct NodeServices {
+    /// This is `None` if the survey could not finish. The caller then keeps the services it has.
+    pub(crate) services: Option<Vec<ServiceConfig>>,
+    pub(crate) notes: Vec<NodeNote>,
+}
+
+/// Why a port of the node is not served, or something else that its operator should know.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct NodeNote {
+    /// The whole sentence, for the log and for `status`.
+    pub(crate) text: String,
+    /// The cause and the remedy, if the note means that the node is unprotected.
+    pub(crate) problem: Option<Failure>,
+}
+
+impl NodeNote {
+    pub(crate) fn problem(failure: Failure) -> Self {
+        Self { text: failure.to_string(), problem: Some(failure) }
+    }
 }
 
 impl NodeConfig {
@@ -46,29 +70,30 @@ impl NodeConfig {
             state_dir: process.state_dir.clone().unwrap_or_else(|| DEFAULT_STATE_DIR.into()),
             failover_after: service.failover_after.unwrap_or(DEFAULT_FAILOVER_AFTER),
             least_connections: service.balance == Some(Balance::LeastConnections),
+            reclaim: service.reclaim.unwrap_or(Reclaim::Auto),
             egress_proxy: service.egress_proxy,
             observe: process.observe,
         }))
     }
 
-    /// Returns the node's services, and sentences that say why other ports are not served.
-    ///
-    /// The services are `None` if the survey could not finish. The caller then keeps those it has.
-    pub(crate) fn services(&self, survey: Survey) -> (Option<Vec<ServiceConfig>>, Vec<String>) {
-        let mut notes: Vec<_> = survey.notes.iter().map(ToString::to_string).collect();
-        let Some(ports) = &survey.ports else { return (None, notes) };
+    pub(crate) fn services(&self, survey: Survey) -> NodeServices {
+        let mut notes = Vec::new();
+        for note in &survey.notes {
+            notes.push(NodeNote { text: note.to_string(), problem: note.problem() });
+        }
+        let Some(ports) = &survey.ports else { return NodeServices { services: None, notes } };
         let egress = match self.egress(&survey) {
             Ok(egress) => egress,
             // hawser cannot reach the servers without the proxy, but the built-in balancer may.
             Err(error) => {
-                notes.push(format!(
+                notes.push(NodeNote::problem(Failure::usage(format!(
                     "{error}; until then every port is left to the built-in balancer"
-                ));
-                return (Some(Vec::new()), notes);
+                ))));
+                return NodeServices { services: Some(Vec::new()), notes };
             }
         };
         let services = ports.iter().map(|port| self.service(port, &survey, egress.clone()));
-        (Some(services.collect()), notes)
+        NodeServices { services: Some(services.collect()), notes }
     }
 
     /// The proxy variables of RKE2's or k3s's unit override hawser's own.
@@ -93,6 +118,7 @@ impl NodeConfig {
         ServiceConfig {
             listen: vec![Listen::Address(port.listen)],
             sharing: Sharing::Inferred,
+            reclaim: self.reclaim,
             least_connections: self.least_connections,
             health: hawser_health::Settings {
                 service: port.name.clone(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hawser_health::{CredentialFiles, Discovery, ProbeKind};
 use hawser_net::egress::Egress;
 
-use super::flags::{Balance, ServiceFlags, WhenNoneReady};
+use super::flags::{Balance, Reclaim, ServiceFlags, WhenNoneReady};
 use super::validation::{self, ValidationError};
 use super::values::Listen;
 
@@ -19,6 +19,7 @@ const PROXY_ALLOWED_VARIABLES: [&str; 2] =
 pub(crate) struct ServiceConfig {
     pub(crate) listen: Vec<Listen>,
     pub(crate) sharing: Sharing,
+    pub(crate) reclaim: Reclaim,
     /// Whether to balance by least connections rather than by affinity.
     pub(crate) least_connections: bool,
     pub(crate) health: hawser_health::Settings,
@@ -73,6 +74,7 @@ impl ServiceConfig {
         Ok(Self {
             listen: flags.listen.clone(),
             sharing: if flags.share_port { Sharing::Explicit } else { Sharing::Off },
+            reclaim: flags.reclaim.unwrap_or(Reclaim::Off),
             least_connections: flags.balance.unwrap_or(default_balance)
                 == Balance::LeastConnections,
             health: hawser_health::Settings {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use hawser_health::{CredentialFiles, ProbeKind};
 use hawser_net::Target;
 
-use super::flags::{NodeFlags, ServiceFlags, WhenNoneReady};
+use super::flags::{NodeFlags, Reclaim, ServiceFlags, WhenNoneReady};
 use super::values::Listen;
 
 pub(super) const BACKENDS_MAX: usize = 256;
@@ -42,6 +42,8 @@ pub(crate) enum ValidationError {
     DiscoveryUnsupported,
     #[error("--share-port needs the port that is to be shared")]
     SharedPortZero,
+    #[error("--reclaim auto needs a port that is shared")]
+    ReclaimWithoutSharing,
     #[error("--node works out {0} by itself")]
     ConflictsWithNode(&'static str),
     #[error("{0} describes an RKE2 or k3s node")]
@@ -74,6 +76,7 @@ impl ValidationError {
             Self::ProbePathUnused => "add --probe http, https or websocket",
             Self::DiscoveryUnsupported => "add --kubeconfig, or use --probe supervisor or etcd",
             Self::SharedPortZero => "give --listen a port other than 0",
+            Self::ReclaimWithoutSharing => "add --share-port",
             Self::RequiresNode(_) => "add --node",
             Self::NoEgressProxy => "set HTTPS_PROXY",
             Self::InvalidEgressProxy(_) => return None,
@@ -124,6 +127,9 @@ pub(super) fn check_service(
     }
     if flags.share_port && flags.listen.iter().any(|listen| listen.port() == 0) {
         return Err(ValidationError::SharedPortZero);
+    }
+    if flags.reclaim == Some(Reclaim::Auto) && !flags.share_port {
+        return Err(ValidationError::ReclaimWithoutSharing);
     }
     Ok(())
 }

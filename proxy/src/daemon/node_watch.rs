@@ -43,7 +43,10 @@ impl NodeWatch {
         let options = node.options.clone();
         let surveying = spawn_blocking(move || survey(&options));
         let (services, notes) = match timeout(SURVEY_TIMEOUT, surveying).await {
-            Ok(Ok(survey)) => node.services(survey),
+            Ok(Ok(survey)) => {
+                let found = node.services(survey);
+                (found.services, found.notes.into_iter().map(|note| note.text).collect())
+            }
             _ => (None, vec!["the node's files cannot be read in time".to_owned()]),
         };
         self.set_notes(&notes);

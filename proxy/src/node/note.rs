@@ -78,6 +78,17 @@ impl Diagnostic for RoleError {
     }
 }
 
+impl Note {
+    /// The cause and the remedy, if this note means that the node is unprotected.
+    pub(crate) fn problem(&self) -> Option<Failure> {
+        match self {
+            Self::SurveyFailed(error) => Some(error.clone().into()),
+            Self::RoleUnclear(error) => Some(error.clone().into()),
+            _ => None,
+        }
+    }
+}
+
 impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -11,7 +11,7 @@ use hawser_net::text::count;
 
 use self::finding::Finding;
 use super::terminal::{Style, Terminal};
-use crate::config::{Config, NodeConfig, ServiceConfig};
+use crate::config::{Config, NodeConfig, NodeNote, NodeServices, ServiceConfig};
 use crate::failure::Failure;
 use crate::health_thread;
 use crate::node::survey;
@@ -53,8 +53,8 @@ pub(super) fn run(config: &Config) -> Result<(), Failure> {
 
 /// Reads the node's files, and adds a finding for each port that would be left alone.
 fn node_services(node: &NodeConfig, findings: &mut Vec<Finding>) -> Vec<ServiceConfig> {
-    let (services, notes) = node.services(survey(&node.options));
-    for note in notes {
+    let NodeServices { services, notes } = node.services(survey(&node.options));
+    for NodeNote { text: note, .. } in notes {
         findings.push(if services.is_some() {
             let remedy =
                 "if that is not as this node should be, check its configuration or give --role";
