@@ -36,7 +36,7 @@ impl Egress {
         &self.proxy
     }
 
-    /// The proxy, for a [`DialTarget`] or a [`Handshake`] to keep.
+    /// The proxy, for a `DialTarget` or a `Handshake` to keep.
     pub fn shared_proxy(&self) -> Arc<Proxy> {
         Arc::clone(&self.proxy)
     }
