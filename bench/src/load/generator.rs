@@ -12,7 +12,7 @@ use super::reactor::Reactor;
 use super::stats::RunStats;
 use super::wire::{HEADER_BYTES, Request};
 
-/// Each bulk stream keeps two blocks under direction, so that it never waits for an answer.
+/// Each bulk stream keeps two blocks in flight, so that it never waits for an answer.
 const BLOCK_BYTES: u32 = 4 << 20;
 const STALLED_BYTES: u32 = 64 << 20;
 /// At most this many connections are being opened at once. More could overflow a listener's backlog.

@@ -27,9 +27,9 @@ const RETRY_BACKOFF: Backoff =
     Backoff { initial: Duration::from_secs(1), max: Duration::from_secs(30) };
 const CROSS_CHECK_SECONDS: Range<u64> = 30..60;
 const FAILURES_BEFORE_WARNING: u32 = 3;
-/// The index of the candidate that is asked unless it fails. The best one carries this node's
-/// connections, and if that server is deleted, it is the last to report so.
-const PREFERRED_TURN: usize = 1;
+/// The list is fetched from the second-best server unless that fails. The best one carries this
+/// node's connections, and if it is deleted from the cluster, its list is the last to show that.
+const PREFERRED_INDEX: usize = 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
@@ -91,7 +91,7 @@ impl<F: AsyncFn(Address, Listing)> ListFetcher<F> {
     /// Follows one server's list until that server fails or should be left, and then the next one's.
     async fn follow(&self) {
         let mut peers = self.peers.clone();
-        let mut turn = PREFERRED_TURN;
+        let mut turn = PREFERRED_INDEX;
         loop {
             let candidates = match peers.wait_for(|all| !self.candidates(all).is_empty()).await {
                 Ok(all) => self.candidates(&all),
@@ -104,7 +104,7 @@ impl<F: AsyncFn(Address, Listing)> ListFetcher<F> {
             };
             let delay = match result {
                 Ok(()) => {
-                    turn = PREFERRED_TURN;
+                    turn = PREFERRED_INDEX;
                     RETRY_BACKOFF.initial
                 }
                 Err(error) => {
@@ -126,7 +126,8 @@ impl<F: AsyncFn(Address, Listing)> ListFetcher<F> {
     fn should_leave(&self, peer: &DiscoveryPeer, turn: usize, all: &[DiscoveryPeer]) -> bool {
         let candidates = self.candidates(all);
         // It has become the best of several, so it is no longer the preferred one to ask.
-        if turn == PREFERRED_TURN && candidates.len() > 1 && candidates[0].address == peer.address {
+        if turn == PREFERRED_INDEX && candidates.len() > 1 && candidates[0].address == peer.address
+        {
             return true;
         }
         let is_still_candidate = candidates

@@ -45,6 +45,7 @@ impl RecentEvictions {
                 count += 1;
             }
         }
+        // The multiplier is 1 + count² / 5.
         failover_after + failover_after * count * count / 5
     }
 }

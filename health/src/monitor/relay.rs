@@ -7,7 +7,7 @@ use crate::Address;
 use crate::egress::DialTarget;
 use crate::judge::{Standing, Traffic};
 
-/// The data plane, as a monitor sees it.
+/// The data plane, as a monitor sees it: it reports traffic, and takes routes.
 pub trait Relay {
     /// How many connections the backend has, and when it last sent anything.
     fn traffic(&self, backend: Address) -> Traffic;

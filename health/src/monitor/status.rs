@@ -45,6 +45,6 @@ pub struct BackendHealth {
     /// Why it is known: `configured`, `discovered`, `remembered`, `built-in`, `fallback` or
     /// `removed`.
     pub source: &'static str,
-    /// Its admin state, if an operator has set one.
+    /// Its admin state, if an operator has set one. The field keeps its released name.
     pub word: Option<AdminState>,
 }

@@ -119,7 +119,10 @@ impl Prober {
             (ProbeKind::Websocket, _) => {
                 web::websocket(connection, path.unwrap_or("/"), test).await
             }
-            _ => web::http(connection, path.unwrap_or("/"), test).await,
+            // The last two never get here, because they send no request.
+            (ProbeKind::Http | ProbeKind::Https | ProbeKind::Tcp | ProbeKind::None, _) => {
+                web::http(connection, path.unwrap_or("/"), test).await
+            }
         }
     }
 

@@ -84,7 +84,7 @@ pub(crate) struct ServiceFlags {
     #[arg(long, env = "HAWSER_DISCOVER", value_parser = BoolishValueParser::new())]
     pub(crate) discover: bool,
 
-    /// Take over the port from RKE2's or k3s's built-in balancer, which stays as the fallback
+    /// Take over the port from RKE2's or k3s's built-in balancer, which serves again if hawser stops
     #[arg(long, env = "HAWSER_SHARE_PORT", value_parser = BoolishValueParser::new())]
     pub(crate) share_port: bool,
 

@@ -14,7 +14,7 @@ use crate::liveness;
 use crate::upgrade::parent::Handover;
 
 /// How long open connections get to end by themselves after SIGTERM.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// A worker needs one turn of its event loop to finish the current one, one to see the new plan,
 /// one to cancel its accepts, and one more to show that it has done so.
@@ -28,11 +28,11 @@ pub(super) async fn drain_and_stop_workers(pool: &WorkerPool, interrupt: impl Fu
         event = "stopping",
         connections,
         "stopping: waiting up to {} s for {}",
-        DRAIN_TIMEOUT.as_secs(),
+        SHUTDOWN_TIMEOUT.as_secs(),
         count(connections, "open connection")
     );
     tokio::select! {
-        _ = timeout(DRAIN_TIMEOUT, wait_for_no_connections(pool)) => {}
+        _ = timeout(SHUTDOWN_TIMEOUT, wait_for_no_connections(pool)) => {}
         () = interrupt => {}
     }
     for (worker, (counters, leaks)) in pool.stop().into_iter().enumerate() {

@@ -21,7 +21,8 @@ use super::socket::Listener;
 use crate::liveness;
 
 const GREETING_TIMEOUT: Duration = Duration::from_millis(500);
-/// Two timeouts settle the matter, unless our own workers are behind with accepting.
+/// The most waits for a greeting. Two silent waits in a row end the check, but a wait does not
+/// count while our own workers are behind with accepting.
 const TIMEOUTS_MAX: usize = 20;
 
 pub(crate) struct Canary {

@@ -20,6 +20,7 @@ pub(super) const CHILD_VARIABLE: &str = "HAWSER_INTERNAL_HANDOVER";
 pub(super) const CONNECTIONS_PER_MESSAGE: usize = 120;
 
 /// The variants are in the order in which they are sent. The parent sends those not marked otherwise.
+/// The `rename` attributes keep the wire names of release 0.1.0, and have no other meaning.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "message", rename_all = "snake_case")]
 pub(super) enum Message {
@@ -74,7 +75,8 @@ pub(super) struct Connection {
     pub(super) halves: [Half; 2],
 }
 
-/// How many bytes of one direction are unsent, and whether its FIN has been passed on.
+/// How many bytes of one direction are unsent, and whether its FIN has been passed on. It is a
+/// tuple because its form on the wire is a JSON array.
 pub(super) type Half = (usize, bool);
 
 /// The tests set the variable to make this build act as a release with another version.

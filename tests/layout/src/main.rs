@@ -1,4 +1,4 @@
-//! `hawser-layout [WORKSPACE]` prints the import circles of every crate in a workspace.
+//! `hawser-layout [WORKSPACE]` prints the import cycles of every crate in a workspace.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -7,10 +7,10 @@ fn main() -> anyhow::Result<ExitCode> {
     let workspace = PathBuf::from(std::env::args_os().nth(1).unwrap_or(".".into()));
     let mut status = ExitCode::SUCCESS;
     for package in hawser_layout::packages(&workspace)? {
-        let circles = package.circles()?;
-        println!("{}: {} circles", package.name, circles.len());
-        for circle in circles {
-            print!("{circle}");
+        let cycles = package.cycles()?;
+        println!("{}: {} cycles", package.name, cycles.len());
+        for cycle in cycles {
+            print!("{cycle}");
             status = ExitCode::FAILURE;
         }
     }

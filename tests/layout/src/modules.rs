@@ -11,7 +11,7 @@ use syn::parse::{ParseStream, Parser};
 use syn::visit::{self, Visit};
 use syn::{Attribute, Ident, Item, ItemMod, UseTree, Visibility};
 
-/// The segments of a Rust path, such as `crate::judge::Verdict`.
+/// The segments of a Rust path, such as `crate::judge::Standing`.
 pub(crate) type RustPath = Vec<String>;
 
 /// A crate's modules, each under its path from `crate`.

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use crate::circles::{Circle, find_circles};
+use crate::cycles::{Cycle, find_cycles};
 
 #[derive(Deserialize)]
 struct Metadata {
@@ -26,15 +26,15 @@ struct Target {
 }
 
 impl Package {
-    /// Returns the circles in the package's library and binaries.
-    pub fn circles(&self) -> Result<Vec<Circle>> {
-        let mut circles = Vec::new();
+    /// Returns the cycles in the package's library and binaries.
+    pub fn cycles(&self) -> Result<Vec<Cycle>> {
+        let mut cycles = Vec::new();
         for target in &self.targets {
             if target.kind == ["lib"] || target.kind == ["bin"] {
-                circles.extend(find_circles(&target.src_path)?);
+                cycles.extend(find_cycles(&target.src_path)?);
             }
         }
-        Ok(circles)
+        Ok(cycles)
     }
 }
 

@@ -1,9 +1,9 @@
-//! Tests the circle finder on small crates.
+//! Tests the cycle finder on small crates.
 
 use std::fs;
 
-/// Writes a crate of `(path, text)` files, and returns the members of each circle in it.
-fn circles(files: &[(&str, &str)]) -> Vec<String> {
+/// Writes a crate of `(path, text)` files, and returns the members of each cycle in it.
+fn cycles(files: &[(&str, &str)]) -> Vec<String> {
     let directory = tempfile::tempdir().unwrap();
     for (path, text) in files {
         let path = directory.path().join(path);
@@ -11,16 +11,16 @@ fn circles(files: &[(&str, &str)]) -> Vec<String> {
         fs::write(path, text).unwrap();
     }
     let mut found = Vec::new();
-    for circle in hawser_layout::find_circles(&directory.path().join("lib.rs")).unwrap() {
-        let members: Vec<_> = circle.members.iter().map(|path| path.to_str().unwrap()).collect();
+    for cycle in hawser_layout::find_cycles(&directory.path().join("lib.rs")).unwrap() {
+        let members: Vec<_> = cycle.members.iter().map(|path| path.to_str().unwrap()).collect();
         found.push(members.join(" "));
     }
     found
 }
 
-/// Returns the circles in a crate where `a.rs` uses `b.rs`, and `b.rs` also contains `code`.
-fn circles_with(code: &str) -> Vec<String> {
-    circles(&[
+/// Returns the cycles in a crate where `a.rs` uses `b.rs`, and `b.rs` also contains `code`.
+fn cycles_with(code: &str) -> Vec<String> {
+    cycles(&[
         ("lib.rs", "mod a; mod b; pub use a::A as Renamed; pub use a::*;"),
         ("a.rs", "pub struct A(crate::b::B); pub fn a() {}"),
         ("b.rs", &format!("pub struct B; {code}")),
@@ -43,7 +43,7 @@ fn every_way_of_naming_an_item_is_a_dependency() {
         "mod inline { use super::super::a::A; }",
         "#[cfg(not(test))] use crate::a::A;",
     ] {
-        assert_eq!(circles_with(code), ["a.rs b.rs"], "{code}");
+        assert_eq!(cycles_with(code), ["a.rs b.rs"], "{code}");
     }
 }
 
@@ -59,13 +59,13 @@ fn reexports_test_code_and_other_crates_are_not_dependencies() {
         "use anyhow::anyhow; use other::A; use crate::a::*; fn f(_: A) { anyhow!(\"\"); }",
         "/// See [`crate::a::A`].\nfn f() {}",
     ] {
-        assert!(circles_with(code).is_empty(), "{code}");
+        assert!(cycles_with(code).is_empty(), "{code}");
     }
 }
 
 #[test]
 fn a_child_may_not_use_an_item_of_a_parent_that_uses_it() {
-    let found = circles(&[
+    let found = cycles(&[
         ("lib.rs", "mod parent;"),
         ("parent/mod.rs", "mod child; struct Shared; fn f() { child::g(); }"),
         ("parent/child.rs", "pub fn g(_: super::Shared) {}"),
@@ -74,8 +74,8 @@ fn a_child_may_not_use_an_item_of_a_parent_that_uses_it() {
 }
 
 #[test]
-fn folders_can_form_a_circle_although_their_files_do_not() {
-    let found = circles(&[
+fn folders_can_form_a_cycle_although_their_files_do_not() {
+    let found = cycles(&[
         ("lib.rs", "mod a; mod b; mod c; fn f(_: c::C) {}"),
         ("a/mod.rs", "pub mod leaf; use crate::b::B;"),
         ("a/leaf.rs", "pub struct Leaf;"),

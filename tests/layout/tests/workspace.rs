@@ -8,42 +8,42 @@ fn here() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-fn assert_no_circles(name: &str) {
+fn assert_no_cycles(name: &str) {
     let packages = packages(here()).unwrap();
     let package = packages.iter().find(|package| package.name == name).expect("no such package");
-    let report: String = package.circles().unwrap().iter().map(ToString::to_string).collect();
+    let report: String = package.cycles().unwrap().iter().map(ToString::to_string).collect();
     assert!(report.is_empty(), "move what these share into a file of its own:\n{report}");
 }
 
-macro_rules! circle_tests {
+macro_rules! cycle_tests {
     ($($test:ident: $package:literal,)*) => {
         const CHECKED_PACKAGES: &[&str] = &[$($package),*];
         $(
             #[test]
             fn $test() {
-                assert_no_circles($package);
+                assert_no_cycles($package);
             }
         )*
     };
 }
 
-circle_tests! {
-    bench_has_no_circles: "hawser-bench",
-    dataplane_has_no_circles: "hawser-dataplane",
-    e2e_has_no_circles: "hawser-e2e",
-    health_has_no_circles: "hawser-health",
-    layout_has_no_circles: "hawser-layout",
-    net_has_no_circles: "hawser-net",
-    proxy_has_no_circles: "hawser",
-    rig_has_no_circles: "hawser-rig",
-    sim_has_no_circles: "hawser-sim",
+cycle_tests! {
+    bench_has_no_cycles: "hawser-bench",
+    dataplane_has_no_cycles: "hawser-dataplane",
+    e2e_has_no_cycles: "hawser-e2e",
+    health_has_no_cycles: "hawser-health",
+    layout_has_no_cycles: "hawser-layout",
+    net_has_no_cycles: "hawser-net",
+    proxy_has_no_cycles: "hawser",
+    rig_has_no_cycles: "hawser-rig",
+    sim_has_no_cycles: "hawser-sim",
 }
 
 #[test]
-fn every_package_is_checked_for_circles() {
+fn every_package_is_checked_for_cycles() {
     for package in packages(here()).unwrap() {
         let name = package.name.as_str();
-        assert!(CHECKED_PACKAGES.contains(&name), "add {name} to circle_tests!");
+        assert!(CHECKED_PACKAGES.contains(&name), "add {name} to cycle_tests!");
     }
 }
 

@@ -27,7 +27,7 @@ struct Flags {
     /// Nodes in the fleet
     #[arg(long, default_value_t = 5_000, value_parser = clap::value_parser!(u16).range(2..))]
     nodes: u16,
-    /// Seeds for each upset of the fleet
+    /// Seeds for each disruption of the fleet
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..))]
     fleet_seeds: u64,
 }

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use crate::report::Symptom;
 
 /// How long a client waits, beyond the backend's round trip, before `Symptom::Unanswered`.
-pub(super) const RESPONSE_TIMEOUT: Duration = Duration::from_millis(175);
+pub(super) const UNANSWERED_AFTER: Duration = Duration::from_millis(175);
 /// How long a client waits for the backend's first byte before `Symptom::NeverResponded`. The probes that
 /// follow that symptom cost the server new handshakes, so this is longer than a busy server takes.
-const FIRST_RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
+const NEVER_RESPONDED_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct ResponseWait {
@@ -59,9 +59,9 @@ impl ResponseWait {
             return WaitCheck { symptom: None, recheck_at: None };
         };
         let (timeout, symptom) = if self.is_reported {
-            (FIRST_RESPONSE_TIMEOUT, Symptom::NeverResponded)
+            (NEVER_RESPONDED_AFTER, Symptom::NeverResponded)
         } else {
-            (RESPONSE_TIMEOUT, Symptom::Unanswered)
+            (UNANSWERED_AFTER, Symptom::Unanswered)
         };
         let overdue_at = waiting_since + timeout + round_trip;
         if overdue_at > now {
@@ -70,7 +70,7 @@ impl ResponseWait {
         if !self.has_responded && !self.is_reported {
             self.is_listed = true;
             self.is_reported = true;
-            let recheck_at = Some(waiting_since + FIRST_RESPONSE_TIMEOUT);
+            let recheck_at = Some(waiting_since + NEVER_RESPONDED_AFTER);
             return WaitCheck { symptom: Some(symptom), recheck_at };
         }
         self.is_listed = false;

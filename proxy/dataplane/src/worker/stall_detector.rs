@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::connection_table::ConnectionTable;
-use super::response_wait::RESPONSE_TIMEOUT;
+use super::response_wait::UNANSWERED_AFTER;
 use super::routing_table::RoutingTable;
 use super::session::Session;
 use crate::table::Slot;
@@ -39,7 +39,7 @@ impl StallDetector {
         if self.next_check.is_some() {
             return None;
         }
-        self.next_check = Some(now + RESPONSE_TIMEOUT);
+        self.next_check = Some(now + UNANSWERED_AFTER);
         self.next_check
     }
 
@@ -61,7 +61,7 @@ impl StallDetector {
         self.waiting.dedup();
         // A client that starts to wait right now does not move the deadline, so the next check
         // must come no later than that client's timeout.
-        let mut earliest = now + RESPONSE_TIMEOUT;
+        let mut earliest = now + UNANSWERED_AFTER;
         self.waiting.retain(|&slot| match check_session(slot, connections, routing, now) {
             Some(recheck_at) => {
                 earliest = earliest.min(recheck_at);

@@ -46,7 +46,7 @@ fn an_identity_that_may_only_ask_readyz_still_leaves_a_frozen_server() {
 }
 
 #[test]
-fn a_zombie_that_answers_pings_and_readyz_is_left() {
+fn an_apiserver_without_etcd_is_evicted_although_pings_and_readyz_pass() {
     let (hawser, mut servers, _pki) = cluster(Uring);
     let mut session = Session::open(hawser.address());
 

@@ -83,8 +83,8 @@ fn a_pause_of_hawser_itself_cuts_nothing(driver: Driver) {
     thread::sleep(seconds(10));
     hawser.thaw();
 
-    // A wrong eviction could be delayed by the 10 s hold-down after a shared failure and by a
-    // lengthened failure timeout, so the wait covers both.
+    // A wrong eviction could be delayed by the 10 s grace period after a shared failure and by a
+    // lengthened fail timeout, so the wait covers both.
     hawser.assert_no_resets_for(seconds(30));
     idle.assert_works();
 }

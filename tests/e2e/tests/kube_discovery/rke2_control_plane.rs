@@ -50,7 +50,7 @@ fn the_apiserver_keeps_etcd_when_the_built_in_balancer_exits() {
     let kubelet = Kubelet::start(&plane, "node", address);
     let mut admin = plane.connect(&plane.admin, address);
     // A connection that appears in both samples is a long-lived one of the apiserver, and not one
-    // of hawser's self-checks.
+    // of hawser's canarys.
     let earlier = etcd_connections(&host);
     thread::sleep(Duration::from_secs(2));
     let lasting = &earlier & &etcd_connections(&host);

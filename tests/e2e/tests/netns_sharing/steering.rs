@@ -12,10 +12,10 @@ use crate::{IPV4, IPV6, Node, assert_never_logged, on_a_node, wait_for_named};
 
 on_both_drivers!(
     #[ignore = "needs root, ip and nft"]
-    the_self_check_dials_no_backend_and_never_meets_the_other_listener
+    the_canary_dials_no_backend_and_never_meets_the_other_listener
 );
 
-/// Long enough for two self-checks.
+/// Long enough for two canaries.
 const TWO_CHECKS: Duration = Duration::from_secs(12);
 
 fn for_both_families(test: impl Fn(Node) + Sync) {
@@ -25,13 +25,13 @@ fn for_both_families(test: impl Fn(Node) + Sync) {
     });
 }
 
-fn the_self_check_dials_no_backend_and_never_meets_the_other_listener(driver: Driver) {
+fn the_canary_dials_no_backend_and_never_meets_the_other_listener(driver: Driver) {
     on_a_node(IPV4, |node| {
         let builtin = node.builtin();
         let hawser = node.hawser(driver, "--share-port --probe none").start();
 
-        // Each self-check leaves a socket in TIME-WAIT.
-        wait_until("three self-checks", WAIT_TIMEOUT, || {
+        // Each canary leaves a socket in TIME-WAIT.
+        wait_until("three canaries", WAIT_TIMEOUT, || {
             let filter = ["-Htn", "state", "time-wait", "( sport 6443 or dport 6443 )"];
             run(node.host.command("ss").args(filter)).lines().count() >= 3
         });
@@ -48,7 +48,7 @@ fn pauses_of_hawser_are_not_taken_for_broken_steering() {
         let builtin = node.builtin();
         let hawser = node.hawser(Uring, "--share-port --probe none").start();
 
-        // The pauses imitate a tight CPU quota. A self-check that falls due during one pause starts
+        // The pauses imitate a tight CPU quota. A canary that falls due during one pause starts
         // at its end and is interrupted by the next.
         for _ in 0..15 {
             hawser.freeze();

@@ -28,7 +28,7 @@ fn unequal_versions_pass_only_the_listeners_and_the_old_process_drains(driver: D
 
     assert_eq!(upgraded.number("connections"), 0);
     assert_eq!(hawser.pid(), upgraded.number("pid"));
-    // This is longer than the grace period after SIGTERM, which must not apply to the draining
+    // This is longer than the shutdown timeout, which must not apply to the draining
     // process.
     std::thread::sleep(std::time::Duration::from_secs(6));
     let mut new: [_; 20] = array::from_fn(|_| Link::open(hawser.address()));

@@ -77,7 +77,8 @@ impl Sim {
             self.events.schedule(self.now + delay, arrival);
             return;
         }
-        // A lost reset is not retransmitted, but the node's next packet causes another as late.
+        // A lost RST is not retransmitted. The node's own retransmission causes another, after the
+        // same delay.
         let retry_at = self.now + retransmit_after(&flow, link.round_trip, tries);
         if matches!(packet, Packet::ToServer(_))
             && let Some(user_timeout) = flow.user_timeout

@@ -40,7 +40,7 @@ struct TestHistory {
     passed_probe_at: Option<Instant>,
     /// When it first refused or said that it is leaving, since the last pass.
     leaving_since: Option<Instant>,
-    /// Its latest answer was such a one, and no probe has been sent since.
+    /// Its latest answer was a refusal or an announced shutdown, and no probe was sent since.
     is_only_leaving: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Builds the graph of dependencies among the entries of each folder, and finds its circles.
+//! Builds the graph of dependencies among the entries of each folder, and finds its cycles.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -13,15 +13,15 @@ use crate::resolver::{Resolution, Resolver};
 type Graph = BTreeMap<PathBuf, BTreeMap<PathBuf, BTreeSet<String>>>;
 
 /// Entries of one folder that all depend on each other, directly or not.
-pub struct Circle {
+pub struct Cycle {
     /// Files and folders, relative to the folder of the crate's root file.
     pub members: BTreeSet<PathBuf>,
     explanation: Vec<String>,
 }
 
-impl fmt::Display for Circle {
+impl fmt::Display for Cycle {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(formatter, "  circle among {:?}", self.members)?;
+        writeln!(formatter, "  cycle among {:?}", self.members)?;
         for line in &self.explanation {
             writeln!(formatter, "    {line}")?;
         }
@@ -29,8 +29,8 @@ impl fmt::Display for Circle {
     }
 }
 
-/// Returns the circles in the crate whose `lib.rs` or `main.rs` is `root_file`.
-pub fn find_circles(root_file: &Path) -> Result<Vec<Circle>> {
+/// Returns the cycles in the crate whose `lib.rs` or `main.rs` is `root_file`.
+pub fn find_cycles(root_file: &Path) -> Result<Vec<Cycle>> {
     let graph = read_graph(root_file)?;
     let mut groups = BTreeSet::new();
     for entry in graph.keys() {
@@ -63,13 +63,13 @@ fn read_graph(root_file: &Path) -> Result<Graph> {
 }
 
 /// Cuts two paths after the first component in which they differ, or returns `None` if they are
-/// equal. Any circle of files is also a circle among the entries of the folder that holds them all.
+/// equal. Any cycle of files is also a cycle among the entries of the folder that holds them all.
 fn siblings(one: &Path, other: &Path) -> Option<(PathBuf, PathBuf)> {
     let length = one.iter().zip(other).position(|(left, right)| left != right)? + 1;
     Some((one.iter().take(length).collect(), other.iter().take(length).collect()))
 }
 
-/// Returns what `start` depends on, directly or not. That includes `start` only if it is in a circle.
+/// Returns what `start` depends on, directly or not. That includes `start` only if it is in a cycle.
 fn reachable(graph: &Graph, start: &Path) -> BTreeSet<PathBuf> {
     let mut reached = BTreeSet::new();
     let mut pending = vec![start];
@@ -83,7 +83,7 @@ fn reachable(graph: &Graph, start: &Path) -> BTreeSet<PathBuf> {
     reached
 }
 
-fn explain(graph: &Graph, members: BTreeSet<PathBuf>) -> Circle {
+fn explain(graph: &Graph, members: BTreeSet<PathBuf>) -> Cycle {
     let mut explanation = Vec::new();
     for from in &members {
         for (to, causes) in &graph[from] {
@@ -93,5 +93,5 @@ fn explain(graph: &Graph, members: BTreeSet<PathBuf>) -> Circle {
             }
         }
     }
-    Circle { members, explanation }
+    Cycle { members, explanation }
 }
