@@ -9,6 +9,7 @@ pub mod builtin_lb;
 mod credentials;
 mod discovery;
 pub mod egress;
+mod file_thread;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 pub mod judge;
@@ -21,8 +22,8 @@ pub use credentials::{CredentialError, CredentialFiles, kubeconfig_server};
 pub use discovery::{Discovery, affinity};
 pub use hawser_net::{Address, Eligibility, Target};
 pub use monitor::{
-    AdminState, BackendHealth, HealthSnapshot, Monitor, MonitorHandle, MonitorStatus, Pairing,
-    Proof, Relay, Settings, Setup,
+    AdminState, BackendHealth, HealthSnapshot, LoadedSettings, Monitor, MonitorHandle,
+    MonitorStatus, Pairing, Proof, Relay, Settings, Setup,
 };
 pub use probe::ProbeKind;
 

@@ -30,6 +30,12 @@ impl CredentialFiles {
         *self == Self::default()
     }
 
+    /// The paths that are configured, without those that a kubeconfig refers to.
+    pub(crate) fn paths(&self) -> Vec<PathBuf> {
+        let paths = [&self.kubeconfig, &self.ca, &self.cert, &self.key, &self.token];
+        paths.into_iter().flatten().cloned().collect()
+    }
+
     /// Reads every file. This blocks for as long as a file does not answer.
     pub(crate) fn read(&self) -> Result<Contents, CredentialError> {
         let mut contents = match &self.kubeconfig {

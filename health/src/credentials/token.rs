@@ -46,11 +46,17 @@ impl CaHash {
         if roots.is_empty() { None } else { Some(roots) }
     }
 
-    fn matches(&self, bytes: &[u8]) -> bool {
-        let hash = digest(&SHA256, bytes);
-        let hex: String = hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        hex == self.0
+    pub(super) fn into_hex(self) -> String {
+        self.0
     }
+
+    fn matches(&self, bytes: &[u8]) -> bool {
+        sha256_hex(bytes) == self.0
+    }
+}
+
+pub(super) fn sha256_hex(bytes: &[u8]) -> String {
+    digest(&SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 pub(super) fn parse(text: &str, token_use: TokenUse) -> Result<Token, Defect> {

@@ -5,27 +5,28 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hyper::Uri;
-use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::file_lock;
 use super::listing::{LISTED_MAX, is_dialable};
 use crate::builtin_lb::StateFile;
-use crate::{Target, text};
+use crate::{Target, file_thread, text};
 
 const READ_INTERVAL: Duration = Duration::from_secs(2);
 
+/// What decides whether the file is about this node's present `server`.
+pub(crate) struct Node {
+    pub(crate) configured: Vec<Target>,
+    /// An etcd-only server writes an apiserver's address as the default, whatever its `server` is.
+    pub(crate) is_etcd_only: bool,
+}
+
 /// Reports each new list. The file is not written atomically, so a failure to read it is normal
 /// and is not logged.
-pub(crate) async fn follow(
-    path: PathBuf,
-    configured: Vec<Target>,
-    report: impl AsyncFn(Vec<SocketAddr>),
-) {
+pub(crate) async fn follow(path: PathBuf, node: Node, report: impl AsyncFn(Vec<SocketAddr>)) {
     let mut reported = None;
     loop {
         if let Some(json) = read(&path).await
-            && let Some(servers) = servers(&json, &configured)
+            && let Some(servers) = servers(&json, &node)
             && reported.as_ref() != Some(&servers)
         {
             reported = Some(servers.clone());
@@ -36,20 +37,16 @@ pub(crate) async fn follow(
 }
 
 async fn read(path: &Path) -> Option<String> {
-    let guard = file_lock::acquire(path).await;
     let path = path.to_owned();
-    let reading = spawn_blocking(move || {
-        let _guard = guard;
-        text::read(&path)
-    });
-    reading.await.ok()?.ok()
+    file_thread::run(vec![path.clone()], move || text::read(&path)).await.ok()?.ok()
 }
 
 /// Returns `None` if the file is unusable, or if it names another configured server and so may
 /// belong to another cluster.
-pub(super) fn servers(json: &str, configured: &[Target]) -> Option<Vec<SocketAddr>> {
+pub(super) fn servers(json: &str, node: &Node) -> Option<Vec<SocketAddr>> {
+    let configured = &node.configured;
     let file = StateFile::parse(json)?;
-    if default_host(&file).is_some_and(|host| is_foreign(&host, configured)) {
+    if !node.is_etcd_only && default_host(&file).is_some_and(|host| is_foreign(&host, configured)) {
         return None;
     }
     let mut servers = Vec::new();
@@ -87,7 +84,18 @@ mod tests {
     use super::*;
 
     fn read(json: &str) -> Option<usize> {
-        servers(json, &["vip.example:9345".parse().unwrap()]).map(|servers| servers.len())
+        servers(json, &node(false)).map(|servers| servers.len())
+    }
+
+    fn node(is_etcd_only: bool) -> Node {
+        Node { configured: vec!["vip.example:9345".parse().unwrap()], is_etcd_only }
+    }
+
+    #[test]
+    fn only_an_etcd_only_server_may_name_an_apiserver_in_place_of_its_server() {
+        let json = r#"{"ServerURL":"https://10.0.0.2:9345","ServerAddresses":["10.0.0.2:9345"]}"#;
+        assert_eq!(servers(json, &node(true)), Some(vec!["10.0.0.2:9345".parse().unwrap()]));
+        assert_eq!(servers(json, &node(false)), None);
     }
 
     #[test]

@@ -156,6 +156,15 @@ impl Catalog {
         self.members().next().is_none() || self.members().any(|member| address == member.into())
     }
 
+    pub(crate) fn is_configured(&self, address: Address) -> bool {
+        self.configured.iter().any(|entry| entry.addresses.contains(&address))
+    }
+
+    /// Whether the address is one of [`Self::backends`].
+    pub(crate) fn contains(&self, address: Address) -> bool {
+        self.is_configured(address) || self.members().any(|member| address == member.into())
+    }
+
     /// Every backend, in this node's order of preference.
     pub(crate) fn backends(&self) -> Vec<(Address, Role)> {
         let configured = self.configured.iter().flat_map(|entry| &entry.addresses).copied();
@@ -176,12 +185,11 @@ impl Catalog {
     /// Says why a backend is known, in the word that `status` shows.
     pub(crate) fn source_of(&self, address: Address) -> &'static str {
         let is_in = |servers: &[SocketAddr]| servers.iter().any(|&server| address == server.into());
-        let is_configured = self.configured.iter().any(|entry| entry.addresses.contains(&address));
         if is_in(&self.listed.servers) {
             if self.is_live { "discovered" } else { "remembered" }
         } else if is_in(&self.seeds) {
             "built-in"
-        } else if !is_configured {
+        } else if !self.is_configured(address) {
             "removed"
         } else if self.is_member(address) {
             "configured"

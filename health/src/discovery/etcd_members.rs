@@ -3,35 +3,19 @@
 use std::net::SocketAddr;
 
 use hyper::Uri;
-use prost::Message;
 
 use super::dns;
 use super::error::ListError;
 use super::listing::{LISTED_MAX, Listing, is_dialable};
-use crate::probe::{Connection, grpc};
+use crate::probe::{Connection, EtcdClusterId, etcd};
 use crate::{Address, Target};
 
-const MEMBER_LIST: &str = "/etcdserverpb.Cluster/MemberList";
-
-#[derive(Message)]
-struct MemberListResponse {
-    #[prost(message, repeated, tag = "2")]
-    members: Vec<Member>,
-}
-
-#[derive(Message)]
-struct Member {
-    #[prost(string, repeated, tag = "4")]
-    client_urls: Vec<String>,
-    #[prost(bool, tag = "5")]
-    is_learner: bool,
-}
-
 pub(super) async fn fetch(connection: &mut Connection) -> Result<Listing, ListError> {
-    let response: MemberListResponse = grpc::call(connection, MEMBER_LIST, &()).await??;
+    let response = etcd::member_list(connection).await??;
     let voters = response.members.iter().filter(|member| !member.is_learner);
     let targets = voters.flat_map(|member| &member.client_urls).filter_map(|url| parse_url(url));
-    let mut listing = Listing::default();
+    let etcd_cluster = response.header.map(|header| EtcdClusterId(header.cluster_id));
+    let mut listing = Listing { etcd_cluster, ..Listing::default() };
     // One more than the limit is enough for the caller to refuse the list.
     for target in targets.take(LISTED_MAX + 1) {
         match target {

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
@@ -15,17 +14,19 @@ use super::listing::Listing;
 use super::peer::DiscoveryPeer;
 use super::settings::Discovery;
 use super::sources::Source;
-use crate::Address;
 use crate::backoff::Backoff;
 use crate::credentials::{Credentials, Security, TokenUse};
 use crate::judge::State;
 use crate::probe::ProbeKind;
 use crate::text::printable;
 use crate::transport::{Endpoint, Transport};
+use crate::{Address, file_thread};
 
 const RETRY_BACKOFF: Backoff =
     Backoff { initial: Duration::from_secs(1), max: Duration::from_secs(30) };
 const CROSS_CHECK_SECONDS: Range<u64> = 30..60;
+/// If the watch credentials take longer to read, the probe's own identity is used.
+const WATCH_CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(2);
 const FAILURES_BEFORE_WARNING: u32 = 3;
 /// The list is fetched from the second-best server unless that fails. The best one carries this
 /// node's connections, and if it is deleted from the cluster, its list is the last to show that.
@@ -247,11 +248,11 @@ impl<F: AsyncFn(Address, Listing)> ListFetcher<F> {
     /// session, which is often enough for a certificate that lasts a year.
     async fn watch_transport(&self) -> Option<Rc<Transport>> {
         let files = self.discovery.watch_credentials.clone()?;
-        let contents = spawn_blocking(move || files.read()).await.ok()?.ok()?;
-        if contents.awaited.is_some() {
-            return None;
-        }
-        let credentials = Credentials::parse(&contents, TokenUse::Bearer, Security::Tls).ok()?;
+        let reading = file_thread::run(files.paths(), move || {
+            let contents = files.read().ok().filter(|contents| contents.awaited.is_none())?;
+            Credentials::parse(&contents, TokenUse::Bearer, Security::Tls).ok()
+        });
+        let credentials = timeout(WATCH_CREDENTIALS_TIMEOUT, reading).await.ok()?.ok()??;
         Some(Rc::new(self.transport.with_credentials(credentials)))
     }
 

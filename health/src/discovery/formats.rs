@@ -107,7 +107,7 @@ fn listing(object: Object) -> Listing {
         servers.extend(on_https_port(ips, subset.ports));
     }
     let version = object.metadata.and_then(|metadata| metadata.resource_version?.parse().ok());
-    Listing { servers, names: Vec::new(), version }
+    Listing { servers, version, ..Listing::default() }
 }
 
 /// Joins each IP address to the port named `https`, or to the first port if none has that name.

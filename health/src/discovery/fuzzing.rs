@@ -15,9 +15,10 @@ pub fn discovery(bytes: &[u8]) {
         assert!(listing.servers.iter().all(is_dialable));
     }
     let text = String::from_utf8_lossy(bytes);
-    let configured = [Target::Name("vip.example".to_owned(), 9345)];
+    let configured = vec![Target::Name("vip.example".to_owned(), 9345)];
+    let node = builtin_lb_file::Node { configured, is_etcd_only: false };
     let remembered = state_file::parse(&text).ok().map(|state| state.servers);
-    for servers in [builtin_lb_file::servers(&text, &configured), remembered].iter().flatten() {
+    for servers in [builtin_lb_file::servers(&text, &node), remembered].iter().flatten() {
         assert!(servers.len() <= LISTED_MAX && servers.iter().all(is_dialable));
     }
     if let Ok(target) = text.parse::<Target>() {

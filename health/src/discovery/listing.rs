@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 
+use crate::probe::EtcdClusterId;
+
 /// A longer list is refused as a whole.
 pub(super) const LISTED_MAX: usize = 256;
 
@@ -13,6 +15,8 @@ pub(crate) struct Listing {
     pub(crate) names: Vec<(SocketAddr, String)>,
     /// The list's resource version, if its source has one. A higher one is newer.
     pub(crate) version: Option<u64>,
+    /// The cluster whose members these are, if they are etcd's.
+    pub(crate) etcd_cluster: Option<EtcdClusterId>,
 }
 
 /// Whether a server could have this address.

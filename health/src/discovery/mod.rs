@@ -4,11 +4,11 @@
 
 pub(crate) mod builtin_lb_file;
 mod catalog;
+mod cluster;
 pub(crate) mod dns;
 mod error;
 mod etcd_members;
 mod fetcher;
-mod file_lock;
 mod formats;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
@@ -20,8 +20,9 @@ mod state_file;
 
 pub use catalog::affinity;
 pub(crate) use catalog::{Catalog, RESOLVED_MAX};
+pub(crate) use cluster::Cluster;
 pub(crate) use fetcher::ListFetcher;
 pub(crate) use listing::Listing;
 pub(crate) use peer::DiscoveryPeer;
 pub use settings::Discovery;
-pub(crate) use state_file::ListStore;
+pub(crate) use state_file::{ListStore, StoredList};

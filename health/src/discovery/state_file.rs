@@ -5,25 +5,28 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::{oneshot, watch};
-use tokio::task::spawn_blocking;
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use super::file_lock;
+use super::cluster::Cluster;
 use super::listing::{LISTED_MAX, is_dialable};
-use crate::{Target, text};
+use crate::credentials::ClusterCa;
+use crate::probe::EtcdClusterId;
+use crate::{file_thread, text};
 
 const VERSION: u64 = 1;
 const SAVE_RETRY_INTERVAL: Duration = Duration::from_secs(30);
-/// How long the first probes wait for the file.
-const LOAD_TIMEOUT: Duration = Duration::from_secs(2);
-const LOADER_THREAD: &str = "state-file";
+
+/// A list as it is saved and remembered.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct StoredList {
+    pub(crate) servers: Vec<SocketAddr>,
+    pub(crate) etcd_cluster: Option<EtcdClusterId>,
+}
 
 /// The contents of the file.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,13 +35,41 @@ pub(super) struct SavedList {
     /// The configured servers that the list belongs to.
     configured: Vec<String>,
     pub(super) servers: Vec<SocketAddr>,
+    /// The fingerprints of the CAs that the list belongs to. Release 0.1.0 does not write them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ca: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    etcd_cluster: Option<EtcdClusterId>,
 }
 
 impl SavedList {
-    /// One server in common is enough: adding a `--backend` does not make it another cluster.
-    fn belongs_to(&self, configured: &[String]) -> bool {
-        self.configured == configured
-            || self.configured.iter().any(|server| configured.contains(server))
+    fn new(cluster: &Cluster, list: StoredList) -> Self {
+        Self {
+            version: VERSION,
+            configured: cluster.configured.clone(),
+            servers: list.servers,
+            ca: match &cluster.ca {
+                ClusterCa::Known(fingerprints) => fingerprints.clone(),
+                ClusterCa::Unknown | ClusterCa::Absent => Vec::new(),
+            },
+            etcd_cluster: list.etcd_cluster,
+        }
+    }
+
+    /// Says why the list must not be used in `cluster`, in words that follow the file's name.
+    fn why_foreign(&self, cluster: &Cluster) -> Option<&'static str> {
+        let ca =
+            if self.ca.is_empty() { ClusterCa::Unknown } else { ClusterCa::Known(self.ca.clone()) };
+        let own = Cluster { ca, configured: self.configured.clone() };
+        if cluster.continues(&own) {
+            None
+        } else if !cluster.shares_a_server_with(&own) {
+            Some("is for another configured server")
+        } else if cluster.ca == ClusterCa::Absent {
+            Some("may be for another cluster, since this node has no CA yet")
+        } else {
+            Some("is for a cluster with another CA")
+        }
     }
 }
 
@@ -59,8 +90,7 @@ pub(super) enum LoadError {
 pub(crate) struct ListStore {
     service: String,
     path: PathBuf,
-    /// The configured servers, sorted.
-    configured: Vec<String>,
+    cluster: Cluster,
     /// What the file is known to hold.
     saved: Option<SavedList>,
     /// Whether a warning has been logged since the last successful write.
@@ -68,52 +98,58 @@ pub(crate) struct ListStore {
 }
 
 impl ListStore {
-    pub(crate) fn new(service: String, path: PathBuf, configured: &[Target]) -> Self {
-        let mut configured: Vec<_> = configured.iter().map(Target::to_string).collect();
-        configured.sort();
-        Self { service, path, configured, saved: None, has_warned: false }
+    pub(crate) fn new(service: String, path: PathBuf, cluster: Cluster) -> Self {
+        Self { service, path, cluster, saved: None, has_warned: false }
     }
 
-    /// Reports the list in the file, and then saves each of `lists` until that channel closes.
+    /// Reports the list in the file, or that there is none to use. It then saves each of `lists`
+    /// until that channel closes.
     pub(crate) async fn run(
         mut self,
-        mut lists: watch::Receiver<Vec<SocketAddr>>,
-        report: impl AsyncFn(Vec<SocketAddr>),
+        mut lists: watch::Receiver<StoredList>,
+        report: impl AsyncFn(Option<StoredList>),
     ) {
-        match load_before_probing(self.path.clone()).await {
-            Ok(Some(list)) if list.belongs_to(&self.configured) => {
-                report(list.servers.clone()).await;
-                self.saved = Some(list);
+        let mut remembered = None;
+        match load_in_background(self.path.clone()).await {
+            Ok(Some(list)) => {
+                if let Some(reason) = list.why_foreign(&self.cluster) {
+                    let file = self.path.display();
+                    info!(
+                        event = "state_file",
+                        service = self.service,
+                        reason,
+                        "the state file {file} {reason}, so it is not used"
+                    );
+                } else {
+                    let servers = list.servers.clone();
+                    remembered = Some(StoredList { servers, etcd_cluster: list.etcd_cluster });
+                    self.saved = Some(list);
+                }
             }
-            Ok(Some(_)) => info!(
-                event = "state_file",
-                service = self.service,
-                reason = "is for another configured server",
-                "the state file {} is for another configured server, so it is not used",
-                self.path.display()
-            ),
             Ok(None) => {}
             // The file is left for the release that wrote it.
             Err(error @ LoadError::NewerFormat(_)) => {
                 self.warn_once(&format!("{error}; it is neither used nor changed"));
+                report(None).await;
                 return;
             }
             Err(error) => {
                 self.warn_once(&format!("cannot be used ({error}); it will be written anew"))
             }
         }
+        report(remembered).await;
         loop {
             // After a timeout the same list is saved again, which retries a failed write.
             if let Ok(Err(_closed)) = timeout(SAVE_RETRY_INTERVAL, lists.changed()).await {
                 return;
             }
-            let servers = lists.borrow_and_update().clone();
-            self.save_if_changed(servers).await;
+            let list = lists.borrow_and_update().clone();
+            self.save_if_changed(list).await;
         }
     }
 
-    async fn save_if_changed(&mut self, servers: Vec<SocketAddr>) {
-        let list = SavedList { version: VERSION, configured: self.configured.clone(), servers };
+    async fn save_if_changed(&mut self, list: StoredList) {
+        let list = SavedList::new(&self.cluster, list);
         if list.servers.is_empty() || self.saved.as_ref() == Some(&list) {
             return;
         }
@@ -144,23 +180,9 @@ impl ListStore {
     }
 }
 
-/// Loads the file, and blocks the health thread meanwhile for up to `LOAD_TIMEOUT`, so that no
-/// probe runs first. A configured server that is down refuses faster than a disk answers, and the
-/// first clients would be reset because no other backend is known yet.
-async fn load_before_probing(path: PathBuf) -> Result<Option<SavedList>, LoadError> {
-    let guard = file_lock::acquire(&path).await;
-    let (result_sender, result) = oneshot::channel();
-    let (done_sender, done) = mpsc::channel();
-    // The load has its own thread, so that hung state files cannot fill the runtime's blocking
-    // pool, which reloads and upgrades need.
-    let loader = thread::Builder::new().name(LOADER_THREAD.to_owned()).spawn(move || {
-        let _ = result_sender.send(load(&path));
-        drop(guard);
-        let _ = done_sender.send(());
-    });
-    loader.map_err(|error| LoadError::Unreadable(text::plain(&error)))?;
-    let _ = done.recv_timeout(LOAD_TIMEOUT);
-    result.await.unwrap_or(Ok(None))
+async fn load_in_background(path: PathBuf) -> Result<Option<SavedList>, LoadError> {
+    let loading = file_thread::run(vec![path.clone()], move || load(&path));
+    loading.await.map_err(|error| LoadError::Unreadable(text::plain(&error)))?
 }
 
 /// Returns `None` if there is no file.
@@ -193,12 +215,7 @@ pub(super) fn parse(json: &str) -> Result<SavedList, LoadError> {
 }
 
 async fn save_in_background(path: PathBuf, list: SavedList) -> io::Result<()> {
-    let guard = file_lock::acquire(&path).await;
-    let saving = spawn_blocking(move || {
-        let _guard = guard;
-        save(&path, &list)
-    });
-    saving.await?
+    file_thread::run(vec![path.clone()], move || save(&path, &list)).await?
 }
 
 /// Replaces the file atomically: after a power cut it is either the old one or the new one.
@@ -225,8 +242,6 @@ fn write_synced(path: &Path, list: &SavedList) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use futures_util::FutureExt;
-
     use super::*;
 
     /// Every later release must open this, exactly as it stands.
@@ -278,18 +293,26 @@ mod tests {
         );
     }
 
-    /// Each reload of a service aborts the task that loads its file, and starts another.
-    #[tokio::test]
-    async fn a_file_that_never_answers_holds_one_thread_however_often_it_is_loaded() {
-        let directory = tempfile::tempdir().unwrap();
-        let path = directory.path().join("state");
-        rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
-        for _ in 0..3 {
-            assert!(load_before_probing(path.clone()).now_or_never().is_none());
+    #[test]
+    fn a_list_is_used_only_under_its_own_ca_and_server() {
+        let cluster = |ca, server: &str| Cluster::new(ca, &[server.parse().unwrap()]);
+        let ca = |name: &str| ClusterCa::Known(vec![name.to_owned()]);
+        let own = cluster(ca("old"), "vip.example:6443");
+        let list = StoredList { servers: Vec::new(), etcd_cluster: Some(EtcdClusterId(u64::MAX)) };
+        let written = SavedList::new(&own, list);
+        let saved = parse(&serde_json::to_string(&written).unwrap()).unwrap();
+        assert!(saved == written);
+        let released = parse(FORMAT_1).unwrap();
+
+        for (now, uses_saved, uses_released) in [
+            (own, true, true),
+            (cluster(ClusterCa::Unknown, "vip.example:6443"), true, true),
+            (cluster(ca("new"), "vip.example:6443"), false, true),
+            (cluster(ClusterCa::Absent, "vip.example:6443"), false, false),
+            (cluster(ca("old"), "other.example:6443"), false, false),
+        ] {
+            assert_eq!(saved.why_foreign(&now).is_none(), uses_saved, "{now:?}");
+            assert_eq!(released.why_foreign(&now).is_none(), uses_released, "{now:?}");
         }
-        let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
-        let names =
-            threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
-        assert_eq!(names.filter(|name| name.trim() == LOADER_THREAD).count(), 1);
     }
 }

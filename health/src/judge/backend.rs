@@ -30,6 +30,8 @@ pub(super) struct Backend {
     pub(super) demoted: bool,
     /// An operator has drained or evicted it.
     pub(super) admin_disabled: bool,
+    /// It belongs to another cluster, or may do so.
+    pub(super) foreign: bool,
     /// A random number from 0 to 1 that delays some evictions, to spread a fleet's resets over time.
     pub(super) jitter: f32,
 
@@ -67,6 +69,7 @@ impl Backend {
             listing_changed_at: now,
             demoted: false,
             admin_disabled: false,
+            foreign: false,
             jitter,
             heartbeat: CheckState::default(),
             readiness: CheckState::default(),
@@ -265,7 +268,7 @@ impl Backend {
 
     /// Returns whether it must get no new connections, even as a last resort (rule 7).
     pub(super) fn is_excluded(&self, policy: &Policy) -> bool {
-        if self.admin_disabled {
+        if self.admin_disabled || self.foreign {
             return true;
         }
         self.passing_since.is_none() && (policy.refuse_unready || self.unfit)

@@ -87,6 +87,41 @@ impl Judge {
         }
     }
 
+    /// Sets which backends belong to another cluster. Such a backend is excluded as if an operator
+    /// had taken it out, and its passes say nothing about our credentials.
+    pub(crate) fn set_foreign(&mut self, is_foreign: impl Fn(Address) -> bool) {
+        for backend in &mut self.pool.backends {
+            backend.foreign = is_foreign(backend.address);
+        }
+    }
+
+    /// Reports that probes now use other credentials or settings, and that the caller will report no
+    /// answer to an earlier probe. Rejections are forgotten, and every test is sent again (rule 5).
+    pub(crate) fn on_new_credentials(&mut self, now: Instant) {
+        self.own_trouble_warning.end_period();
+        for index in 0..self.pool.backends.len() {
+            let backend = &mut self.pool.backends[index];
+            backend.untrusted = false;
+            if backend.readiness.is_rejected() {
+                backend.readiness.clear_result();
+            }
+            let address = backend.address;
+            self.on_probes_dropped(now, address);
+            self.probe_now(now, address);
+        }
+    }
+
+    /// Sends each of a backend's tests that awaits no answer. Unlike a hint, this has no budget.
+    pub(crate) fn probe_now(&mut self, now: Instant, backend: Address) {
+        let Some(index) = self.pool.index_of(backend) else { return };
+        let clock = Clock::new(now);
+        for &test in self.pool.policy.tests.all() {
+            if self.pool.backends[index].check(test).silent_since.is_none() {
+                schedule::send_probe(&mut self.pool, &clock, index, test, ProbeConnection::Kept);
+            }
+        }
+    }
+
     /// Evicts a backend at an operator's request, which needs no witness. The eviction shows in
     /// [`Standing::evictions`], and no [`Action::Evict`] is returned for it.
     pub fn force_evict(&mut self, backend: Address) {

@@ -18,6 +18,11 @@ pub(super) struct OwnTroubleWarning {
 }
 
 impl OwnTroubleWarning {
+    /// Lets trouble with new credentials have a warning of its own.
+    pub(super) fn end_period(&mut self) {
+        self.is_active = false;
+    }
+
     /// Warns once for each period of trouble, and only when no backend might still accept us.
     pub(super) fn update(&mut self, pool: &mut Pool, clock: &Clock) {
         let Some(test) = pool.policy.tests.strongest() else { return };

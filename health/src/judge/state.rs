@@ -53,7 +53,7 @@ pub(super) fn update_all(pool: &mut Pool, clock: &Clock) {
 fn last_accepted_at(backends: &[Backend]) -> Option<Instant> {
     backends
         .iter()
-        .filter(|backend| backend.readiness.has_passed())
+        .filter(|backend| backend.readiness.has_passed() && !backend.foreign)
         .filter_map(|backend| backend.readiness.last_pass_sent_at)
         .max()
 }

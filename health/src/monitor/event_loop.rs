@@ -1,38 +1,54 @@
 //! The monitor's loop: it feeds inputs and requests to the judge, and carries out its decisions.
 
-use std::collections::BTreeMap;
-use std::time::Instant;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use hawser_net::reaches;
 use tokio::sync::mpsc;
-use tokio::time::sleep_until;
+use tokio::time::{sleep_until, timeout};
 
+use super::etcd_clusters::EtcdClusters;
 use super::handle::{MonitorHandle, Request};
 use super::input::{INPUTS_MAX, Input};
 use super::log;
 use super::pairing::Pairing;
 use super::proof::Proof;
+use super::proof_decision::Change;
 use super::relay::Relay;
+use super::results::Results;
 use super::setup::Setup;
-use super::snapshot::{HealthSnapshot, Verdict};
 use super::status::{AdminState, BackendHealth, MonitorStatus};
 use crate::Address;
 use crate::egress::DialTarget;
-use crate::judge::{Action, Hint, Judge, Role, Standing, State};
-use crate::probe::ProbeKind;
+use crate::judge::{Action, Hint, Judge, Probe, Standing};
+use crate::probe::{Answer, ProbeKind};
+
+/// How long the first probes wait for the state file.
+const STATE_FILE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Finds and probes one service's backends, and tells the [`Relay`] where connections may go.
 pub struct Monitor {
-    setup: Setup,
-    judge: Judge,
-    pairing: Pairing,
+    pub(super) setup: Setup,
+    pub(super) judge: Judge,
+    pub(super) pairing: Pairing,
     handle: MonitorHandle,
     requests: mpsc::Receiver<Request>,
     /// What the relay was last told.
     published: Option<Routing>,
+    pub(super) reported_proof: Option<Proof>,
+    /// The last change of settings or credentials, until its first probes have been answered.
+    pub(super) change: Option<Change>,
+    pub(super) results: Results,
+    /// The backends of a cluster that the node has left. One returns when the present cluster
+    /// lists it and it has passed readiness.
+    pub(super) left_behind: BTreeSet<Address>,
+    /// The backends that get no new connections because they may belong to another cluster.
+    pub(super) foreign: BTreeSet<Address>,
+    pub(super) etcd_clusters: EtcdClusters,
+    pub(super) logged_etcd_split: Option<String>,
     started_at: Instant,
-    last_changes: BTreeMap<Address, StateChange>,
-    admin_states: BTreeMap<Address, AdminState>,
+    pub(super) last_changes: BTreeMap<Address, StateChange>,
+    pub(super) admin_states: BTreeMap<Address, AdminState>,
 }
 
 #[derive(PartialEq)]
@@ -41,9 +57,9 @@ struct Routing {
     is_settling: bool,
 }
 
-struct StateChange {
-    at: Instant,
-    reason: String,
+pub(super) struct StateChange {
+    pub(super) at: Instant,
+    pub(super) reason: String,
 }
 
 impl Monitor {
@@ -53,12 +69,19 @@ impl Monitor {
         let judge = Judge::new(now, setup.settings.policy(), fastrand::u64(..));
         let (handle, requests) = MonitorHandle::channel();
         Self {
+            results: Results::new(now, setup.settings.probe.tests()),
             setup,
             judge,
             pairing,
             handle,
             requests,
             published: None,
+            reported_proof: None,
+            change: Some(Change::Settings),
+            left_behind: BTreeSet::new(),
+            foreign: BTreeSet::new(),
+            etcd_clusters: EtcdClusters::default(),
+            logged_etcd_split: None,
             started_at: now,
             last_changes: BTreeMap::new(),
             admin_states: BTreeMap::new(),
@@ -70,48 +93,10 @@ impl Monitor {
         self.handle.clone()
     }
 
-    /// Takes over the state of the previous process in an upgrade. Call it before [`Self::run`].
-    pub fn inherit(
-        &mut self,
-        admin_states: BTreeMap<Address, AdminState>,
-        snapshot: HealthSnapshot,
-    ) {
-        let now = Instant::now();
-        self.admin_states = admin_states;
-        self.setup.membership.restore(snapshot.resolved, snapshot.members);
-        // The judge is first given every inherited backend, so that it knows, and drains, one that
-        // is no longer listed.
-        let inherited: Vec<_> =
-            snapshot.verdicts.iter().map(|verdict| (verdict.backend, Role::Member)).collect();
-        self.judge.set_backends(now, &inherited);
-        let listed = self.setup.membership.catalog().backends();
-        self.judge.set_backends(now, &listed);
-        for verdict in snapshot.verdicts {
-            let state = verdict.state();
-            let Verdict { backend, reason, age, latency, .. } = verdict;
-            let since = now.checked_sub(age).unwrap_or(now);
-            // The drain of an unlisted backend starts again. Otherwise the judge could forget the
-            // backend before its connections have been handed over.
-            let is_listed = listed.iter().any(|&(address, _)| address == backend);
-            let judged_at = if is_listed { since } else { now };
-            self.judge.restore_state(now, backend, state, judged_at, &reason, latency);
-            self.last_changes.insert(backend, StateChange { at: since, reason });
-        }
-    }
-
-    /// The state to hand over in an upgrade.
-    pub fn snapshot(&self) -> HealthSnapshot {
-        HealthSnapshot {
-            verdicts: self.status().backends.into_iter().map(Verdict::new).collect(),
-            members: self.setup.membership.catalog().members().collect(),
-            resolved: self.setup.membership.resolved_names(),
-        }
-    }
-
     /// The service's health, for an operator.
     pub fn status(&self) -> MonitorStatus {
         let now = Instant::now();
-        let Setup { membership, transport, credential_watch, .. } = &self.setup;
+        let Setup { membership, transport, credential_files, .. } = &self.setup;
         let standings = self.judge.standings().into_iter();
         MonitorStatus {
             backends: standings.map(|standing| self.backend_health(now, standing)).collect(),
@@ -119,7 +104,7 @@ impl Monitor {
             certificate_expiry: transport.credentials().expiry,
             clock_ahead: transport.clock_ahead(),
             unresolved: membership.unresolved_names(),
-            awaited: credential_watch.awaited(),
+            awaited: credential_files.awaited().map(str::to_owned),
         }
     }
 
@@ -169,6 +154,10 @@ impl Monitor {
     /// Runs until it is dropped. It must run on a tokio `LocalSet`.
     pub async fn run(mut self, relay: impl Relay) {
         self.setup.start_tasks(&self.pairing);
+        // Verdicts that were inherited in an upgrade are put in force without waiting.
+        if self.judge.standings().is_empty() {
+            let _ = timeout(STATE_FILE_TIMEOUT, self.load_state_file(&relay)).await;
+        }
         self.update_backends(&relay);
         loop {
             self.step(&relay);
@@ -183,6 +172,18 @@ impl Monitor {
                 let Ok(input) = self.setup.inputs.try_recv() else { break };
                 self.on_input(input, &relay);
             }
+        }
+    }
+
+    /// Handles inputs until the state file has been read, so that no probe runs first. A configured
+    /// server that is down refuses faster than a disk answers, and the first clients would be reset
+    /// because no other backend is known yet.
+    async fn load_state_file(&mut self, relay: &impl Relay) {
+        let discovery = self.setup.settings.discovery.as_ref();
+        let mut is_awaited = discovery.is_some_and(|discovery| discovery.state_file.is_some());
+        while is_awaited && let Some(input) = self.setup.inputs.recv().await {
+            is_awaited = !matches!(input, Input::Remembered(_));
+            self.on_input(input, relay);
         }
     }
 
@@ -212,55 +213,52 @@ impl Monitor {
         }
     }
 
-    fn replace_setup(&mut self, setup: Setup, relay: &impl Relay) {
-        let previous = std::mem::replace(&mut self.setup, setup);
-        let mut members = Vec::new();
-        if previous.settings.is_same_cluster(&self.setup.settings) {
-            members.extend(previous.membership.catalog().members());
-        }
-        self.setup.membership.continue_from(&previous.membership, members);
-        let now = Instant::now();
-        self.judge.set_policy(now, self.setup.settings.policy());
-        for standing in self.judge.standings() {
-            self.judge.on_probes_dropped(now, standing.backend);
-        }
-        self.setup.start_tasks(&self.pairing);
-        self.update_backends(relay);
-    }
-
     fn on_input(&mut self, input: Input, relay: &impl Relay) {
         let now = Instant::now();
-        let Setup { membership, settings, .. } = &mut self.setup;
+        let Setup { membership, settings, cluster, credential_files, .. } = &mut self.setup;
         match input {
-            // These two are frequent, and cannot change which backends there are.
-            Input::Answer(probe, answer) => {
-                self.judge.on_answer(now, probe, answer.outcome, answer.latency);
-                return;
-            }
+            // These are frequent, and cannot change which backends there are.
+            Input::Answer(probe, answer) => return self.on_answer(now, probe, answer),
             Input::Disconnected(backend) => {
-                self.judge.on_hint(now, backend, Hint::Disturbance);
-                return;
+                return self.judge.on_hint(now, backend, Hint::Disturbance);
             }
-            Input::NewCredentials => {
-                for standing in self.judge.standings() {
-                    self.judge.on_hint(now, standing.backend, Hint::Disturbance);
-                }
+            Input::Supervisor { backend, is_up } => {
+                return self.etcd_clusters.on_supervisor(backend, is_up);
             }
+            Input::NewCredentials(loaded) => self.on_new_credentials(*loaded, relay),
+            Input::CredentialFiles(condition) => credential_files.condition = condition,
             Input::Resolved { name, result } => membership.on_resolved(name, result),
+            Input::Listed { from: Some(from), .. } if self.foreign.contains(&from) => {}
             Input::Listed { from, listing } => {
                 let has_changed = membership.on_listed(now, from, listing, &self.judge.standings());
                 if has_changed && settings.is_paired_as(ProbeKind::Apiserver) {
-                    self.pairing.set_apiservers(membership.catalog().listed().to_vec());
+                    let servers = membership.catalog().listed().to_vec();
+                    self.pairing.set_apiservers(cluster.clone(), servers);
                 }
             }
-            Input::Remembered(servers) => membership.on_remembered(servers),
+            Input::Remembered(None) => {}
+            Input::Remembered(Some(list)) => {
+                self.etcd_clusters.set_remembered(list.etcd_cluster);
+                membership.on_remembered(list.servers);
+            }
             Input::Seeded(servers) => membership.on_seeded(servers, &self.judge.standings()),
         }
         self.update_backends(relay);
     }
 
+    fn on_answer(&mut self, now: Instant, probe: Probe, mut answer: Answer) {
+        if !self.results.is_current(probe) {
+            return;
+        }
+        if self.setup.settings.probe == ProbeKind::Etcd {
+            self.check_etcd_cluster(now, probe, &mut answer);
+        }
+        self.results.record(probe, &answer);
+        self.judge.on_answer(now, probe, answer.outcome, answer.latency);
+    }
+
     /// Gives the judge the catalog's backends, except those that would loop back to this process.
-    fn update_backends(&mut self, relay: &impl Relay) {
+    pub(super) fn update_backends(&mut self, relay: &impl Relay) {
         let listeners = relay.listeners();
         let mut backends = self.setup.membership.catalog().backends();
         backends.retain(|&(backend, _)| match backend {
@@ -272,10 +270,14 @@ impl Monitor {
 
     /// Has the judge decide, and carries out what it has decided.
     fn step(&mut self, relay: &impl Relay) {
-        if self.setup.settings.is_paired_as(ProbeKind::Apiserver) {
-            // `kubectl exec` and `kubectl logs` fail through a server whose supervisor is down.
-            self.judge.set_demoted(|backend| self.pairing.lacks_supervisor(backend));
-        }
+        let is_paired = self.setup.settings.is_paired_as(ProbeKind::Apiserver);
+        // `kubectl exec` and `kubectl logs` fail through a server whose supervisor is down, and an
+        // etcd member whose supervisor has been stopped is about to be restarted or restored.
+        self.judge.set_demoted(|backend| {
+            (is_paired && self.pairing.lacks_supervisor(backend))
+                || self.etcd_clusters.lacks_supervisor(backend)
+        });
+        self.update_foreign();
         self.judge.set_admin_disabled(|backend| self.admin_states.contains_key(&backend));
         let actions = self.judge.step(Instant::now(), |backend| relay.traffic(backend));
         let standings = self.judge.standings();
@@ -284,13 +286,29 @@ impl Monitor {
         self.publish(&without_new_evictions(&standings, &actions), relay);
         self.update_probers(&standings, relay);
         self.share_standings(&standings);
-        if actions.is_empty() {
-            return;
+        if !actions.is_empty() {
+            for action in actions {
+                self.perform(action);
+            }
+            self.publish(&standings, relay);
         }
-        for action in actions {
-            self.perform(action);
+        self.publish_proof(&standings, relay);
+    }
+
+    fn update_foreign(&mut self) {
+        let is_etcd = self.setup.settings.probe == ProbeKind::Etcd;
+        if is_etcd {
+            self.choose_etcd_cluster();
         }
-        self.publish(&standings, relay);
+        let foreign = self.foreign_backends();
+        if is_etcd {
+            // A member's state follows the choice of cluster only with its next answer.
+            for &backend in foreign.symmetric_difference(&self.foreign) {
+                self.judge.probe_now(Instant::now(), backend);
+            }
+        }
+        self.judge.set_foreign(|backend| foreign.contains(&backend));
+        self.foreign = foreign;
     }
 
     fn publish(&mut self, standings: &[Standing], relay: &impl Relay) {
@@ -304,8 +322,6 @@ impl Monitor {
         self.last_changes
             .retain(|&backend, _| standings.iter().any(|standing| standing.backend == backend));
         relay.route(&routing.routes, routing.is_settling);
-        let is_ready = standings.iter().any(|standing| standing.state == State::Ready);
-        relay.set_proof(&if is_ready { Proof::Ready } else { Proof::Unreachable(String::new()) });
         self.published = Some(routing);
     }
 
@@ -325,7 +341,7 @@ impl Monitor {
         self.setup.membership.on_standings(standings);
         // Discovery chooses a server by its state, so it waits for the first probes.
         if !self.judge.is_settling() {
-            self.setup.membership.publish_peers(standings);
+            self.setup.membership.publish_peers(standings, &self.foreign);
         }
     }
 
@@ -333,7 +349,7 @@ impl Monitor {
     fn perform(&mut self, action: Action) {
         // While a credential file is missing, a rejection is expected and has had its warning.
         let is_rejection = matches!(action, Action::OwnTrouble { rejected: true, .. });
-        if is_rejection && self.setup.credential_watch.is_waiting() {
+        if is_rejection && self.setup.credential_files.awaited().is_some() {
             return;
         }
         log::decision(&self.setup.settings, &action);

@@ -3,8 +3,9 @@
 use std::net::{IpAddr, SocketAddr};
 
 use crate::Address;
-use crate::discovery::Listing;
+use crate::credentials::{FileCondition, LoadedCredentials};
 use crate::discovery::dns::ResolveError;
+use crate::discovery::{Listing, StoredList};
 use crate::judge::Probe;
 use crate::probe::Answer;
 
@@ -15,7 +16,14 @@ pub(super) enum Input {
     Answer(Probe, Answer),
     /// An idle probe connection to this backend was lost.
     Disconnected(Address),
-    NewCredentials,
+    /// Whether the supervisor on this etcd member's host answers.
+    Supervisor {
+        backend: Address,
+        is_up: bool,
+    },
+    NewCredentials(Box<LoadedCredentials>),
+    /// The credentials stay as they are, and their files are in this condition.
+    CredentialFiles(FileCondition),
     Resolved {
         name: String,
         result: Result<Vec<IpAddr>, ResolveError>,
@@ -25,8 +33,8 @@ pub(super) enum Input {
         from: Option<Address>,
         listing: Listing,
     },
-    /// hawser's own state file held this list.
-    Remembered(Vec<SocketAddr>),
+    /// hawser's own state file held this list, or none that can be used.
+    Remembered(Option<StoredList>),
     /// The built-in balancer's state file held this list.
     Seeded(Vec<SocketAddr>),
 }

@@ -4,6 +4,8 @@ use tracing::{info, warn};
 
 use super::settings::Settings;
 use super::status::AdminState;
+use crate::credentials::ClusterCa;
+use crate::discovery::Cluster;
 use crate::judge::{Action, State};
 use crate::{Address, text};
 
@@ -45,6 +47,24 @@ pub(super) fn decision(settings: &Settings, action: &Action) {
             );
         }
     }
+}
+
+pub(super) fn cluster_changed(service: &str, earlier: &Cluster, now: &Cluster) {
+    let reason = if !now.shares_a_server_with(earlier) {
+        "the configured servers have changed"
+    } else if now.ca == ClusterCa::Absent {
+        "the CA file has been removed"
+    } else {
+        "the CA has changed"
+    };
+    info!(
+        event = "cluster_changed",
+        service, reason, "{reason}, so the servers that were listed get no new connections"
+    );
+}
+
+pub(super) fn etcd_split(service: &str, reason: &str) {
+    warn!(event = "etcd_split", service, reason, "etcd has more than one cluster: {reason}");
 }
 
 pub(super) fn admin_state(service: &str, backend: Address, state: Option<AdminState>) {

@@ -1,6 +1,6 @@
 //! Which backends a service has now, and how each is reached.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Instant;
@@ -12,7 +12,7 @@ use super::channel::send_if_changed;
 use super::settings::Settings;
 use crate::Address;
 use crate::discovery::dns::ResolveError;
-use crate::discovery::{Catalog, DiscoveryPeer, Listing, RESOLVED_MAX};
+use crate::discovery::{Catalog, DiscoveryPeer, Listing, RESOLVED_MAX, StoredList};
 use crate::egress::DialTarget;
 use crate::judge::Standing;
 use crate::text::printable;
@@ -26,10 +26,12 @@ pub(super) struct Membership {
     router: Rc<Router>,
     /// The last answer for each name.
     resolved: BTreeMap<String, Vec<IpAddr>>,
+    /// Why each name that has never resolved has not.
+    unresolved: BTreeMap<String, String>,
     /// When a server last gave or confirmed the list.
     listed_at: Option<Instant>,
     /// The accepted list, for the task that saves it.
-    lists: watch::Sender<Vec<SocketAddr>>,
+    lists: watch::Sender<StoredList>,
     /// The backends and their states, for the task that fetches the list.
     peers: watch::Sender<Vec<DiscoveryPeer>>,
 }
@@ -45,6 +47,7 @@ impl Membership {
             catalog,
             router,
             resolved: BTreeMap::new(),
+            unresolved: BTreeMap::new(),
             listed_at: None,
             lists: watch::Sender::default(),
             peers: watch::Sender::default(),
@@ -73,11 +76,21 @@ impl Membership {
         names
     }
 
+    /// Whether a name has yet to get its first answer or error.
+    pub(super) fn is_resolving(&self) -> bool {
+        self.unresolved_names().len() > self.unresolved.len()
+    }
+
+    /// A name that has never resolved, and why.
+    pub(super) fn first_unresolved(&self) -> Option<(&str, &str)> {
+        self.unresolved.first_key_value().map(|(name, reason)| (name.as_str(), reason.as_str()))
+    }
+
     pub(super) fn resolved_names(&self) -> Vec<(String, Vec<IpAddr>)> {
         self.resolved.clone().into_iter().collect()
     }
 
-    pub(super) fn subscribe_to_lists(&self) -> watch::Receiver<Vec<SocketAddr>> {
+    pub(super) fn subscribe_to_lists(&self) -> watch::Receiver<StoredList> {
         self.lists.subscribe()
     }
 
@@ -122,6 +135,9 @@ impl Membership {
                     reason,
                     "cannot resolve {name}: {reason}; its last addresses stay in use"
                 );
+                if !self.resolved.contains_key(&name) {
+                    self.unresolved.insert(name, reason);
+                }
                 return;
             }
         };
@@ -136,6 +152,7 @@ impl Membership {
             );
         }
         self.router.set_resolved(&name, &addresses);
+        self.unresolved.remove(&name);
         self.resolved.insert(name, addresses);
     }
 
@@ -147,11 +164,13 @@ impl Membership {
         listing: Listing,
         standings: &[Standing],
     ) -> bool {
+        let etcd_cluster = listing.etcd_cluster;
         if !self.catalog.offer(from, listing, standings) {
             return false;
         }
         self.listed_at = Some(now);
-        if !send_if_changed(&self.lists, self.catalog.listed().to_vec()) {
+        let list = StoredList { servers: self.catalog.listed().to_vec(), etcd_cluster };
+        if !send_if_changed(&self.lists, list) {
             return false;
         }
         let servers: Vec<_> = self.catalog.listed().iter().map(ToString::to_string).collect();
@@ -173,8 +192,9 @@ impl Membership {
     }
 
     /// Tells the task that fetches the list which backends it can ask.
-    pub(super) fn publish_peers(&self, standings: &[Standing]) {
-        let peers = standings.iter().map(|standing| DiscoveryPeer {
+    pub(super) fn publish_peers(&self, standings: &[Standing], foreign: &BTreeSet<Address>) {
+        let own = standings.iter().filter(|standing| !foreign.contains(&standing.backend));
+        let peers = own.map(|standing| DiscoveryPeer {
             address: standing.backend,
             name: self.catalog.name_of(standing.backend).map(str::to_owned),
             state: standing.state,

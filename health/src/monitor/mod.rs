@@ -5,17 +5,23 @@
 //! monitor through a [`MonitorHandle`].
 
 mod channel;
+mod cluster_change;
 mod credential_watch;
 mod deprecated;
+mod etcd_clusters;
+mod etcd_split;
 mod event_loop;
 mod handle;
+mod handover;
 mod input;
 mod log;
 mod membership;
 mod pairing;
 mod probers;
 mod proof;
+mod proof_decision;
 mod relay;
+mod results;
 mod settings;
 mod setup;
 mod snapshot;
@@ -28,6 +34,6 @@ pub use pairing::Pairing;
 pub use proof::Proof;
 pub use relay::Relay;
 pub use settings::Settings;
-pub use setup::Setup;
+pub use setup::{LoadedSettings, Setup};
 pub use snapshot::HealthSnapshot;
 pub use status::{AdminState, BackendHealth, MonitorStatus};

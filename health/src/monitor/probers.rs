@@ -13,7 +13,7 @@ use super::settings::Settings;
 use crate::Address;
 use crate::discovery::Catalog;
 use crate::judge::{Probe, Standing};
-use crate::probe::{ProbeKind, Prober};
+use crate::probe::{ProbeKind, Prober, watch_supervisor};
 use crate::transport::{Endpoint, Transport};
 
 /// A late answer still shows that the backend is alive, so this is far longer than an eviction takes.
@@ -25,6 +25,8 @@ const IN_FLIGHT_MAX: usize = 12;
 pub(super) struct Probers {
     kind: ProbeKind,
     path: Option<String>,
+    /// For etcd on a node, the port of the supervisor on each member's host.
+    supervisor_port: Option<u16>,
     transport: Rc<Transport>,
     inputs: mpsc::Sender<Input>,
     backends: BTreeMap<Address, BackendProbes>,
@@ -35,6 +37,7 @@ struct BackendProbes {
     in_flight: VecDeque<AbortOnDrop>,
     /// With the `tcp` probe, this task keeps a connection open while the backend is in use.
     connection_watch: Option<AbortOnDrop>,
+    supervisor_watch: Option<AbortOnDrop>,
 }
 
 struct AbortOnDrop(JoinHandle<()>);
@@ -51,7 +54,9 @@ impl Probers {
         transport: Rc<Transport>,
         inputs: mpsc::Sender<Input>,
     ) -> Self {
+        let discovery = settings.discovery.as_ref().filter(|_| settings.probe == ProbeKind::Etcd);
         Self {
+            supervisor_port: discovery.and_then(|discovery| discovery.supervisor_port),
             kind: settings.probe,
             path: settings.probe_path.clone(),
             transport,
@@ -85,6 +90,11 @@ impl Probers {
                 };
                 BackendProbes::new(self.kind, self.path.clone(), endpoint, self.inputs.clone())
             });
+            if let Some(port) = self.supervisor_port
+                && probes.supervisor_watch.is_none()
+            {
+                probes.watch_supervisor(port, self.inputs.clone());
+            }
             if self.kind != ProbeKind::Tcp || !is_in_use(address) {
                 probes.connection_watch = None;
             } else if probes.connection_watch.is_none() {
@@ -115,6 +125,16 @@ impl Probers {
 }
 
 impl BackendProbes {
+    fn watch_supervisor(&mut self, port: u16, inputs: mpsc::Sender<Input>) {
+        let mut endpoint = self.prober.endpoint().clone();
+        let backend = endpoint.address;
+        endpoint.address = backend.with_port(port);
+        let report = async move |is_up| {
+            let _ = inputs.send(Input::Supervisor { backend, is_up }).await;
+        };
+        self.supervisor_watch = Some(AbortOnDrop(spawn_local(watch_supervisor(endpoint, report))));
+    }
+
     fn new(
         kind: ProbeKind,
         path: Option<String>,
@@ -126,6 +146,6 @@ impl BackendProbes {
             let _ = inputs.try_send(Input::Disconnected(address));
         });
         let prober = Rc::new(Prober::new(kind, path, endpoint, on_disconnect));
-        Self { prober, in_flight: VecDeque::new(), connection_watch: None }
+        Self { prober, in_flight: VecDeque::new(), connection_watch: None, supervisor_watch: None }
     }
 }

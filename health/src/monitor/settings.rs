@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::Target;
-use crate::credentials::CredentialFiles;
+use crate::credentials::{CredentialFiles, CredentialSource, TokenUse};
 use crate::discovery::Discovery;
 use crate::egress::Egress;
 use crate::judge::Policy;
@@ -50,9 +50,12 @@ impl Settings {
         self.probe == kind && self.discovery.as_ref().is_some_and(|discovery| discovery.paired)
     }
 
-    /// As for the state file, one configured server in common makes it the same cluster.
-    pub(super) fn is_same_cluster(&self, other: &Self) -> bool {
-        self.backends == other.backends
-            || self.backends.iter().any(|target| other.backends.contains(target))
+    pub(super) fn credential_source(&self) -> CredentialSource {
+        let is_supervisor = self.probe == ProbeKind::Supervisor;
+        CredentialSource {
+            files: self.credentials.clone(),
+            token_use: if is_supervisor { TokenUse::Join } else { TokenUse::Bearer },
+            security: self.probe.security(&self.credentials),
+        }
     }
 }

@@ -4,65 +4,126 @@ use std::rc::Rc;
 
 use tokio::sync::mpsc;
 
-use super::credential_watch::CredentialWatch;
 use super::input::{INPUTS_MAX, Input};
 use super::membership::Membership;
 use super::pairing::Pairing;
 use super::probers::Probers;
 use super::settings::Settings;
 use super::tasks::Tasks;
-use crate::credentials::CredentialError;
+use crate::credentials::{Accepted, CredentialError, FileCondition, LoadedCredentials, Security};
+use crate::discovery::{Cluster, builtin_lb_file};
 use crate::probe::ProbeKind;
 use crate::transport::{Router, Transport};
+
+/// Settings with the credentials that they name. Unlike a [`Setup`], it can be made on one thread
+/// and used on another.
+pub struct LoadedSettings {
+    settings: Settings,
+    credentials: LoadedCredentials,
+    is_etcd_only: bool,
+}
+
+impl LoadedSettings {
+    /// Reads and checks the credentials. This blocks for as long as a file does not answer.
+    pub fn read(settings: Settings) -> Result<Self, CredentialError> {
+        let credentials = settings.credential_source().load()?;
+        Ok(Self { settings, credentials, is_etcd_only: false })
+    }
+
+    /// Says whether this node is an etcd-only server. The built-in balancer of such a node names an
+    /// apiserver in its state file, whatever the node's `server` is. On any other node, a file that
+    /// names another server was written before `server` was edited, and is not used.
+    #[must_use]
+    pub fn on_etcd_only_server(self, is_etcd_only: bool) -> Self {
+        Self { is_etcd_only, ..self }
+    }
+}
 
 /// Settings whose credentials have been read. It uses the network only once a monitor runs it.
 pub struct Setup {
     pub(super) settings: Settings,
+    pub(super) cluster: Cluster,
     pub(super) membership: Membership,
     pub(super) probers: Probers,
     pub(super) transport: Rc<Transport>,
-    pub(super) credential_watch: Rc<CredentialWatch>,
+    /// The reading of the credentials in use, and the condition that their files are in now.
+    pub(super) credential_files: Accepted,
     /// Each setup has its own queue, so that a replaced setup's reports are dropped with it.
     pub(super) inputs: mpsc::Receiver<Input>,
+    is_etcd_only: bool,
     tasks: Tasks,
 }
 
 impl Setup {
     /// Reads and checks the credentials. This blocks for as long as a file does not answer.
     pub fn new(settings: Settings) -> Result<Self, CredentialError> {
+        LoadedSettings::read(settings).map(Self::from_loaded)
+    }
+
+    /// Makes a setup without reading any file.
+    pub fn from_loaded(loaded: LoadedSettings) -> Self {
+        let LoadedSettings { settings, credentials, is_etcd_only } = loaded;
+        let LoadedCredentials { credentials, accepted } = credentials;
         let security = settings.probe.security(&settings.credentials);
-        let (credential_watch, credentials) = CredentialWatch::new(&settings, security)?;
         let router = Rc::new(Router::new(settings.egress.clone(), settings.backends.clone()));
         let membership = Membership::new(&settings, Rc::clone(&router));
         let transport =
             Rc::new(Transport::new(router, security, settings.probe.shared_name(), credentials));
         let (sender, inputs) = mpsc::channel(INPUTS_MAX);
         let probers = Probers::new(&settings, Rc::clone(&transport), sender.clone());
-        Ok(Self {
+        Self {
+            cluster: Cluster::new(accepted.ca.clone(), &settings.backends),
             settings,
             membership,
             probers,
             transport,
-            credential_watch: Rc::new(credential_watch),
+            credential_files: accepted,
             inputs,
+            is_etcd_only,
             tasks: Tasks::new(sender),
-        })
+        }
+    }
+
+    /// Returns a new setup with the same settings.
+    pub(super) fn with_credentials(&self, credentials: LoadedCredentials) -> Self {
+        let settings = self.settings.clone();
+        Self::from_loaded(LoadedSettings { settings, credentials, is_etcd_only: self.is_etcd_only })
+    }
+
+    /// A probe in plain text uses no credentials, so their files do not matter to it.
+    pub(super) fn file_condition(&self) -> &FileCondition {
+        match self.settings.probe.security(&self.settings.credentials) {
+            Security::Tls => &self.credential_files.condition,
+            Security::Plaintext => &FileCondition::Usable,
+        }
     }
 
     pub(super) fn start_tasks(&mut self, pairing: &Pairing) {
-        let Self { settings, membership, transport, credential_watch, tasks, .. } = self;
+        let Self { settings, cluster, membership, transport, tasks, .. } = self;
         for name in membership.names_to_resolve() {
             tasks.follow_name(name);
         }
         if !settings.credentials.is_empty() {
-            tasks.follow_credentials(Rc::clone(credential_watch), Rc::clone(transport));
+            tasks.follow_credentials(settings, self.credential_files.clone());
         }
         let Some(discovery) = &settings.discovery else { return };
-        tasks.follow_state_files(settings, discovery, membership);
+        if let Some(path) = discovery.state_file.clone() {
+            tasks.follow_state_file(settings, path, cluster.clone(), membership);
+        }
+        if let Some(path) = discovery.upstream_file.clone() {
+            let configured = settings.backends.clone();
+            let node = builtin_lb_file::Node { configured, is_etcd_only: self.is_etcd_only };
+            tasks.follow_builtin_lb_file(path, node);
+        }
         if settings.is_paired_as(ProbeKind::Supervisor) {
-            tasks.follow_paired_list(settings, discovery, pairing);
+            tasks.follow_paired_list(settings, discovery, cluster, pairing);
         } else {
             tasks.follow_server_list(settings, discovery, membership, Rc::clone(transport));
         }
     }
 }
+
+const _: () = {
+    const fn assert_send<T: Send>() {}
+    assert_send::<LoadedSettings>();
+};

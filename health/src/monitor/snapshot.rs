@@ -1,12 +1,15 @@
 //! The health state that is handed over in an upgrade. Its JSON form must stay compatible.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::etcd_clusters::EtcdChoice;
 use super::status::BackendHealth;
 use crate::Address;
+use crate::discovery::Cluster;
 use crate::judge::State;
 
 /// What a new process needs in order to route at once, without probing every server first.
@@ -15,6 +18,17 @@ pub struct HealthSnapshot {
     pub(super) verdicts: Vec<Verdict>,
     pub(super) members: Vec<SocketAddr>,
     pub(super) resolved: Vec<(String, Vec<IpAddr>)>,
+    /// The cluster that all of this is about. Release 0.1.0 sends none of the fields from here on.
+    #[serde(default)]
+    pub(super) cluster: Option<Cluster>,
+    /// The backends of a cluster that the node has left.
+    #[serde(default)]
+    pub(super) left_behind: BTreeSet<Address>,
+    /// The backends whose verdicts are from before a change of cluster.
+    #[serde(default)]
+    pub(super) unproven: Vec<Address>,
+    #[serde(default)]
+    pub(super) etcd: EtcdChoice,
 }
 
 /// One backend's state.

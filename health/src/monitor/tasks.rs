@@ -1,18 +1,22 @@
 //! The background tasks that report names, lists and credentials to a monitor.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use super::credential_watch::CredentialWatch;
+use super::credential_watch;
 use super::input::Input;
 use super::membership::Membership;
 use super::pairing::Pairing;
 use super::settings::Settings;
 use crate::Target;
-use crate::discovery::{Discovery, ListFetcher, ListStore, Listing, builtin_lb_file, dns};
+use crate::credentials::Accepted;
+use crate::discovery::{
+    Cluster, Discovery, ListFetcher, ListStore, Listing, StoredList, builtin_lb_file, dns,
+};
 use crate::probe::ProbeKind;
 use crate::transport::Transport;
 
@@ -35,42 +39,38 @@ impl Tasks {
         });
     }
 
-    pub(super) fn follow_credentials(
-        &mut self,
-        watch: Rc<CredentialWatch>,
-        transport: Rc<Transport>,
-    ) {
-        self.running.spawn_local(watch.run(transport, self.inputs.clone()));
+    pub(super) fn follow_credentials(&mut self, settings: &Settings, accepted: Accepted) {
+        self.running.spawn_local(credential_watch::run(
+            settings.service.clone(),
+            settings.credential_source(),
+            accepted,
+            self.inputs.clone(),
+        ));
     }
 
-    /// Follows hawser's own state file and the built-in balancer's, where they are configured.
-    pub(super) fn follow_state_files(
+    pub(super) fn follow_state_file(
         &mut self,
         settings: &Settings,
-        discovery: &Discovery,
+        path: PathBuf,
+        cluster: Cluster,
         membership: &Membership,
     ) {
-        if let Some(path) = discovery.state_file.clone() {
-            // An observer reads the file and never writes it, so it gets a closed channel.
-            let lists = if settings.observe {
-                watch::channel(Vec::new()).1
-            } else {
-                membership.subscribe_to_lists()
-            };
-            let send = self.sender();
-            let report = async move |servers| send(Input::Remembered(servers)).await;
-            let store = ListStore::new(settings.service.clone(), path, &settings.backends);
-            self.running.spawn_local(store.run(lists, report));
-        }
-        if let Some(path) = discovery.upstream_file.clone() {
-            let send = self.sender();
-            let report = async move |servers| send(Input::Seeded(servers)).await;
-            self.running.spawn_local(builtin_lb_file::follow(
-                path,
-                settings.backends.clone(),
-                report,
-            ));
-        }
+        // An observer reads the file and never writes it, so it gets a closed channel.
+        let lists = if settings.observe {
+            watch::channel(StoredList::default()).1
+        } else {
+            membership.subscribe_to_lists()
+        };
+        let send = self.sender();
+        let report = async move |list| send(Input::Remembered(list)).await;
+        let store = ListStore::new(settings.service.clone(), path, cluster);
+        self.running.spawn_local(store.run(lists, report));
+    }
+
+    pub(super) fn follow_builtin_lb_file(&mut self, path: PathBuf, node: builtin_lb_file::Node) {
+        let send = self.sender();
+        let report = async move |servers| send(Input::Seeded(servers)).await;
+        self.running.spawn_local(builtin_lb_file::follow(path, node, report));
     }
 
     /// Follows the list of the paired API service, on behalf of the supervisor service.
@@ -78,14 +78,18 @@ impl Tasks {
         &mut self,
         settings: &Settings,
         discovery: &Discovery,
+        cluster: &Cluster,
         pairing: &Pairing,
     ) {
+        let cluster = cluster.clone();
         let port = port_override(settings, discovery);
         let send = self.sender();
         let mut lists = pairing.subscribe_to_apiservers();
         self.running.spawn_local(async move {
             while lists.changed().await.is_ok() {
-                let mut servers = lists.borrow_and_update().clone();
+                let Some(mut servers) = lists.borrow_and_update().servers_in(&cluster) else {
+                    continue;
+                };
                 set_ports(&mut servers, port);
                 let listing = Listing { servers, ..Listing::default() };
                 send(Input::Listed { from: None, listing }).await;

@@ -6,7 +6,8 @@
 
 mod apiserver;
 mod connection;
-mod etcd;
+pub(crate) mod etcd;
+mod etcd_host;
 pub(crate) mod grpc;
 mod kind;
 mod outcome;
@@ -16,6 +17,8 @@ mod tcp;
 mod web;
 
 pub(crate) use connection::Connection;
+pub(crate) use etcd::{EtcdClusterId, EtcdView};
+pub(crate) use etcd_host::watch_supervisor;
 pub use kind::ProbeKind;
 pub(crate) use outcome::Answer;
 pub(crate) use prober::Prober;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 
+use super::etcd::EtcdView;
 use crate::judge::Outcome;
 use crate::text::printable;
 use crate::transport::{Fault, Reply, TransportError};
@@ -13,6 +14,10 @@ pub(crate) struct Answer {
     pub(crate) outcome: Outcome,
     /// How long the probe's slowest exchange took, if the probe completed one.
     pub(crate) latency: Option<Duration>,
+    /// Whether the probe failed because the server's certificate is not signed by our CA.
+    pub(crate) has_other_ca: bool,
+    /// What an etcd member that passed readiness said of its cluster.
+    pub(crate) etcd: Option<EtcdView>,
 }
 
 impl Answer {
@@ -26,7 +31,7 @@ impl Answer {
         {
             *cause = printable(cause);
         }
-        Self { outcome, latency }
+        Self { outcome, latency, has_other_ca: false, etcd: None }
     }
 
     pub(super) fn from_error(error: &TransportError) -> Self {
@@ -36,7 +41,8 @@ impl Answer {
             Fault::Trust => Outcome::Rejected(error.to_string()),
             Fault::Local => Outcome::Unasked(error.to_string()),
         };
-        Self::new(outcome, None)
+        let has_other_ca = matches!(error, TransportError::UnknownIssuer);
+        Self { has_other_ca, ..Self::new(outcome, None) }
     }
 }
 

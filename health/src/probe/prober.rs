@@ -7,7 +7,7 @@ use super::connection::Connection;
 use super::kind::ProbeKind;
 use super::outcome::Answer;
 use super::{apiserver, etcd, supervisor, tcp, web};
-use crate::judge::{Outcome, Probe, Test};
+use crate::judge::{Probe, Test};
 use crate::transport::{BodyLimit, Endpoint, TransportError, Version};
 
 pub(crate) struct Prober {
@@ -53,13 +53,13 @@ impl Prober {
         }
         // The server may simply have closed an idle connection, so an error on it is not reported.
         if let Some(mut connection) = self.take_idle(probe)
-            && let Ok(outcome) = self.run_test(&mut connection, probe.test).await
+            && let Ok(answer) = self.run_test(&mut connection, probe.test).await
         {
-            return self.finish(probe.test, outcome, connection);
+            return self.finish(probe.test, answer, connection);
         }
         let mut connection = self.new_connection(probe.test);
         match self.run_test(&mut connection, probe.test).await {
-            Ok(outcome) => self.finish(probe.test, outcome, connection),
+            Ok(answer) => self.finish(probe.test, answer, connection),
             Err(error) => Answer::from_error(&error),
         }
     }
@@ -102,10 +102,11 @@ impl Prober {
         &self,
         connection: &mut Connection,
         test: Test,
-    ) -> Result<Outcome, TransportError> {
+    ) -> Result<Answer, TransportError> {
         connection.mark_busy();
         let path = self.path.as_deref();
-        match (self.kind, test) {
+        let mut etcd_view = None;
+        let outcome = match (self.kind, test) {
             (ProbeKind::Apiserver, Test::Heartbeat) => self.apiserver.heartbeat(connection).await,
             (ProbeKind::Apiserver, Test::Readiness) => {
                 self.apiserver.readiness(connection, path).await
@@ -115,7 +116,7 @@ impl Prober {
                 self.supervisor.readiness(connection, path).await
             }
             (ProbeKind::Etcd, Test::Heartbeat) => etcd::heartbeat(connection).await,
-            (ProbeKind::Etcd, Test::Readiness) => etcd::readiness(connection).await,
+            (ProbeKind::Etcd, Test::Readiness) => etcd::readiness(connection, &mut etcd_view).await,
             (ProbeKind::Websocket, _) => {
                 web::websocket(connection, path.unwrap_or("/"), test).await
             }
@@ -123,15 +124,15 @@ impl Prober {
             (ProbeKind::Http | ProbeKind::Https | ProbeKind::Tcp | ProbeKind::None, _) => {
                 web::http(connection, path.unwrap_or("/"), test).await
             }
-        }
+        }?;
+        Ok(Answer { etcd: etcd_view, ..Answer::new(outcome, connection.take_slowest_latency()) })
     }
 
     /// Keeps the connection for the next probe, unless another probe has already left one.
-    fn finish(&self, test: Test, outcome: Outcome, mut connection: Connection) -> Answer {
-        let latency = connection.take_slowest_latency();
+    fn finish(&self, test: Test, answer: Answer, connection: Connection) -> Answer {
         if connection.is_open() {
             self.idle(test).borrow_mut().get_or_insert(connection).mark_idle();
         }
-        Answer::new(outcome, latency)
+        answer
     }
 }

@@ -59,6 +59,11 @@ impl Http {
         Self::open_with(endpoint, version, on_disconnect, trust).await
     }
 
+    /// Connects with TLS, but accepts any certificate and presents none.
+    pub(crate) async fn open_unverified(endpoint: &Endpoint) -> Result<Self, TransportError> {
+        Self::open_with(endpoint, Version::Http1, None, Some(Trust::Unverified)).await
+    }
+
     /// Without `trust`, the connection is in plain text.
     async fn open_with(
         endpoint: &Endpoint,
@@ -266,7 +271,7 @@ async fn trusted_roots(
     if let Some(roots) = credentials.roots.get() {
         return Ok(Arc::clone(roots));
     }
-    let mut http = Http::open_with(endpoint, Version::Http1, None, Some(Trust::Unverified)).await?;
+    let mut http = Http::open_unverified(endpoint).await?;
     let request = http.anonymous("GET", "/cacerts");
     let reply = http.exchange(request, Bytes::new(), BodyLimit::Document).await?;
     if !reply.status.is_success() {

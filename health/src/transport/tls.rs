@@ -27,7 +27,7 @@ pub(super) enum Trust<'a> {
     /// The server must be signed by one of these CAs, and is shown these credentials.
     Verified(Arc<RootCertStore>, &'a Credentials),
     /// Any server is accepted, and no credentials are sent. This serves only to fetch the CA that
-    /// is then checked against a join token's hash.
+    /// is then checked against a join token's hash, and to ping the supervisor of an etcd member.
     Unverified,
 }
 
