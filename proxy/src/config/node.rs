@@ -13,7 +13,7 @@ use super::service::{
 use super::validation::{self, ValidationError};
 use super::values::Listen;
 use crate::failure::Failure;
-use crate::node::{NodeOptions, NodePort, PortKind, Survey};
+use crate::node::{Loopback, NodeOptions, NodePort, PortKind, Survey};
 
 const DEFAULT_STATE_DIR: &str = "/var/lib/hawser";
 
@@ -82,29 +82,39 @@ impl NodeConfig {
             notes.push(NodeNote { text: note.to_string(), problem: note.problem() });
         }
         let Some(ports) = &survey.ports else { return NodeServices { services: None, notes } };
-        let egress = match self.egress(&survey) {
-            Ok(egress) => egress,
-            // hawser cannot reach the servers without the proxy, but the built-in balancer may.
-            Err(error) => {
-                notes.push(NodeNote::problem(Failure::usage(format!(
-                    "{error}; until then every port is left to the built-in balancer"
-                ))));
-                return NodeServices { services: Some(Vec::new()), notes };
+        let mut services = Vec::new();
+        for port in ports {
+            match self.egress(port, &survey) {
+                Ok(egress) => services.push(self.service(port, &survey, egress)),
+                // hawser cannot reach the servers without the proxy, but the built-in balancer may.
+                Err(error) => notes.push(NodeNote::problem(
+                    Failure::usage(format!(
+                        "port {} is left to the built-in balancer: {error}",
+                        port.listen.port()
+                    ))
+                    .with_remedy("correct that variable"),
+                )),
             }
-        };
-        let services = ports.iter().map(|port| self.service(port, &survey, egress.clone()));
-        NodeServices { services: Some(services.collect()), notes }
+        }
+        NodeServices { services: Some(services), notes }
     }
 
     /// The proxy variables of RKE2's or k3s's unit override hawser's own.
-    fn egress(&self, survey: &Survey) -> Result<Option<Egress>, ValidationError> {
-        if !self.egress_proxy && !survey.proxy_allowed {
+    fn egress(&self, port: &NodePort, survey: &Survey) -> Result<Option<Egress>, ValidationError> {
+        if port.kind == PortKind::Etcd || (!self.egress_proxy && !survey.proxy_allowed) {
             return Ok(None);
         }
         let variable = |name: &str| {
             survey.proxy_variables.get(name).cloned().or_else(|| process_variable(name))
         };
-        Egress::from_variables(variable).map_err(ValidationError::InvalidEgressProxy)
+        let egress =
+            Egress::from_variables(variable).map_err(ValidationError::InvalidEgressProxy)?;
+        match &survey.first_server {
+            Some(server) if !self.egress_proxy => {
+                Ok(egress.filter(|egress| egress.applies_to(server)))
+            }
+            _ => Ok(egress),
+        }
     }
 
     fn service(&self, port: &NodePort, survey: &Survey, egress: Option<Egress>) -> ServiceConfig {
@@ -115,8 +125,12 @@ impl NodeConfig {
             state_file: Some(state_file(&self.state_dir, &port.name, port.listen.port())),
             paired: survey.has_port(PortKind::Api) && survey.has_port(PortKind::Supervisor),
         };
+        let listen = match port.listen {
+            Loopback::Both(number) => Listen::Localhost(number),
+            Loopback::Only(address) => Listen::Address(address),
+        };
         ServiceConfig {
-            listen: vec![Listen::Address(port.listen)],
+            listen: vec![listen],
             sharing: Sharing::Inferred,
             reclaim: self.reclaim,
             least_connections: self.least_connections,

@@ -70,7 +70,9 @@ impl Diagnostic for NodeError {
 
     fn remedy(&self) -> Option<String> {
         let remedy = match self {
-            Self::Unreadable { kind: ErrorKind::PermissionDenied, .. } => "run hawser as root",
+            Self::Unreadable { kind: ErrorKind::PermissionDenied, .. } => {
+                "run hawser as root, with CAP_DAC_READ_SEARCH and ProtectHome=read-only as in its unit"
+            }
             Self::Unreadable { .. } | Self::UnclosedQuote(_) => "correct it",
             Self::ConfigMissing(_) => "create it",
             Self::ConfigAtUrl(_) => "give a copy with --node-config",

@@ -43,6 +43,17 @@ impl<'a> Root<'a> {
     }
 }
 
+/// Reads a file that does not count towards the survey's limits. Anything but a regular file is
+/// refused, because opening a named pipe would block the survey.
+pub(super) fn read_hint(path: &Path) -> Result<Option<String>, NodeError> {
+    let reading = match path.metadata() {
+        Ok(metadata) if metadata.is_file() => text::read(path),
+        Ok(_) => Err(io::Error::other("it is not a regular file")),
+        Err(error) => Err(error),
+    };
+    none_if_absent(path, reading)
+}
+
 /// Returns the sorted names in a directory. An absent directory counts as empty.
 pub(super) fn list(directory: &Path) -> Result<Vec<String>, NodeError> {
     let mut names = none_if_absent(directory, read_names(directory))?.unwrap_or_default();

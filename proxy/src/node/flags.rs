@@ -1,7 +1,6 @@
 //! The flags of RKE2 and k3s that hawser reads, and the parsers of their values.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use hawser_net::Target;
 use url::Url;
@@ -13,6 +12,7 @@ use super::origin::SourcedText;
 /// No token is among these, so no token is kept.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Flag {
+    BindAddress,
     ClusterReset,
     Config,
     DataDir,
@@ -22,15 +22,14 @@ pub(super) enum Flag {
     DisableEtcd,
     HttpsListenPort,
     LbServerPort,
-    NodeIp,
     NodeName,
     Server,
-    ServiceCidr,
     SupervisorPort,
 }
 
 impl Flag {
-    pub(super) const ALL: [Self; 14] = [
+    pub(super) const ALL: [Self; 13] = [
+        Self::BindAddress,
         Self::ClusterReset,
         Self::Config,
         Self::DataDir,
@@ -40,10 +39,8 @@ impl Flag {
         Self::DisableEtcd,
         Self::HttpsListenPort,
         Self::LbServerPort,
-        Self::NodeIp,
         Self::NodeName,
         Self::Server,
-        Self::ServiceCidr,
         Self::SupervisorPort,
     ];
 
@@ -52,7 +49,6 @@ impl Flag {
         match name {
             "c" => Some(Self::Config),
             "d" => Some(Self::DataDir),
-            "i" => Some(Self::NodeIp),
             "s" => Some(Self::Server),
             long => Self::ALL.into_iter().find(|flag| flag.name() == long),
         }
@@ -60,6 +56,7 @@ impl Flag {
 
     fn name(self) -> &'static str {
         match self {
+            Self::BindAddress => "bind-address",
             Self::ClusterReset => "cluster-reset",
             Self::Config => "config",
             Self::DataDir => "data-dir",
@@ -69,10 +66,8 @@ impl Flag {
             Self::DisableEtcd => "disable-etcd",
             Self::HttpsListenPort => "https-listen-port",
             Self::LbServerPort => "lb-server-port",
-            Self::NodeIp => "node-ip",
             Self::NodeName => "node-name",
             Self::Server => "server",
-            Self::ServiceCidr => "service-cidr",
             Self::SupervisorPort => "supervisor-port",
         }
     }
@@ -103,8 +98,7 @@ impl Flag {
             Self::ClusterReset
             | Self::DatastoreEndpoint
             | Self::DisableApiserver
-            | Self::DisableEtcd
-            | Self::ServiceCidr => is_server,
+            | Self::DisableEtcd => is_server,
             _ => true,
         }
     }
@@ -162,7 +156,7 @@ impl FlagValues {
     }
 
     pub(super) fn port(&self, flag: Flag) -> Result<Option<u16>, NodeError> {
-        self.parse_last(flag, |text| text.parse().map_err(|_| FlagValueError::Port))
+        self.parse_last(flag, parse_port)
     }
 
     /// An empty `server` counts as unset.
@@ -176,12 +170,6 @@ impl FlagValues {
     /// Returns the last value, unless it is empty.
     pub(super) fn text(&self, flag: Flag) -> Option<&str> {
         self.get(flag).last().map(|value| value.text.as_str()).filter(|text| !text.is_empty())
-    }
-
-    /// Returns the first address of a flag that lists addresses or CIDRs.
-    pub(super) fn first_ip(&self, flag: Flag) -> Option<IpAddr> {
-        let mut items = self.get(flag).iter().flat_map(|value| value.text.split([',', '/']));
-        items.find_map(|item| item.trim().parse().ok())
     }
 
     fn parse_last<T>(
@@ -206,6 +194,19 @@ pub(super) fn parse_boolean(text: &str) -> Result<bool, FlagValueError> {
         "0" | "f" | "F" | "false" | "FALSE" | "False" => Ok(false),
         _ => Err(FlagValueError::Boolean),
     }
+}
+
+/// Go's flags take a number in any base that its prefix names, and a leading 0 means octal.
+fn parse_port(text: &str) -> Result<u16, FlagValueError> {
+    let text = text.trim_start_matches('+').replace('_', "").to_lowercase();
+    let (digits, radix) = match text.split_at_checked(2) {
+        Some(("0x", digits)) => (digits, 16),
+        Some(("0o", digits)) => (digits, 8),
+        Some(("0b", digits)) => (digits, 2),
+        _ if text.starts_with('0') => (text.as_str(), 8),
+        _ => (text.as_str(), 10),
+    };
+    u16::from_str_radix(digits, radix).map_err(|_| FlagValueError::Port)
 }
 
 pub(super) fn parse_server_url(text: &str) -> Result<Target, FlagValueError> {

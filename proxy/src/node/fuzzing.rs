@@ -39,7 +39,8 @@ pub fn node(bytes: &[u8]) {
         assert!(!note.to_string().is_empty());
     }
     for port in survey.ports.iter().flatten() {
-        assert!(port.listen.ip().is_loopback() && port.listen.port() != 0, "{port:?}");
+        assert!(port.listen.port() != 0, "{port:?}");
+        assert!(port.listen.addresses().iter().all(|address| address.ip().is_loopback()));
     }
 }
 

@@ -26,6 +26,6 @@ mod survey;
 mod tests;
 mod units;
 
-pub(crate) use self::node_port::{NodePort, PortKind};
+pub(crate) use self::node_port::{Loopback, NodePort, PortKind};
 pub(crate) use self::options::{Distribution, NodeOptions, NodeRole};
 pub(crate) use self::survey::{Survey, survey};

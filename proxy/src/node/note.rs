@@ -1,7 +1,6 @@
 //! The reasons why hawser does not serve a port of the node.
 
 use std::fmt;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use hawser_net::Target;
@@ -19,11 +18,13 @@ pub(crate) enum Note {
     FullServer,
     ApiserverMayStillRun { distribution: Distribution, marker: PathBuf },
     EtcdMayStillRun { distribution: Distribution, marker: PathBuf },
-    PortOwnedByServer { listen: SocketAddr, server: RealServer },
-    FirstEtcdMember,
+    PortOwnedByServer { port: u16, server: RealServer },
+    OwnSupervisorNeeded { carries_api: bool },
+    KubeconfigIgnored(NodeError),
     RandomKubeletPortUnknown,
     RandomSupervisorPortUnknown,
-    KubeletBypassesBalancer { distribution: Distribution, kubelet_server: Target },
+    KubeletUsesLocalServer { distribution: Distribution, kubelet_server: Target },
+    KubeletUsesRemoteServer { distribution: Distribution, kubelet_server: Target },
     DisabledLbWithRemoteServer,
     DisabledLbWithoutBackends,
     NoEtcdBalancer,
@@ -69,10 +70,9 @@ impl Diagnostic for RoleError {
                 "have just one enabled or running, or give --node rke2|k3s and --role"
             }
             Self::OtherServerRunning(_) => "correct or remove them",
-            Self::SubcommandHidden(_) | Self::NoActiveUnit => {
-                "hawser keeps looking, or give --role"
-            }
-            Self::UnknownDistribution => "hawser keeps looking, or give --node rke2 or --node k3s",
+            Self::SubcommandHidden(_) => "have it run rke2 or k3s directly, or give --role",
+            Self::NoActiveUnit => "enable that service, or give --role",
+            Self::UnknownDistribution => "give --node rke2 or --node k3s",
         };
         Some(remedy.to_owned())
     }
@@ -81,63 +81,95 @@ impl Diagnostic for RoleError {
 impl Note {
     /// The cause and the remedy, if this note means that the node is unprotected.
     pub(crate) fn problem(&self) -> Option<Failure> {
+        match self.describe() {
+            Description::Problem(failure) => Some(failure),
+            Description::Information(_) => None,
+        }
+    }
+
+    fn describe(&self) -> Description {
         match self {
-            Self::SurveyFailed(error) => Some(error.clone().into()),
-            Self::RoleUnclear(error) => Some(error.clone().into()),
-            _ => None,
+            Self::SurveyFailed(error) => Description::Problem(error.clone().into()),
+            Self::RoleUnclear(error) => Description::Problem(error.clone().into()),
+            Self::PortOwnedByServer { port, server } => problem(
+                format!("port {port} is left alone: {server} may listen on that port"),
+                "move the balancer with lb-server-port, or with `server` if disable-apiserver-lb is set",
+            ),
+            Self::RandomSupervisorPortUnknown => problem(
+                "the supervisor's balancer is left alone: with lb-server-port 0, no file shows its port",
+                "remove lb-server-port or give it a fixed port, which applies from the node's next start",
+            ),
+            Self::KubeletUsesRemoteServer { distribution, kubelet_server } => problem(
+                format!(
+                    "no port is taken: the kubelet was last set to use {kubelet_server}, which is no balancer"
+                ),
+                format!("restart {distribution}, so that its present settings apply"),
+            ),
+            Self::DisabledLbWithRemoteServer => problem(
+                "no port is taken: with disable-apiserver-lb, traffic comes to hawser only if `server` is https://127.0.0.1:6444",
+                "remove disable-apiserver-lb, or set `server` to that",
+            ),
+            Self::DisabledLbWithoutBackends => problem(
+                "with disable-apiserver-lb no file names a server",
+                "give some with --backend HOST:PORT",
+            ),
+            Self::ClusterReset => information("no port is taken while cluster-reset is set"),
+            Self::FullServer => information(
+                "there is nothing to do: this is a full server, which uses its own apiserver and datastore",
+            ),
+            Self::ApiserverMayStillRun { distribution, marker } => information(format!(
+                "ports are left alone until {distribution} restarts: {} shows that an apiserver may still run here",
+                marker.display()
+            )),
+            Self::EtcdMayStillRun { distribution, marker } => information(format!(
+                "ports are left alone until {distribution} restarts: {} shows that etcd may still run here",
+                marker.display()
+            )),
+            Self::OwnSupervisorNeeded { carries_api: false } => information(
+                "the supervisor's balancer is left alone: an etcd-only server must start from its own supervisor",
+            ),
+            Self::OwnSupervisorNeeded { carries_api: true } => information(
+                "the agent's balancer is left alone: an etcd-only server must start from its own supervisor, and here the API shares that port",
+            ),
+            Self::KubeconfigIgnored(error) => {
+                information(format!("{error}; the ports are taken from the settings instead"))
+            }
+            Self::RandomKubeletPortUnknown => information(
+                "no port is taken until the kubelet's kubeconfig shows which one lb-server-port 0 has become",
+            ),
+            Self::KubeletUsesLocalServer { distribution, kubelet_server } => information(format!(
+                "the agent's ports are left alone until {distribution} restarts: its kubelet was last set to use {kubelet_server}, which is no balancer"
+            )),
+            Self::NoEtcdBalancer => information(
+                "port 2379 is left alone: disable-etcd starts a balancer only with `server` and without datastore-endpoint",
+            ),
         }
     }
 }
 
+enum Description {
+    Problem(Failure),
+    Information(String),
+}
+
+fn problem(cause: impl fmt::Display, remedy: impl fmt::Display) -> Description {
+    Description::Problem(Failure::usage(cause).with_remedy(remedy))
+}
+
+fn information(text: impl Into<String>) -> Description {
+    Description::Information(text.into())
+}
+
 impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::SurveyFailed(error) => write!(
-                f,
-                "{}; until then hawser keeps the ports it has and takes no more",
-                Failure::from(error.clone())
-            ),
-            Self::RoleUnclear(error) => Failure::from(error.clone()).fmt(f),
-            Self::ClusterReset => f.write_str("no port is taken while cluster-reset is set"),
-            Self::FullServer => f.write_str(
-                "there is nothing to do: this is a full server, which uses its own apiserver and datastore",
-            ),
-            Self::ApiserverMayStillRun { distribution, marker } => write!(
-                f,
-                "ports are left alone until {distribution} restarts: {} shows that an apiserver may still run here",
-                marker.display()
-            ),
-            Self::EtcdMayStillRun { distribution, marker } => write!(
-                f,
-                "ports are left alone until {distribution} restarts: {} shows that etcd may still run here",
-                marker.display()
-            ),
-            Self::PortOwnedByServer { listen, server } => {
-                write!(f, "{listen} is left alone: {server} may listen on that port")
-            }
-            Self::FirstEtcdMember => f.write_str(
-                "the supervisor's balancer is left alone: an etcd-only server with no `server` setting must start from its own supervisor",
-            ),
-            Self::RandomKubeletPortUnknown => f.write_str(
-                "no port is taken until the kubelet's kubeconfig shows which one lb-server-port 0 has become",
-            ),
-            Self::RandomSupervisorPortUnknown => f.write_str(
-                "the supervisor's balancer is left alone: with lb-server-port 0, no file shows its port",
-            ),
-            Self::KubeletBypassesBalancer { distribution, kubelet_server } => write!(
-                f,
-                "the agent's ports are left alone until {distribution} restarts: its kubelet was last set to use {kubelet_server}, which is no balancer"
-            ),
-            Self::DisabledLbWithRemoteServer => f.write_str(
-                "no port is taken: with disable-apiserver-lb, traffic comes to hawser only if `server` is https://127.0.0.1:6444",
-            ),
-            Self::DisabledLbWithoutBackends => f.write_str(
-                "with disable-apiserver-lb no file names a server; give some with --backend HOST:PORT",
-            ),
-            Self::NoEtcdBalancer => f.write_str(
-                "port 2379 is left alone: disable-etcd starts a balancer only with `server` and without datastore-endpoint",
-            ),
+        match self.describe() {
+            Description::Problem(failure) => failure.fmt(f)?,
+            Description::Information(text) => f.write_str(&text)?,
         }
+        if matches!(self, Self::SurveyFailed(_)) {
+            f.write_str("; until then hawser keeps the ports it has and takes no more")?;
+        }
+        Ok(())
     }
 }
 

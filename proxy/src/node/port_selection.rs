@@ -3,7 +3,7 @@
 //! The settings show what the next start will bind, and the runtime files what the last one did.
 //! A port is not selected if either shows that a real server may use it.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
@@ -11,10 +11,10 @@ use hawser_health::CredentialFiles;
 use hawser_net::Target;
 
 use super::error::NodeError;
-use super::node_port::{NodePort, PortKind};
+use super::node_port::{Loopback, NodePort, PortKind};
 use super::note::{Note, RealServer};
 use super::options::{Distribution, NodeRole};
-use super::runtime_files::{RuntimeFiles, builtin_lb_name, builtin_lb_state_file};
+use super::runtime_files::{BuiltinLbState, RuntimeFiles, builtin_lb_name, builtin_lb_state_file};
 use super::settings::{API_PORT, NodeSettings};
 
 const ETCD_PORT: u16 = 2379;
@@ -64,7 +64,7 @@ impl PortSelection {
         for port in std::mem::take(&mut self.ports) {
             match real_server_on(&port, settings) {
                 Some(server) => {
-                    self.notes.push(Note::PortOwnedByServer { listen: port.listen, server });
+                    self.notes.push(Note::PortOwnedByServer { port: port.listen.port(), server });
                 }
                 None => self.ports.push(port),
             }
@@ -72,7 +72,8 @@ impl PortSelection {
     }
 
     fn remove_duplicate_and_looping_backends(&mut self) {
-        let listeners: Vec<_> = self.ports.iter().map(|port| port.listen).collect();
+        let listeners: Vec<_> =
+            self.ports.iter().flat_map(|port| port.listen.addresses()).collect();
         for port in &mut self.ports {
             for backend in std::mem::take(&mut port.backends) {
                 let is_loop = listeners.iter().any(|&listener| backend.reaches(listener));
@@ -108,10 +109,24 @@ impl Selector<'_> {
             self.note(Note::ApiserverMayStillRun { distribution: settings.distribution, marker });
             return Ok(());
         }
-        let server = self.default_server()?;
-        let supervisor_port = server.as_ref().map_or(settings.supervisor_port, Target::port);
-        let kubelet_server = self.files.kubelet_server.clone()?;
-        let api_port = self.separate_api_port(kubelet_server.as_ref(), supervisor_port)?;
+        let server = self.default_server();
+        let supervisor_port = match &server {
+            Some(server) if settings.role == NodeRole::Agent => server.port(),
+            _ => settings.supervisor_port,
+        };
+        let api_port = self.separate_api_port(supervisor_port);
+
+        // An etcd-only server starts by asking its own supervisor through this balancer, because
+        // the other servers may be waiting for its etcd. If the API has no balancer of its own, as
+        // on k3s, no port is left for hawser.
+        if settings.role == NodeRole::Server {
+            self.note(Note::OwnSupervisorNeeded { carries_api: api_port.is_none() });
+            if api_port.is_none() {
+                return Ok(());
+            }
+        }
+
+        let kubelet_server = self.kubelet_server()?;
         let listen = match self.kubelet_listener(kubelet_server, api_port, supervisor_port) {
             Ok(listen) => listen,
             Err(note) => {
@@ -119,24 +134,19 @@ impl Selector<'_> {
                 return Ok(());
             }
         };
-
-        if let Some(api_port) = api_port {
-            let ports = ServerPorts { backend: api_port, supervisor: supervisor_port };
-            self.add(PortKind::Api, listen, server.as_ref(), ports);
-        }
-        // The first etcd member must start from its own supervisor, because the other servers may
-        // be waiting for its etcd.
-        if settings.role == NodeRole::Server && server.is_none() {
-            self.note(Note::FirstEtcdMember);
-        } else if api_port.is_some() {
-            self.add_supervisor_port(listen, server.as_ref(), supervisor_port);
-        } else {
+        let Some(api_port) = api_port else {
             // The default server may be a registration address on another port than the servers'.
-            let state = self.files.supervisor_lb.clone()?;
-            let discovered_port = state.and_then(|state| state.discovered_port());
+            let state = self.files.supervisor_lb.as_ref();
+            let discovered_port = state.and_then(BuiltinLbState::discovered_port);
             let port =
                 self.combined_port(listen, server, discovered_port.unwrap_or(supervisor_port));
             self.selection.ports.push(port);
+            return Ok(());
+        };
+        let ports = ServerPorts { backend: api_port, supervisor: supervisor_port };
+        self.add(PortKind::Api, listen, server.as_ref(), ports);
+        if settings.role == NodeRole::Agent {
+            self.add_supervisor_port(listen, server.as_ref(), supervisor_port);
         }
         Ok(())
     }
@@ -144,15 +154,14 @@ impl Selector<'_> {
     /// The supervisor's balancer listens one port above the API's, unless both ports are random.
     fn add_supervisor_port(
         &mut self,
-        api_listen: SocketAddr,
+        api_listen: Loopback,
         server: Option<&Target>,
         supervisor_port: u16,
     ) {
         match api_listen.port().checked_add(1) {
             Some(port) if self.settings.lb_server_port != 0 => {
-                let listen = SocketAddr::new(api_listen.ip(), port);
                 let ports = ServerPorts { backend: supervisor_port, supervisor: supervisor_port };
-                self.add(PortKind::Supervisor, listen, server, ports);
+                self.add(PortKind::Supervisor, Loopback::Both(port), server, ports);
             }
             _ => self.note(Note::RandomSupervisorPortUnknown),
         }
@@ -160,39 +169,55 @@ impl Selector<'_> {
 
     /// Returns the `server` setting, unless it is this node itself. An agent may have been given
     /// that setting in a way that hawser cannot read, so the state file's is the fallback.
-    fn default_server(&self) -> Result<Option<Target>, NodeError> {
+    fn default_server(&self) -> Option<Target> {
         let settings = self.settings;
         let mut server = settings.server.clone();
         if server.is_none() && settings.role == NodeRole::Agent {
-            server = self.files.supervisor_lb.clone()?.and_then(|state| state.default_server);
+            server = self.files.supervisor_lb.clone().and_then(|state| state.default_server);
         }
         if let Some(local) = server.as_ref().and_then(loopback_address)
             && (settings.role == NodeRole::Server || local.port() == settings.lb_server_port)
         {
-            return Ok(None);
+            return None;
         }
-        Ok(server)
+        server
+    }
+
+    /// Returns the server in the kubelet's kubeconfig. RKE2 or k3s rewrites a damaged one from the
+    /// settings, so the damage matters only if the settings do not give the port.
+    fn kubelet_server(&mut self) -> Result<Option<Target>, NodeError> {
+        match self.files.kubelet_server.clone() {
+            Err(error) if self.settings.lb_server_port != 0 => {
+                self.note(Note::KubeconfigIgnored(error));
+                Ok(None)
+            }
+            result => result,
+        }
     }
 
     /// Returns the servers' API port if it differs from their supervisor's. The API then has a
     /// balancer of its own.
-    fn separate_api_port(
-        &self,
-        kubelet_server: Option<&Target>,
-        supervisor_port: u16,
-    ) -> Result<Option<u16>, NodeError> {
+    fn separate_api_port(&self, supervisor_port: u16) -> Option<u16> {
         let settings = self.settings;
         if settings.supervisor_port != settings.https_port {
-            return Ok(Some(settings.https_port));
+            return Some(settings.https_port);
         }
         // A k3s agent learns the port from the server, so only the files that it then writes show it.
-        let kubelet_uses_other_port =
-            kubelet_server.is_some_and(|server| server.port() != settings.lb_server_port);
-        if settings.role == NodeRole::Server || !kubelet_uses_other_port {
-            return Ok(None);
+        let kubelet_may_use_other_port = match &self.files.kubelet_server {
+            Ok(Some(server)) => server.port() != settings.lb_server_port,
+            Ok(None) => false,
+            Err(_) => true,
+        };
+        if settings.role == NodeRole::Server || !kubelet_may_use_other_port {
+            return None;
         }
-        let api_server = self.files.api_lb.clone()?.and_then(|state| state.default_server);
-        Ok(api_server.as_ref().map(Target::port).filter(|&port| port != supervisor_port))
+        let api_server = self.files.api_lb.as_ref()?.default_server.as_ref();
+        let api_port = match api_server {
+            Some(server) => server.port(),
+            // The file is damaged, but only a separate balancer writes it.
+            None => settings.https_port,
+        };
+        Some(api_port).filter(|&port| port != supervisor_port)
     }
 
     /// Returns the address of the balancer that the kubelet uses, or will use after its first start.
@@ -201,27 +226,32 @@ impl Selector<'_> {
         kubelet_server: Option<Target>,
         api_port: Option<u16>,
         supervisor_port: u16,
-    ) -> Result<SocketAddr, Note> {
+    ) -> Result<Loopback, Note> {
         let NodeSettings { distribution, lb_server_port, https_port, .. } = *self.settings;
+        // A separate balancer for the API listens one port below `lb-server-port`.
+        let configured_port =
+            if api_port.is_some() { lb_server_port.saturating_sub(1) } else { lb_server_port };
         let Some(kubelet_server) = kubelet_server else {
-            // A separate balancer for the API listens one port below `lb-server-port`.
-            let port =
-                if api_port.is_some() { lb_server_port.saturating_sub(1) } else { lb_server_port };
-            if port == 0 {
+            if configured_port == 0 {
                 return Err(Note::RandomKubeletPortUnknown);
             }
-            return Ok(SocketAddr::new(self.loopback_ip(), port));
+            return Ok(Loopback::Both(configured_port));
         };
         let Some(listen) = loopback_address(&kubelet_server) else {
-            return Err(Note::KubeletBypassesBalancer { distribution, kubelet_server });
+            return Err(Note::KubeletUsesRemoteServer { distribution, kubelet_server });
         };
         // The kubelet of a k3s server that has an apiserver connects to that server's own port.
-        let has_api_lb = api_port.is_some() && self.files.api_lb != Ok(None);
+        let has_api_lb = api_port.is_some() && self.files.api_lb.is_some();
         let is_servers_port = listen.port() == https_port || listen.port() == supervisor_port;
-        if distribution == Distribution::K3s && !has_api_lb && is_servers_port {
-            return Err(Note::KubeletBypassesBalancer { distribution, kubelet_server });
+        let is_configured = api_port.is_none() && listen.port() == configured_port;
+        if distribution == Distribution::K3s && is_servers_port && !has_api_lb && !is_configured {
+            return Err(Note::KubeletUsesLocalServer { distribution, kubelet_server });
         }
-        Ok(listen)
+        // With port 0, each loopback address gets a random port of its own.
+        if lb_server_port == 0 {
+            return Ok(Loopback::Only(listen));
+        }
+        Ok(Loopback::with_other_family(listen))
     }
 
     /// With k3s's `disable-apiserver-lb`, the kubelet connects to the `server` setting directly.
@@ -234,7 +264,7 @@ impl Selector<'_> {
             self.note(Note::DisabledLbWithoutBackends);
         }
         let backend_port = self.extra_backends.first().map_or(API_PORT, Target::port);
-        let port = self.combined_port(listen, None, backend_port);
+        let port = self.combined_port(Loopback::with_other_family(listen), None, backend_port);
         self.selection.ports.push(NodePort { builtin_lb_state_file: None, ..port });
     }
 
@@ -242,7 +272,7 @@ impl Selector<'_> {
         let settings = self.settings;
         match (&settings.server, self.files.etcd_marker.clone()) {
             (Some(server), None) if !settings.external_datastore => {
-                let listen = SocketAddr::new(self.loopback_ip(), ETCD_PORT);
+                let listen = Loopback::Both(ETCD_PORT);
                 let ports =
                     ServerPorts { backend: ETCD_PORT, supervisor: settings.supervisor_port };
                 self.add(PortKind::Etcd, listen, Some(server), ports);
@@ -254,22 +284,10 @@ impl Selector<'_> {
         }
     }
 
-    /// RKE2 and k3s use the loopback address of the same family as the node's first address. If
-    /// that is not configured, the family of the kubelet's server or of `server` is the best guess.
-    fn loopback_ip(&self) -> IpAddr {
-        let kubelet_server = self.files.kubelet_server.as_ref().ok().and_then(Option::as_ref);
-        let kubelet_ip = kubelet_server.and_then(literal_ip);
-        let server_ip = self.settings.server.as_ref().and_then(literal_ip);
-        match self.settings.primary_ip.or(kubelet_ip).or(server_ip) {
-            Some(ip) if ip.to_canonical().is_ipv6() => Ipv6Addr::LOCALHOST.into(),
-            _ => Ipv4Addr::LOCALHOST.into(),
-        }
-    }
-
     fn add(
         &mut self,
         kind: PortKind,
-        listen: SocketAddr,
+        listen: Loopback,
         server: Option<&Target>,
         ports: ServerPorts,
     ) {
@@ -284,7 +302,7 @@ impl Selector<'_> {
     /// the supervisor's balancer, and its backends keep the ports that they were given with.
     fn combined_port(
         &self,
-        listen: SocketAddr,
+        listen: Loopback,
         server: Option<Target>,
         backend_port: u16,
     ) -> NodePort {
@@ -299,7 +317,7 @@ impl Selector<'_> {
     fn port_without_backends(
         &self,
         kind: PortKind,
-        listen: SocketAddr,
+        listen: Loopback,
         ports: ServerPorts,
     ) -> NodePort {
         let distribution = self.settings.distribution;
@@ -365,13 +383,6 @@ fn with_port(target: &Target, port: u16) -> Target {
     match target {
         Target::Address(address) => Target::Address(SocketAddr::new(address.ip(), port)),
         Target::Name(name, _) => Target::Name(name.clone(), port),
-    }
-}
-
-fn literal_ip(target: &Target) -> Option<IpAddr> {
-    match target {
-        Target::Address(address) => Some(address.ip()),
-        Target::Name(..) => None,
     }
 }
 

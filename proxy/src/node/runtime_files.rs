@@ -7,20 +7,20 @@ use hawser_health::kubeconfig_server;
 use hawser_net::Target;
 
 use super::error::NodeError;
-use super::files::Root;
+use super::files::read_hint;
 use super::flags::parse_server_url;
 use super::node_port::PortKind;
 use super::options::Distribution;
 use super::origin::Origin;
 
-/// Each file has its own `Result`, because its error matters only if a decision needs that file.
-/// `None` means that the file is absent.
+/// These files are only hints, so reading them never fails a survey. `None` means that a file is
+/// absent.
 #[derive(Clone, Debug)]
 pub(super) struct RuntimeFiles {
-    /// The server in the kubelet's kubeconfig.
+    /// The server in the kubelet's kubeconfig. The error matters only if no setting gives the port.
     pub(super) kubelet_server: Result<Option<Target>, NodeError>,
-    pub(super) supervisor_lb: Result<Option<BuiltinLbState>, NodeError>,
-    pub(super) api_lb: Result<Option<BuiltinLbState>, NodeError>,
+    pub(super) supervisor_lb: Option<BuiltinLbState>,
+    pub(super) api_lb: Option<BuiltinLbState>,
     /// A file that shows that a real apiserver may run on this node. RKE2 or k3s removes it before
     /// it starts without one.
     pub(super) apiserver_marker: Option<PathBuf>,
@@ -28,19 +28,19 @@ pub(super) struct RuntimeFiles {
     pub(super) etcd_marker: Option<PathBuf>,
 }
 
-/// What a built-in balancer's state file says.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What a built-in balancer's state file says. A damaged or unreadable one names no server.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct BuiltinLbState {
     pub(super) default_server: Option<Target>,
     pub(super) servers: Vec<Target>,
 }
 
 impl RuntimeFiles {
-    pub(super) fn read(root: &Root, distribution: Distribution, data_dir: &Path) -> Self {
-        let state = |kind| read_state(root, &builtin_lb_state_file(distribution, kind, data_dir));
+    pub(super) fn read(distribution: Distribution, data_dir: &Path) -> Self {
+        let state = |kind| read_state(&builtin_lb_state_file(distribution, kind, data_dir));
         let if_exists = |path| Some(data_dir.join(path)).filter(|path| path.exists());
         Self {
-            kubelet_server: read_kubeconfig(root, &data_dir.join("agent/kubelet.kubeconfig")),
+            kubelet_server: read_kubeconfig(&data_dir.join("agent/kubelet.kubeconfig")),
             supervisor_lb: state(PortKind::Supervisor),
             api_lb: state(PortKind::Api),
             apiserver_marker: if_exists("agent/pod-manifests/kube-apiserver.yaml"),
@@ -77,17 +77,21 @@ pub(super) fn builtin_lb_state_file(
     data_dir.join(directory).join(builtin_lb_name(distribution, kind) + ".json")
 }
 
-fn read_state(root: &Root, path: &Path) -> Result<Option<BuiltinLbState>, NodeError> {
-    let Some(text) = root.read(path)? else { return Ok(None) };
-    let file = StateFile::parse(&text).ok_or_else(|| incomplete(path))?;
-    Ok(Some(BuiltinLbState {
+fn read_state(path: &Path) -> Option<BuiltinLbState> {
+    let file = match read_hint(path) {
+        Ok(None) => return None,
+        Ok(Some(text)) => StateFile::parse(&text),
+        Err(_) => None,
+    };
+    let Some(file) = file else { return Some(BuiltinLbState::default()) };
+    Some(BuiltinLbState {
         default_server: file.server_url().and_then(|url| parse_server_url(url).ok()),
         servers: file.servers().unwrap_or_default(),
-    }))
+    })
 }
 
-fn read_kubeconfig(root: &Root, path: &Path) -> Result<Option<Target>, NodeError> {
-    let Some(text) = root.read(path)? else { return Ok(None) };
+fn read_kubeconfig(path: &Path) -> Result<Option<Target>, NodeError> {
+    let Some(text) = read_hint(path)? else { return Ok(None) };
     let url = kubeconfig_server(&text).ok_or_else(|| incomplete(path))?;
     let server = parse_server_url(&url).map_err(|_| incomplete(path))?;
     Ok(Some(server))

@@ -2,7 +2,7 @@
 //!
 //! Its command line overrides its configuration files, which override its environment.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use hawser_net::Target;
@@ -27,9 +27,7 @@ pub(super) struct NodeSettings {
     pub(super) data_dir: PathBuf,
     pub(super) server: Option<Target>,
     pub(super) node_name: Option<String>,
-    /// The first address of `node-ip`, or else of `service-cidr`. Only its family, IPv4 or IPv6, is
-    /// used.
-    pub(super) primary_ip: Option<IpAddr>,
+    pub(super) bind_address: Option<IpAddr>,
     pub(super) lb_server_port: u16,
     pub(super) https_port: u16,
     pub(super) supervisor_port: u16,
@@ -82,7 +80,7 @@ impl NodeSettings {
             data_dir: format!("/var/lib/rancher/{distribution}").into(),
             server: None,
             node_name: None,
-            primary_ip: None,
+            bind_address: None,
             lb_server_port: LB_SERVER_PORT,
             https_port: API_PORT,
             supervisor_port: match distribution {
@@ -94,6 +92,19 @@ impl NodeSettings {
             disable_apiserver_lb: false,
             external_datastore: false,
             cluster_reset: false,
+        }
+    }
+
+    /// The server against which RKE2 or k3s checks `NO_PROXY`, once for all its API and supervisor
+    /// connections. A server's own agent uses the local supervisor.
+    pub(super) fn first_server(&self) -> Option<Target> {
+        match self.role {
+            NodeRole::Agent if self.disable_apiserver_lb => None,
+            NodeRole::Agent => self.server.clone(),
+            NodeRole::Server => {
+                let ip = self.bind_address.unwrap_or(Ipv4Addr::LOCALHOST.into());
+                Some(Target::Address((ip, self.supervisor_port).into()))
+            }
         }
     }
 
@@ -112,7 +123,7 @@ impl NodeSettings {
             data_dir: flags.text(Flag::DataDir).map_or(defaults.data_dir, PathBuf::from),
             server: flags.server()?,
             node_name: flags.text(Flag::NodeName).map(str::to_lowercase),
-            primary_ip: flags.first_ip(Flag::NodeIp).or_else(|| flags.first_ip(Flag::ServiceCidr)),
+            bind_address: flags.text(Flag::BindAddress).and_then(|text| text.parse().ok()),
             lb_server_port: flags.port(Flag::LbServerPort)?.unwrap_or(defaults.lb_server_port),
             https_port: https_port.unwrap_or(defaults.https_port),
             supervisor_port: supervisor_port.or(https_port).unwrap_or(defaults.supervisor_port),

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::Path;
 
 use clap::ValueEnum;
+use hawser_net::Target;
 
 use super::environment::Environment;
 use super::error::NodeError;
@@ -27,6 +28,8 @@ pub(crate) struct Survey {
     /// The proxy variables of the unit's environment. It is empty unless `proxy_allowed` is true.
     pub(crate) proxy_variables: BTreeMap<String, String>,
     pub(crate) proxy_allowed: bool,
+    /// If this server is exempt from the proxy, RKE2 or k3s uses the proxy for no server.
+    pub(crate) first_server: Option<Target>,
 }
 
 impl Survey {
@@ -72,7 +75,7 @@ fn try_survey(
     };
     let environment = process_environment.clone().overridden_by(&unit_environment);
     let settings = NodeSettings::read(root, distribution, role, options, arguments, &environment)?;
-    let runtime_files = RuntimeFiles::read(root, distribution, &settings.data_dir);
+    let runtime_files = RuntimeFiles::read(distribution, &settings.data_dir);
     let selection = port_selection::select(&settings, &runtime_files, &options.backends)?;
 
     let proxy_allowed = environment.allows_proxy(distribution);
@@ -81,6 +84,7 @@ fn try_survey(
     Ok(Survey {
         ports: Some(selection.ports),
         notes: selection.notes,
+        first_server: settings.first_server(),
         node_name: settings.node_name,
         proxy_variables,
         proxy_allowed,
@@ -104,6 +108,7 @@ impl fmt::Debug for Survey {
             .field("node_name", &self.node_name)
             .field("proxy_variables", &self.proxy_variables.keys())
             .field("proxy_allowed", &self.proxy_allowed)
+            .field("first_server", &self.first_server)
             .finish()
     }
 }

@@ -11,7 +11,7 @@ fn a_long_environment_and_command_line_are_read() {
     let variables: String = (0..4_000).map(|n| format!("V{n}=a\n")).collect();
     let no_proxy = "10.0.0.0/8,".repeat(10_000);
     node.write(DEFAULTS, format!("{variables}NO_PROXY={no_proxy}\nURL=https://a:1"));
-    assert_eq!(node.ports(), ["Api 127.0.0.1:6444 a:1"]);
+    assert_eq!(node.ports(), ["Api localhost:6444 a:1"]);
 }
 
 #[test]

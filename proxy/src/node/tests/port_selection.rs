@@ -24,8 +24,8 @@ fn node(distribution: Distribution, role: NodeRole) -> Case {
     let server = Some(Target::Name("vip".to_owned(), defaults.supervisor_port));
     let files = RuntimeFiles {
         kubelet_server: Ok(None),
-        supervisor_lb: Ok(None),
-        api_lb: Ok(None),
+        supervisor_lb: None,
+        api_lb: None,
         apiserver_marker: None,
         etcd_marker: None,
     };
@@ -44,9 +44,9 @@ fn without_balancer(server: &str) -> Case {
     node(K3s, Agent).server(server).with_settings(|settings| settings.disable_apiserver_lb = true)
 }
 
-fn state(default: &str, addresses: &[&str]) -> Result<Option<BuiltinLbState>, NodeError> {
+fn state(default: &str, addresses: &[&str]) -> Option<BuiltinLbState> {
     let servers = addresses.iter().map(|address| address.parse().unwrap()).collect();
-    Ok(Some(BuiltinLbState { default_server: default.parse().ok(), servers }))
+    Some(BuiltinLbState { default_server: default.parse().ok(), servers })
 }
 
 fn incomplete<T>() -> Result<T, NodeError> {
@@ -70,10 +70,6 @@ impl Case {
 
     fn lb_port(self, port: u16) -> Self {
         self.with_settings(|settings| settings.lb_server_port = port)
-    }
-
-    fn node_ip(self, ip: &str) -> Self {
-        self.with_settings(|settings| settings.primary_ip = ip.parse().ok())
     }
 
     fn kubelet(self, server: &str) -> Self {
@@ -102,24 +98,24 @@ fn check(table: &[(Case, &[&str], &str)]) {
     }
 }
 
-const RKE2_PORTS: &[&str] = &["Api 127.0.0.1:6443 vip:6443", "Supervisor 127.0.0.1:6444 vip:9345"];
-const K3S_PORTS: &[&str] = &["Api 127.0.0.1:6444 vip:6443"];
-const ETCD_PORTS: &[&str] = &["Etcd 127.0.0.1:2379 vip:2379"];
+const RKE2_PORTS: &[&str] = &["Api localhost:6443 vip:6443", "Supervisor localhost:6444 vip:9345"];
+const K3S_PORTS: &[&str] = &["Api localhost:6444 vip:6443"];
+const ETCD_PORTS: &[&str] = &["Etcd localhost:2379 vip:2379"];
 
 #[test]
 fn each_role_gets_its_balancers_ports_at_first_boot_and_later() {
     check(&[
         (node(Rke2, Agent), RKE2_PORTS, ""),
         (node(Rke2, Agent).kubelet("127.0.0.1:6443"), RKE2_PORTS, ""),
-        (etcd_only(Rke2), RKE2_PORTS, ""),
-        (etcd_only(Rke2).kubelet("127.0.0.1:6443"), RKE2_PORTS, ""),
+        (etcd_only(Rke2), &RKE2_PORTS[..1], "its own supervisor"),
+        (etcd_only(Rke2).kubelet("127.0.0.1:6443"), &RKE2_PORTS[..1], "its own supervisor"),
         (control_plane_only(Rke2), ETCD_PORTS, ""),
         (control_plane_only(Rke2).kubelet("127.0.0.1:6443"), ETCD_PORTS, ""),
         (node(Rke2, Server), &[], "nothing to do"),
         (node(K3s, Agent), K3S_PORTS, ""),
         (node(K3s, Agent).kubelet("127.0.0.1:6444"), K3S_PORTS, ""),
-        (etcd_only(K3s), K3S_PORTS, ""),
-        (etcd_only(K3s).kubelet("127.0.0.1:6444"), K3S_PORTS, ""),
+        (etcd_only(K3s), &[], "the API shares that port"),
+        (etcd_only(K3s).kubelet("127.0.0.1:6444"), &[], "the API shares that port"),
         (control_plane_only(K3s), ETCD_PORTS, ""),
         (node(K3s, Server), &[], "nothing to do"),
     ]);
@@ -136,8 +132,8 @@ fn a_port_that_a_real_server_owns_or_will_own_is_left_alone() {
         (node(Rke2, Agent).with_files(apiserver), &[], "an apiserver may still run"),
         (etcd_only(Rke2).with_files(apiserver), &[], "an apiserver may still run"),
         (control_plane_only(Rke2).with_files(etcd), &[], "etcd may still run"),
-        (etcd_only(K3s).kubelet("127.0.0.1:6443"), &[], "until k3s restarts"),
-        (etcd_only(K3s).kubelet("10.0.0.9:6443"), &[], "until k3s restarts"),
+        (etcd_only(K3s).kubelet("127.0.0.1:6443"), &[], "its own supervisor"),
+        (node(K3s, Agent).kubelet("10.0.0.9:6443"), &[], "restart k3s"),
         (
             node(K3s, Agent).kubelet("127.0.0.1:6443").with_files(old_state),
             &[],
@@ -155,8 +151,8 @@ fn a_port_that_a_real_server_owns_or_will_own_is_left_alone() {
             &[],
             "supervisor",
         ),
-        (etcd_only(K3s).lb_port(2379), &[], "etcd may listen"),
-        (etcd_only(Rke2).lb_port(9345), &["Api 127.0.0.1:9344 vip:6443"], "the supervisor may"),
+        (node(K3s, Agent).lb_port(6443).kubelet("127.0.0.1:6443"), &[], "the supervisor may"),
+        (etcd_only(Rke2).lb_port(9345), &["Api localhost:9344 vip:6443"], "own supervisor"),
         (
             etcd_only(Rke2).with_settings(|settings| settings.cluster_reset = true),
             &[],
@@ -173,24 +169,23 @@ fn a_port_that_a_real_server_owns_or_will_own_is_left_alone() {
 }
 
 #[test]
-fn the_first_etcd_only_server_starts_from_its_own_supervisor() {
+fn every_etcd_only_server_starts_from_its_own_supervisor() {
     let remembered = |files: &mut RuntimeFiles| files.supervisor_lb = state("a:9345", &["a:9345"]);
     check(&[
-        (etcd_only(Rke2).server(""), &["Api 127.0.0.1:6443"], "its own supervisor"),
+        (etcd_only(Rke2).server(""), &["Api localhost:6443"], "its own supervisor"),
         (
             etcd_only(Rke2).server("").with_files(remembered),
-            &["Api 127.0.0.1:6443"],
+            &["Api localhost:6443"],
             "own supervisor",
         ),
-        (etcd_only(Rke2).server("127.0.0.1:9345"), &["Api 127.0.0.1:6443"], "its own supervisor"),
+        (etcd_only(Rke2).server("127.0.0.1:9345"), &["Api localhost:6443"], "its own supervisor"),
         (etcd_only(K3s).server("").kubelet("127.0.0.1:6444"), &[], "its own supervisor"),
     ]);
 }
 
 #[test]
-fn ports_and_family_follow_the_settings_until_the_kubeconfig_shows_them() {
-    let moved = &["Api 127.0.0.1:6999 vip:6443", "Supervisor 127.0.0.1:7000 vip:9345"];
-    let ipv6 = &["Api [::1]:6443 vip:6443", "Supervisor [::1]:6444 vip:9345"];
+fn ports_follow_the_settings_until_the_kubeconfig_shows_them() {
+    let moved = &["Api localhost:6999 vip:6443", "Supervisor localhost:7000 vip:9345"];
     let random = &["Api 127.0.0.1:40001 vip:6443"];
     let separate = || node(K3s, Agent).server("vip:9345");
     let api_lb = |files: &mut RuntimeFiles| files.api_lb = state("vip:6443", &[]);
@@ -198,28 +193,25 @@ fn ports_and_family_follow_the_settings_until_the_kubeconfig_shows_them() {
         (node(Rke2, Agent).lb_port(7000), moved, ""),
         (node(Rke2, Agent).kubelet("127.0.0.1:6999"), moved, ""),
         (node(Rke2, Agent).lb_port(7000).kubelet("127.0.0.1:6443"), RKE2_PORTS, ""),
-        (node(K3s, Agent).lb_port(7000), &["Api 127.0.0.1:7000 vip:6443"], ""),
+        (node(K3s, Agent).lb_port(7000), &["Api localhost:7000 vip:6443"], ""),
         (node(Rke2, Agent).lb_port(0), &[], "lb-server-port 0"),
         (node(Rke2, Agent).lb_port(0).kubelet("127.0.0.1:40001"), random, "no file shows its port"),
         (node(K3s, Agent).lb_port(0).kubelet("127.0.0.1:40001"), random, ""),
-        (node(Rke2, Agent).node_ip("fd00::9"), ipv6, ""),
-        (node(Rke2, Agent).kubelet("[::1]:6443"), ipv6, ""),
-        (node(Rke2, Agent).node_ip("fd00::9").kubelet("127.0.0.1:6443"), RKE2_PORTS, ""),
-        (node(K3s, Agent).server("[fd00::1]:6443"), &["Api [::1]:6444 [fd00::1]:6443"], ""),
-        (control_plane_only(K3s).node_ip("fd00::9"), &["Etcd [::1]:2379 vip:2379"], ""),
-        (separate(), &["Api 127.0.0.1:6444 vip:9345"], ""),
+        (node(Rke2, Agent).kubelet("[::1]:6443"), RKE2_PORTS, ""),
+        (node(K3s, Agent).server("[fd00::1]:6443"), &["Api localhost:6444 [fd00::1]:6443"], ""),
+        (separate(), &["Api localhost:6444 vip:9345"], ""),
         (separate().kubelet("127.0.0.1:6443").with_files(api_lb), RKE2_PORTS, ""),
         (
             separate().kubelet("127.0.0.1:6444").with_files(api_lb),
-            &["Api 127.0.0.1:6444 vip:9345"],
+            &["Api localhost:6444 vip:9345"],
             "",
         ),
         (
             etcd_only(K3s)
                 .server("vip:9345")
                 .with_settings(|settings| settings.supervisor_port = 9345),
-            RKE2_PORTS,
-            "",
+            &RKE2_PORTS[..1],
+            "its own supervisor",
         ),
     ]);
 }
@@ -227,17 +219,18 @@ fn ports_and_family_follow_the_settings_until_the_kubeconfig_shows_them() {
 #[test]
 fn servers_come_from_settings_state_and_flags_and_are_never_hawsers_own_listeners() {
     let remembered = |files: &mut RuntimeFiles| files.supervisor_lb = state("vip:9345", &[]);
-    let two = &["Api 127.0.0.1:6443 vip:6443 a:6443", "Supervisor 127.0.0.1:6444 vip:9345 a:9345"];
-    let local = &["Api 127.0.0.1:6443", "Supervisor 127.0.0.1:6444 localhost:9345"];
+    let two = &["Api localhost:6443 vip:6443 a:6443", "Supervisor localhost:6444 vip:9345 a:9345"];
+    let local = &["Api localhost:6443", "Supervisor localhost:6444 localhost:9345"];
     check(&[
         (node(Rke2, Agent).server("").with_files(remembered), RKE2_PORTS, ""),
         (node(Rke2, Agent).backend("a:6443").backend("a:9345").backend("vip:1"), two, ""),
         (node(Rke2, Agent).server("localhost:9345"), local, ""),
-        (node(K3s, Agent).server("127.0.0.1:6444"), &["Api 127.0.0.1:6444"], ""),
-        (node(K3s, Agent).backend("127.0.0.1:6444"), K3S_PORTS, ""),
+        (node(K3s, Agent).server("127.0.0.1:6444"), &["Api localhost:6444"], ""),
+        (node(K3s, Agent).backend("127.0.0.1:6444").backend("[::1]:6444"), K3S_PORTS, ""),
+        (without_balancer("127.0.0.2:7000").backend("a:443"), &["Api 127.0.0.2:7000 a:443"], ""),
         (without_balancer("127.0.0.1:6444").backend("vip:6443"), K3S_PORTS, ""),
-        (without_balancer("[::1]:7000").backend("a:443"), &["Api [::1]:7000 a:443"], ""),
-        (without_balancer("localhost:6444"), &["Api 127.0.0.1:6444"], "--backend"),
+        (without_balancer("[::1]:7000").backend("a:443"), &["Api localhost:7000 a:443"], ""),
+        (without_balancer("localhost:6444"), &["Api localhost:6444"], "--backend"),
         (without_balancer("vip:6443").backend("a:6443"), &[], "only if `server` is"),
     ]);
 }
@@ -248,24 +241,58 @@ fn a_k3s_registration_address_keeps_its_own_port() {
         .server("vip:443")
         .with_files(|files| files.supervisor_lb = state("vip:443", &["vip:443", "10.0.0.1:6443"]));
     let ports = case.select().unwrap().ports;
-    assert_eq!(summarize(&ports), ["Api 127.0.0.1:6444 vip:443"]);
+    assert_eq!(summarize(&ports), ["Api localhost:6444 vip:443"]);
     assert_eq!((ports[0].backend_port, ports[0].supervisor_port), (6443, 6443));
 }
 
 #[test]
-fn an_incomplete_runtime_file_defers_only_a_decision_that_needs_it() {
+fn a_damaged_hint_keeps_hawser_off_no_port_that_the_settings_give() {
     let states = |files: &mut RuntimeFiles| {
-        files.api_lb = incomplete();
-        files.supervisor_lb = incomplete();
+        files.api_lb = Some(BuiltinLbState::default());
+        files.supervisor_lb = Some(BuiltinLbState::default());
     };
     let kubeconfig = |files: &mut RuntimeFiles| files.kubelet_server = incomplete();
+    let separate = || node(K3s, Agent).server("vip:9345").with_files(states);
     check(&[
         (node(Rke2, Agent).kubelet("127.0.0.1:6443").with_files(states), RKE2_PORTS, ""),
+        (node(K3s, Agent).kubelet("127.0.0.1:6444").with_files(states), K3S_PORTS, ""),
+        (node(K3s, Agent).server("").with_files(states), &["Api localhost:6444"], ""),
+        (separate().kubelet("127.0.0.1:6443"), RKE2_PORTS, ""),
+        (separate().with_files(kubeconfig), RKE2_PORTS, "it is incomplete"),
+        (node(Rke2, Agent).with_files(kubeconfig), RKE2_PORTS, "it is incomplete"),
+        (node(K3s, Agent).with_files(states).with_files(kubeconfig), K3S_PORTS, "incomplete"),
         (node(Rke2, Server).with_files(states).with_files(kubeconfig), &[], "nothing to do"),
         (control_plane_only(K3s).with_files(states).with_files(kubeconfig), ETCD_PORTS, ""),
     ]);
-    assert_eq!(node(Rke2, Agent).with_files(kubeconfig).select(), incomplete());
-    assert_eq!(node(Rke2, Agent).server("").with_files(states).select(), incomplete());
+    assert_eq!(node(Rke2, Agent).lb_port(0).with_files(kubeconfig).select(), incomplete());
+}
+
+#[test]
+fn only_a_port_that_should_be_held_and_is_not_is_a_problem() {
+    let apiserver = |files: &mut RuntimeFiles| files.apiserver_marker = Some("manifest".into());
+    let kubeconfig = |files: &mut RuntimeFiles| files.kubelet_server = incomplete();
+    for (case, remedy) in [
+        (node(Rke2, Server), None),
+        (etcd_only(Rke2), None),
+        (etcd_only(K3s), None),
+        (etcd_only(Rke2).with_settings(|settings| settings.cluster_reset = true), None),
+        (etcd_only(Rke2).with_files(apiserver), None),
+        (control_plane_only(Rke2).server(""), None),
+        (node(K3s, Agent).lb_port(0), None),
+        (node(K3s, Agent).with_files(kubeconfig), None),
+        (node(Rke2, Agent).lb_port(0).kubelet("127.0.0.1:40001"), Some("; remove lb-server-port")),
+        (node(K3s, Agent).lb_port(6443), Some("; move the balancer")),
+        (etcd_only(Rke2).lb_port(2380), Some("etcd may listen on that port; move the balancer")),
+        (node(K3s, Agent).kubelet("10.0.0.1:6443"), Some("; restart k3s")),
+        (without_balancer("vip:6443"), Some("; remove disable-apiserver-lb")),
+        (without_balancer("localhost:6444"), Some("; give some with --backend")),
+    ] {
+        let note = case.select().unwrap().notes.pop().unwrap();
+        assert_eq!(note.problem().is_some(), remedy.is_some(), "{note}");
+        if let (Some(problem), Some(remedy)) = (note.problem(), remedy) {
+            assert!(problem.to_string().contains(remedy), "{problem}");
+        }
+    }
 }
 
 #[test]

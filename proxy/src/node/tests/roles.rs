@@ -3,8 +3,8 @@
 use super::fake_node::{FakeNode, K3S_CONFIG, RKE2_CONFIG, TOKEN};
 use crate::node::{Distribution, NodeRole};
 
-const RKE2_AGENT: &[&str] = &["Api 127.0.0.1:6443 a:6443", "Supervisor 127.0.0.1:6444 a:9345"];
-const K3S_AGENT: &[&str] = &["Api 127.0.0.1:6444 a:6443"];
+const RKE2_AGENT: &[&str] = &["Api localhost:6443 a:6443", "Supervisor localhost:6444 a:9345"];
+const K3S_AGENT: &[&str] = &["Api localhost:6444 a:6443"];
 
 /// RKE2's archive installs both units.
 fn rke2() -> FakeNode {
@@ -53,7 +53,7 @@ fn a_k3s_units_role_is_its_subcommand_whatever_its_name() {
         ("k3s", "k3s --debug agent", K3S_AGENT, ""),
         ("k3s-node", "k3s agent --node-label server", K3S_AGENT, ""),
         ("k3s-agent", "k3s server", &[], "nothing to do"),
-        ("k3s", "k3s \\\n  server \\\n\t'--disable-apiserver' \\\n\n", K3S_AGENT, ""),
+        ("k3s", "k3s \\\n  server \\\n\t'--disable-apiserver' \\\n\n", &[], "its own supervisor"),
         ("k3s", "start-k3s.sh agent", &[], "does not show its subcommand"),
         ("k3s-backup", "k3s etcd-snapshot save", &[], "no RKE2 or k3s service"),
     ] {
@@ -83,7 +83,7 @@ fn a_drop_in_can_replace_the_command() {
                    ExecStart=/usr/local/bin/k3s agent $EXTRA --lb-server-port=${PORT}\r\n";
     node.write("/etc/systemd/system/k3s.service.d/override.conf", drop_in);
     node.write("/etc/systemd/system/k3s.service.d/override.conf~", "ExecStart=k3s server");
-    assert_eq!(node.ports(), ["Api 127.0.0.1:7000 a:6443"]);
+    assert_eq!(node.ports(), ["Api localhost:7000 a:6443"]);
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn an_openrc_service_is_understood() {
     node.write("/etc/rancher/k3s/k3s-agent.env", "export K3S_URL='https://a:6443' # ours\n");
     assert_eq!(node.ports(), [""; 0]);
     node.write("/etc/runlevels/default/k3s-agent", "");
-    assert_eq!(node.ports(), ["Api 127.0.0.1:7000 a:6443"]);
+    assert_eq!(node.ports(), ["Api localhost:7000 a:6443"]);
 }
 
 #[test]

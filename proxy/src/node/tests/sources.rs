@@ -11,6 +11,12 @@ fn k3s_server(config: impl AsRef<[u8]>) -> FakeNode {
     node
 }
 
+fn rke2_server(config: impl AsRef<[u8]>) -> FakeNode {
+    let node = FakeNode::with_unit("rke2-server", "rke2 server");
+    node.write(RKE2_CONFIG, config);
+    node
+}
+
 fn kubeconfig(server: &str) -> String {
     format!(
         "apiVersion: v1\nclusters:\n- cluster:\n    server: {server}\n    certificate-authority: ca.crt\n  name: local\ncontexts:\n- name: Default\n"
@@ -20,7 +26,7 @@ fn kubeconfig(server: &str) -> String {
 #[test]
 fn the_command_line_overrides_files_which_override_the_environment() {
     let mut node = FakeNode::with_unit("k3s-agent", "k3s agent");
-    let server = |node: &FakeNode| node.ports()[0].replace("Api 127.0.0.1:6444 ", "");
+    let server = |node: &FakeNode| node.ports()[0].replace("Api localhost:6444 ", "");
     node.process_environment.set("K3S_URL", "https://own:1", &Origin::ProcessEnvironment).unwrap();
     assert_eq!(server(&node), "own:1");
     node.write("/etc/default/k3s-agent", "K3S_URL=https://default:1\n");
@@ -58,19 +64,19 @@ fn the_config_file_and_data_directory_can_be_moved() {
 }
 
 #[test]
-fn a_key_with_a_plus_appends_and_a_plain_one_replaces() {
-    for (main, drop_in, listen) in [
-        ("node-ip: fd00::9", "node-ip+: 10.0.0.9", "[::1]"),
-        ("node-ip: fd00::9", "node-ip: [10.0.0.9]", "127.0.0.1"),
-        ("node-ip: 10.0.0.9,fd00::9", "node-ip+:\n- fd00::8", "127.0.0.1"),
-        ("", "node-ip+: fd00::9, 10.0.0.9", "[::1]"),
-        ("node-ip: 10.0.0.9\nnode-ip+: 10.0.0.8\nnode-ip: fd00::9", "node-ip+:", "[::1]"),
-        ("node-ip+: fd00::9\nnode-ip+: 10.0.0.9", "", "[::1]"),
+fn the_last_value_counts_whether_its_key_appends_or_replaces() {
+    for (main, drop_in, server) in [
+        ("server: https://a", "server+: https://b", " b:443"),
+        ("server: https://a", "server: [https://b, https://c]", " c:443"),
+        ("server: https://a", "server+:", " a:443"),
+        ("server: https://a", "server+: []", " a:443"),
+        ("server: https://a", "server: []", ""),
+        ("server+: https://a\nserver+: https://b", "", " b:443"),
     ] {
         let node = FakeNode::with_unit("k3s-agent", "k3s agent");
         node.write(K3S_CONFIG, main);
         node.write(&format!("{K3S_CONFIG}.d/more.yaml"), drop_in);
-        assert_eq!(node.ports(), [format!("Api {listen}:6444")], "{main:?} and {drop_in:?}");
+        assert_eq!(node.ports(), [format!("Api localhost:6444{server}")], "{main:?}, {drop_in:?}");
     }
 }
 
@@ -87,7 +93,7 @@ fn keys_of_another_role_or_distribution_are_skipped() {
 
 #[test]
 fn a_config_is_read_however_it_was_saved() {
-    let plain = "server: https://a:6443\ndisable-apiserver: true\nlb-server-port: 7000\n";
+    let plain = "server: https://a:6443\ndisable-apiserver: true\nlb-server-port: 7001\n";
     let utf16 = [0xFEFF].into_iter().chain(plain.encode_utf16()).flat_map(u16::to_le_bytes);
     let texts = [
         plain.replace('\n', "\r\n"),
@@ -110,17 +116,17 @@ fn a_config_is_read_however_it_was_saved() {
         format!("{plain}---\ndisable-apiserver: false\n"),
         format!("disable-apiserver: false\ntoken: a\n{plain}token: {TOKEN}\n"),
         format!("{plain}tls-san: [\n\"a\",\n\"b\"\n]\n1: 2\nwrite-kubeconfig-mode: 0644\nx: {{y: .inf}}\n"),
-        r#"{"server": "https://a:6443", "disable-apiserver": true, "lb-server-port": 7000}"#.into(),
-        "{\n\t\"server\":\"https://a:6443\",\n\t\"disable-apiserver\":true,\n\t\"lb-server-port\":7000\n}".into(),
+        r#"{"server": "https://a:6443", "disable-apiserver": true, "lb-server-port": 7001}"#.into(),
+        "{\n\t\"server\":\"https://a:6443\",\n\t\"disable-apiserver\":true,\n\t\"lb-server-port\":7001\n}".into(),
     ];
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16.collect()]) {
         let text = String::from_utf8_lossy(&bytes);
-        let survey = k3s_server(&bytes).survey();
+        let survey = rke2_server(&bytes).survey();
         let ports = summarize(&survey.ports.unwrap_or_default());
-        assert_eq!(ports, ["Api 127.0.0.1:7000 a:6443"], "{text:?}: {:?}", survey.notes);
+        assert_eq!(ports, ["Api localhost:7000 a:6443"], "{text:?}: {:?}", survey.notes);
     }
-    let no_port = k3s_server(plain.replace(":6443", ""));
-    assert_eq!(no_port.ports(), ["Api 127.0.0.1:7000 a:443"]);
+    let no_port = rke2_server(plain.replace(":6443", ""));
+    assert_eq!(no_port.ports(), ["Api localhost:7000 a:6443"]);
     for empty in ["", "\n", "# nothing\n", "---\n"] {
         assert_eq!(k3s_server(empty).ports(), [""; 0]);
     }
@@ -161,7 +167,7 @@ fn an_environment_file_is_read_as_systemd_reads_it() {
     ] {
         let node = FakeNode::with_unit("k3s-agent", "k3s agent");
         node.write("/etc/default/k3s-agent", text);
-        assert_eq!(node.ports(), ["Api 127.0.0.1:6444 a:6443"], "{text:?}");
+        assert_eq!(node.ports(), ["Api localhost:6444 a:6443"], "{text:?}");
     }
     // systemd has no comments after a value, so the comment is part of the URL that k3s gets.
     let node = FakeNode::with_unit("k3s-agent", "k3s agent");
@@ -194,13 +200,13 @@ fn state_files_of_every_version_give_the_server_when_no_setting_does() {
     ] {
         let node = FakeNode::with_unit("k3s-agent", "k3s agent");
         node.write("/var/lib/rancher/k3s/agent/etc/k3s-agent-load-balancer.json", text);
-        assert_eq!(node.ports(), [format!("Api 127.0.0.1:6444{server}")]);
+        assert_eq!(node.ports(), [format!("Api localhost:6444{server}")]);
     }
 }
 
 #[test]
-fn a_kubeconfig_cut_short_anywhere_never_moves_a_port() {
-    let node = FakeNode::with_unit("k3s-agent", "k3s agent");
+fn a_kubeconfig_cut_short_anywhere_never_moves_a_random_port() {
+    let node = FakeNode::with_unit("k3s-agent", "k3s agent --lb-server-port 0");
     let whole = kubeconfig("https://[::1]:7000");
     for end in 0..=whole.len() {
         node.write("/var/lib/rancher/k3s/agent/kubelet.kubeconfig", &whole[..end]);
@@ -212,7 +218,7 @@ fn a_kubeconfig_cut_short_anywhere_never_moves_a_port() {
 
 #[test]
 fn a_static_pods_manifest_keeps_its_port_until_rke2_removes_it() {
-    for (key, pod, count) in [("apiserver", "kube-apiserver", 2), ("etcd", "etcd", 1)] {
+    for (key, pod, count) in [("apiserver", "kube-apiserver", 1), ("etcd", "etcd", 1)] {
         let node = FakeNode::with_unit("rke2-server", "rke2 server");
         node.write(RKE2_CONFIG, format!("server: https://a:9345\ndisable-{key}: true"));
         let manifest = format!("/var/lib/rancher/rke2/agent/pod-manifests/{pod}.yaml");
@@ -220,5 +226,37 @@ fn a_static_pods_manifest_keeps_its_port_until_rke2_removes_it() {
         assert_eq!(node.ports(), [""; 0]);
         fs::remove_file(node.path(&manifest)).unwrap();
         assert_eq!(node.ports().len(), count);
+    }
+}
+
+#[test]
+fn damaged_state_files_and_a_damaged_kubeconfig_leave_the_port_to_the_settings() {
+    const STATE: &str = "/var/lib/rancher/k3s/agent/etc/k3s-agent-load-balancer.json";
+    let node = FakeNode::with_unit("k3s-agent", "k3s agent --server https://a:6443");
+    let too_large = vec![b' '; 10 << 20];
+    for contents in [&b""[..], &[0; 120], b"{\"ServerURL\": \"ht", b"[]", b"\xFF", &too_large] {
+        node.write(STATE, contents);
+        node.write("/var/lib/rancher/k3s/agent/kubelet.kubeconfig", contents);
+        assert_eq!(node.ports(), ["Api localhost:6444 a:6443"]);
+        assert!(node.survey().notes.iter().all(|note| note.problem().is_none()));
+    }
+    fs::remove_file(node.path(STATE)).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, node.path(STATE), rustix::fs::Mode::RWXU).unwrap();
+    assert_eq!(node.ports(), ["Api localhost:6444 a:6443"]);
+}
+
+/// A server without a kubelet still runs the balancers and writes the kubelet's kubeconfig.
+#[test]
+fn disable_agent_changes_no_port() {
+    for (role, ports) in [
+        ("--disable-etcd", &["Etcd localhost:2379 a:2379"][..]),
+        ("--disable-apiserver --supervisor-port 9345", &["Api localhost:6443 a:6443"]),
+        ("--disable-apiserver", &[]),
+        ("", &[]),
+    ] {
+        let node = FakeNode::with_unit("k3s", &format!("k3s server --disable-agent {role}"));
+        node.write(K3S_CONFIG, "server: https://a:6443");
+        assert_eq!(node.ports(), ports, "{role}");
+        assert!(node.survey().notes.iter().all(|note| note.problem().is_none()), "{role}");
     }
 }

@@ -169,7 +169,7 @@ fn yaml_that_is_deep_or_multiplies_is_refused() {
     let laughs = repeated(12, |n| format!("a{}: &a{0} [{}]\n", n + 1, format!("*a{n},").repeat(9)));
     let merges = repeated(30, |n| format!("a{}: &a{0} {{<<: [*a{n}, *a{n}]}}\n", n + 1));
     let long = "x".repeat(MIB / 2);
-    for (flags, key) in [("--kubeconfig", "users"), (FILE_FLAGS[1].0, "node-ip")] {
+    for (flags, key) in [("--kubeconfig", "users"), (FILE_FLAGS[1].0, "node-name")] {
         for (text, cause) in [
             (format!("a0: &a0 x\n{laughs}{key}: *a12"), "limit of 250000 values"),
             (format!("a0: &a0 {{k: v}}\n{merges}"), "limit of 250000 values"),
@@ -197,7 +197,7 @@ fn a_nodes_drop_ins_are_limited_together() {
     for (count, text, cause) in [
         (257, "debug: true".to_owned(), "limit of 256 files"),
         (3, format!("#{}", "x".repeat(MIB - 1)), "2 MiB"),
-        (200, "node-ip+: [10.0.0.1, 10.0.0.2]".to_owned(), "limit of 256 values"),
+        (200, "node-name+: [a, b]".to_owned(), "limit of 256 values"),
     ] {
         let site = Site::new();
         for n in 0..count {

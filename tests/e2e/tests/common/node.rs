@@ -3,7 +3,7 @@
 use std::array;
 use std::collections::BTreeSet;
 use std::fs;
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::thread;
@@ -27,7 +27,8 @@ const WITH_PRIVATE_FILES: &str = r#"exec 9<"$1" && shift &&
     for place in var/lib run etc; do mount --no-mtab --bind "$0/$place" "/$place" || exit; done &&
     exec /proc/self/fd/9 "$@""#;
 
-/// One of hawser's listen addresses, and the server port that it relays to.
+/// One of hawser's IPv4 listen addresses, and the server port that it relays to. hawser listens on
+/// the same port of `[::1]` too.
 pub(crate) type Route = (&'static str, u16);
 
 pub(crate) const RKE2_AGENT: &[Route] = &[("127.0.0.1:6443", 6443), ("127.0.0.1:6444", 9345)];
@@ -211,7 +212,12 @@ impl Node {
 }
 
 fn addresses(routes: &[Route]) -> BTreeSet<SocketAddr> {
-    routes.iter().map(|(listener, _)| listener.parse().unwrap()).collect()
+    let mut addresses = BTreeSet::new();
+    for (listener, _) in routes {
+        let address: SocketAddr = listener.parse().unwrap();
+        addresses.extend([address, (Ipv6Addr::LOCALHOST, address.port()).into()]);
+    }
+    addresses
 }
 
 pub(crate) fn is_note(event: &Event, words: &str) -> bool {

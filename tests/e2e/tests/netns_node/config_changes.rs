@@ -33,8 +33,7 @@ fn wait_for_release(hawser: &Hawser, routes: &[Route]) {
 #[ignore = "needs root, ip and nft"]
 fn a_server_that_gains_an_apiserver_or_etcd_gets_the_port_back() {
     for (program, key, routes, real_server) in [
-        ("rke2", "disable-apiserver", RKE2_AGENT, "0.0.0.0:6443"),
-        ("k3s", "disable-apiserver", K3S_AGENT, "127.0.0.1:6444"),
+        ("rke2", "disable-apiserver", &RKE2_AGENT[..1], "0.0.0.0:6443"),
         ("rke2", "disable-etcd", ETCD, "127.0.0.1:2379"),
     ] {
         let (node, hawser) = serving(program, "server", &format!("JOIN\n{key}: true"), routes);
@@ -55,7 +54,8 @@ fn a_server_that_gains_an_apiserver_or_etcd_gets_the_port_back() {
 #[test]
 #[ignore = "needs root, ip and nft"]
 fn an_etcd_only_server_that_becomes_control_plane_only_swaps_its_ports() {
-    let (node, hawser) = serving("rke2", "server", "JOIN\ndisable-apiserver: true", RKE2_AGENT);
+    let (node, hawser) =
+        serving("rke2", "server", "JOIN\ndisable-apiserver: true", &RKE2_AGENT[..1]);
     node.write_data("agent/pod-manifests/etcd.yaml", "");
     node.configure("JOIN\ndisable-etcd: true");
     wait_for_note(&hawser, "etcd may still run");
@@ -134,7 +134,11 @@ fn a_random_port_is_followed_from_one_start_to_the_next() {
     let _hawser = node.start("");
     for listener in ["127.0.0.1:20001", "127.0.0.1:20002"] {
         node.write_kubeconfig(listener);
-        node.wait_for_routes(&[(listener, 6443)]);
+        // The built-in balancer has another random port on `[::1]`, so hawser shares one address.
+        wait_until("that port alone", WAIT_TIMEOUT, || {
+            node.listening_sockets() == [listener.parse().unwrap(); 2]
+        });
+        assert_eq!(node.session(listener).backend.port(), 6443);
     }
 }
 

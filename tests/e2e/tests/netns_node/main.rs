@@ -5,5 +5,7 @@
 mod common;
 
 mod config_changes;
+mod loopbacks;
+mod private_files;
 mod probes;
 mod roles;

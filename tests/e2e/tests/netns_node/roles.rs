@@ -63,8 +63,8 @@ const RANDOM_PORT: &str = "JOIN\nlb-server-port: 0";
 table! {
     rke2_agent_at_first_boot: first_boot("rke2", AGENT, "JOIN") => RKE2_AGENT, "";
     rke2_agent_later: later("rke2", AGENT, "JOIN", "127.0.0.1:6443") => RKE2_AGENT, "";
-    rke2_etcd_only_at_first_boot: first_boot("rke2", SERVER, ETCD_ONLY) => RKE2_AGENT, "";
-    rke2_etcd_only_later: later("rke2", SERVER, ETCD_ONLY, "127.0.0.1:6443") => RKE2_AGENT, "";
+    rke2_etcd_only_at_first_boot: first_boot("rke2", SERVER, ETCD_ONLY) => &RKE2_AGENT[..1], "its own supervisor";
+    rke2_etcd_only_later: later("rke2", SERVER, ETCD_ONLY, "127.0.0.1:6443") => &RKE2_AGENT[..1], "its own supervisor";
     rke2_first_etcd_only_at_first_boot: first_boot("rke2", SERVER, FIRST_ETCD_ONLY) => &[], "its own supervisor";
     rke2_first_etcd_only_later: later("rke2", SERVER, FIRST_ETCD_ONLY, "127.0.0.1:6443") => &RKE2_AGENT[..1], "its own supervisor";
     rke2_control_plane_at_first_boot: first_boot("rke2", SERVER, CONTROL_PLANE) => ETCD, "";
@@ -76,16 +76,14 @@ table! {
 
     k3s_agent_at_first_boot: first_boot("k3s", AGENT, "JOIN") => K3S_AGENT, "";
     k3s_agent_later: later("k3s", AGENT, "JOIN", "127.0.0.1:6444") => K3S_AGENT, "";
-    k3s_etcd_only_at_first_boot: first_boot("k3s", SERVER, ETCD_ONLY) => K3S_AGENT, "";
-    k3s_etcd_only_later: later("k3s", SERVER, ETCD_ONLY, "127.0.0.1:6444") => K3S_AGENT, "";
-    k3s_first_etcd_only_at_first_boot: first_boot("k3s", SERVER, FIRST_ETCD_ONLY) => &[], "its own supervisor";
-    k3s_first_etcd_only_later: later("k3s", SERVER, FIRST_ETCD_ONLY, "127.0.0.1:6444") => &[], "its own supervisor";
+    k3s_etcd_only_at_first_boot: first_boot("k3s", SERVER, ETCD_ONLY) => &[], "its own supervisor";
+    k3s_etcd_only_later: later("k3s", SERVER, ETCD_ONLY, "127.0.0.1:6444") => &[], "its own supervisor";
     k3s_control_plane_at_first_boot: first_boot("k3s", SERVER, CONTROL_PLANE) => ETCD, "";
     k3s_control_plane_later: later("k3s", SERVER, CONTROL_PLANE, "127.0.0.1:6443") => ETCD, "";
     k3s_first_full_server: first_boot("k3s", SERVER, "") => &[], "nothing to do";
     k3s_joining_full_server: first_boot("k3s", SERVER, "JOIN") => &[], "nothing to do";
     k3s_full_server_with_an_agents_old_files: later("k3s", SERVER, "JOIN", "127.0.0.1:6444") => &[], "nothing to do";
-    k3s_server_whose_apiserver_is_disabled_but_still_runs: later("k3s", SERVER, ETCD_ONLY, "127.0.0.1:6443") => &[], "until k3s restarts";
+    k3s_agent_that_last_ran_as_a_server: later("k3s", AGENT, "JOIN", "127.0.0.1:6443") => &[], "until k3s restarts";
 
     no_unit_enabled: later("rke2", &[], "JOIN", "127.0.0.1:6443") => &[], "role is unknown";
     both_units_enabled: later("rke2", &["agent", "server"], "JOIN", "127.0.0.1:6443") => &[], "either rke2-agent or rke2-server";
@@ -95,9 +93,7 @@ table! {
     rke2_lb_server_port: first_boot("rke2", AGENT, "JOIN\nlb-server-port: \"7000\"") => &[("127.0.0.1:6999", 6443), ("127.0.0.1:7000", 9345)], "";
     k3s_lb_server_port: first_boot("k3s", AGENT, "JOIN\nlb-server-port: 7000") => &[("127.0.0.1:7000", 6443)], "";
     random_port_at_first_boot: first_boot("k3s", AGENT, RANDOM_PORT) => &[], "lb-server-port 0";
-    random_port_later: later("k3s", AGENT, RANDOM_PORT, "127.0.0.1:20001") => &[("127.0.0.1:20001", 6443)], "";
-    ipv6_by_node_ip: first_boot("rke2", AGENT, "JOIN\nnode-ip: fd00::9,10.77.0.3") => &[("[::1]:6443", 6443), ("[::1]:6444", 9345)], "";
-    ipv6_by_kubeconfig: later("k3s", AGENT, "JOIN", "[::1]:6444") => &[("[::1]:6444", 6443)], "";
+    ipv6_by_kubeconfig: later("k3s", AGENT, "JOIN", "[::1]:6444") => K3S_AGENT, "";
     rke2_ignores_disable_apiserver_lb: first_boot("rke2", AGENT, "JOIN\ndisable-apiserver-lb: true") => RKE2_AGENT, "";
     k3s_without_a_balancer_going_direct: first_boot("k3s", AGENT, "JOIN\ndisable-apiserver-lb: true") => &[], "disable-apiserver-lb";
 }
@@ -135,5 +131,5 @@ fn flags_stand_in_for_the_unit_and_the_usual_paths() {
     );
     let hawser =
         node.start("rke2 --role server --data-dir /var/lib/moved --node-config /etc/moved.yaml");
-    node.assert_only_ever(&hawser, &[("127.0.0.1:6999", 6443), ("127.0.0.1:7000", 9345)]);
+    node.assert_only_ever(&hawser, &[("127.0.0.1:6999", 6443)]);
 }

@@ -19,7 +19,7 @@ fn check_an_agent(program: &'static str, routes: &[Route]) {
     node.enable("agent");
     node.write_files_of_earlier_run(routes[0].0);
     let hawser = node.start("--metrics 127.0.0.1:0");
-    wait_until("the ports", WAIT_TIMEOUT, || hawser.addresses().len() == routes.len());
+    wait_until("the ports", WAIT_TIMEOUT, || hawser.addresses().len() == 2 * routes.len());
     let builtin_series = |series: &str| format!("{program}_loadbalancer_{series}");
     let metrics = wait_for("one active and one healthy server on each port", WAIT_TIMEOUT, || {
         let _session = node.session(routes[0].0);
