@@ -16,7 +16,7 @@ mod session;
 pub mod traffic;
 
 pub use background_load::BackgroundLoad;
-pub use builtin::BuiltinBalancer;
+pub use builtin::{BuiltinBalancer, BuiltinBalancerBuilder};
 pub use dns::{DnsFault, NameServer};
 pub use ending::Ending;
 pub use link::{End, Link};
@@ -24,7 +24,9 @@ pub use mounts::{after_mounts, covering};
 pub use pki::Pki;
 pub use port::{RefusingPort, SilentPort};
 pub use proxy::{HawserExt, Totals, proxy, server_at};
-pub use server::{Connection, Kind, Probes, READ_THROUGH, Recorded, Request, Role, Server};
+pub use server::{
+    Connection, EtcdCluster, Kind, Probes, READ_THROUGH, Recorded, Request, Role, Server,
+};
 pub use session::{RequestLoop, Session, assert_new_client_is_reset};
 
 /// Defines the tests `NAME::uring` and `NAME::epoll` for each `fn NAME(driver: Driver)`. Attributes

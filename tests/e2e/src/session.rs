@@ -42,9 +42,13 @@ impl Session {
         Self::over(TcpStream::connect(proxy)?)
     }
 
-    pub fn over(mut stream: TcpStream) -> io::Result<Self> {
+    pub fn over(stream: TcpStream) -> io::Result<Self> {
+        Self::over_with_timeout(stream, WAIT_TIMEOUT)
+    }
+
+    pub fn over_with_timeout(mut stream: TcpStream, timeout: Duration) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
+        stream.set_read_timeout(Some(timeout))?;
         stream.write_all(&[GREETING])?;
         let mut line = String::new();
         BufReader::new(&stream).read_line(&mut line)?;

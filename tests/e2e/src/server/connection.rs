@@ -11,9 +11,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::http;
 use super::recorded::{Connection, Kind};
 use super::script::Shared;
+use super::{etcd, http};
 use crate::{Ending, link, session};
 
 pub(super) async fn accept(listener: TcpListener, shared: Arc<Shared>) {
@@ -48,6 +48,7 @@ async fn serve(mut observed: Observed) -> io::Result<()> {
         if is_traffic { Kind::Traffic } else { Kind::Probe };
 
     let tls = shared.script.borrow().tls.clone();
+    let is_etcd = shared.script.borrow().etcd.is_some();
     match (first[0], tls) {
         (link::GREETING, _) => {
             observed.read_u8().await?;
@@ -55,6 +56,11 @@ async fn serve(mut observed: Observed) -> io::Result<()> {
         }
         (session::GREETING, _) => echo(observed).await?,
         (_, None) => http::serve(observed, shared, index, None).await,
+        (_, Some(mut config)) if is_etcd => {
+            Arc::make_mut(&mut config).alpn_protocols = vec![b"h2".to_vec()];
+            let address = observed.stream.local_addr()?;
+            etcd::serve(TlsAcceptor::from(config).accept(observed).await?, shared, address).await;
+        }
         (_, Some(config)) => {
             let stream = TlsAcceptor::from(config).accept(observed).await?;
             let leaf = stream.get_ref().1.peer_certificates().map(|chain| chain[0].clone());

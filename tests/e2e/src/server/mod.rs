@@ -1,6 +1,7 @@
 //! A backend that answers probes and test traffic on one port, and misbehaves on command.
 
 mod connection;
+mod etcd;
 mod http;
 mod recorded;
 mod role;
@@ -16,6 +17,7 @@ use tokio::net::TcpListener;
 use tokio::runtime::{self, Handle};
 use tokio::sync::{oneshot, watch};
 
+pub use self::etcd::EtcdCluster;
 pub use self::recorded::{Connection, Kind, Recorded, Request};
 pub use self::role::{READ_THROUGH, Role};
 pub use self::script::Probes;
@@ -62,6 +64,12 @@ impl Server {
     /// From now on, new probe connections must use TLS.
     pub fn set_tls(&self, config: Arc<ServerConfig>) {
         self.shared.script.send_modify(|script| script.tls = Some(config));
+    }
+
+    /// From now on, new TLS connections get etcd's gRPC and not HTTP. A later call changes the
+    /// answers on open connections too. Faults set for probes or paths do not apply to gRPC.
+    pub fn set_etcd(&self, cluster: EtcdCluster) {
+        self.shared.script.send_modify(|script| script.etcd = Some(cluster));
     }
 
     pub fn set_probes(&self, probes: Probes) {

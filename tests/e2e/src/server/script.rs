@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustls::ServerConfig;
 use tokio::sync::watch;
 
+use super::etcd::EtcdCluster;
 use super::recorded::Recorded;
 use super::role::Role;
 
@@ -26,6 +27,7 @@ pub enum Probes {
 pub(super) struct Script {
     pub(super) role: Role,
     pub(super) tls: Option<Arc<ServerConfig>>,
+    pub(super) etcd: Option<EtcdCluster>,
     pub(super) probes: Probes,
     pub(super) paths: HashMap<String, PathFault>,
     pub(super) silence_timeout: Option<Duration>,

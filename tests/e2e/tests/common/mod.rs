@@ -7,5 +7,6 @@ pub(crate) mod docs;
 pub(crate) mod log;
 pub(crate) mod metrics;
 pub(crate) mod node;
+pub(crate) mod node_files;
 pub(crate) mod server_host;
 pub(crate) mod work_dir;

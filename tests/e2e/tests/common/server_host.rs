@@ -13,7 +13,7 @@ pub(crate) struct ServerHost {
     /// On k3s this is the supervisor too.
     pub(crate) apiserver: Server,
     pub(crate) supervisor: Server,
-    /// This stand-in serves only test traffic, and does not speak etcd's protocol.
+    /// This stand-in speaks etcd's protocol only after [`Server::set_etcd`].
     pub(crate) etcd: Server,
 }
 
