@@ -90,7 +90,19 @@ tests:
     eval_time: 70m
     exp_alerts:
     - exp_labels: {severity: info, instance: a, address: "127.0.0.1:6443"}
-      exp_annotations: {summary: "Connections to 127.0.0.1:6443 on a miss hawser. Restart RKE2 or k3s."}
+      exp_annotations: {summary: "Connections to 127.0.0.1:6443 on a miss hawser. Run `hawser reclaim`."}
+
+- interval: 1m
+  input_series:
+  - {series: 'hawser_unprotected{instance="a",reason="bypassed"}', values: 1x10}
+  - {series: 'hawser_unprotected{instance="a",reason="node"}', values: 0x10}
+  - {series: 'hawser_unprotected{instance="b",reason="not_joined"}', values: 0x6 1x3}
+  alert_rule_test:
+  - alertname: HawserUnprotected
+    eval_time: 10m
+    exp_alerts:
+    - exp_labels: {severity: warning, instance: a, reason: bypassed}
+      exp_annotations: {summary: "hawser does not protect a (bypassed). `hawser status` has the remedy."}
 
 - interval: 1m
   input_series:

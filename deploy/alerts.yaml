@@ -44,6 +44,13 @@ groups:
     annotations:
       summary: "No backend takes clients of {{ $labels.service }} on {{ $labels.instance }}. See `hawser events`."
 
+  - alert: HawserUnprotected
+    expr: hawser_unprotected == 1
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "hawser does not protect {{ $labels.instance }} ({{ $labels.reason }}). `hawser status` has the remedy."
+
   - alert: HawserNotListening
     expr: hawser_listening == 0
     for: 10m
@@ -56,7 +63,7 @@ groups:
     for: 1h
     labels: {severity: info}
     annotations:
-      summary: "Connections to {{ $labels.address }} on {{ $labels.instance }} miss hawser. Restart RKE2 or k3s."
+      summary: "Connections to {{ $labels.address }} on {{ $labels.instance }} miss hawser. Run `hawser reclaim`."
 
   - alert: HawserNearConnectionLimit
     expr: hawser_connections / hawser_connections_limit > 0.8

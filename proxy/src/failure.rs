@@ -52,6 +52,14 @@ impl Failure {
         Self { remedy: Some(remedy.to_string()), ..self }
     }
 
+    pub(crate) fn cause(&self) -> &str {
+        &self.cause
+    }
+
+    pub(crate) fn remedy(&self) -> Option<&str> {
+        self.remedy.as_deref()
+    }
+
     pub(crate) fn exit_code(&self) -> u8 {
         match self.kind {
             FailureKind::Runtime => 1,

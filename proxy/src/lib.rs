@@ -18,6 +18,7 @@
 //! probed and judged in `hawser-health`.
 
 mod admin;
+mod blocking_reader;
 mod cli;
 mod config;
 mod daemon;

@@ -84,6 +84,17 @@ pub(crate) fn find(named: Option<PathBuf>) -> Result<PathBuf, ClientError> {
     }
 }
 
+/// The sockets of our own user's instances that may have this label: the one that was named, or
+/// else the default ones.
+pub(crate) fn instances(named: Option<&Path>, label: &str) -> Vec<PathBuf> {
+    let mut sockets = match named {
+        Some(socket) => vec![socket.to_owned()],
+        None => control_socket::defaults_with_label(label),
+    };
+    sockets.retain(|socket| is_trusted(socket));
+    sockets
+}
+
 fn is_trusted(socket: &Path) -> bool {
     control_socket::connect(socket).and_then(unix_socket::peer_is_trusted).unwrap_or(false)
 }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::protocol::{Reply, Request};
 use super::snapshot::SnapshotSource;
-use super::{accept_loop, admin_state, status};
+use super::{accept_loop, admin_state, reclaim, status};
 use crate::failure::{Diagnostic, Failure, FailureKind};
 use crate::service::ServiceDirectory;
 use crate::{log, unix_socket};
@@ -91,6 +91,10 @@ impl ControlServer {
                     Err(error) => client.reject(&error.into()).await,
                 }
             }
+            Ok(Request::Reclaim) => match reclaim::run(&self.services).await {
+                Ok(lines) => client.reply(lines).await,
+                Err(failure) => client.reject(&failure).await,
+            },
             Ok(Request::Reload) => {
                 let _ = self.main_loop.send(AdminRequest::Reload { client }).await;
             }

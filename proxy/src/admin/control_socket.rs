@@ -82,6 +82,13 @@ pub(super) fn defaults_in_use() -> Vec<PathBuf> {
     paths
 }
 
+/// Those of [`defaults_in_use`] that [`open_default`] made for this label.
+pub(super) fn defaults_with_label(label: &str) -> Vec<PathBuf> {
+    let mut paths = defaults_in_use();
+    paths.retain(|path| path.starts_with(format!("{DEFAULT_PREFIX}{label}")));
+    paths
+}
+
 pub(super) fn connect(path: &Path) -> io::Result<UnixStream> {
     UnixStream::connect_addr(&unix_socket::address(path)?)
 }

@@ -18,7 +18,7 @@ use tokio::net::TcpListener;
 use tokio::time::timeout;
 
 use super::snapshot::{ServiceSnapshot, Snapshot, SnapshotSource};
-use super::{accept_loop, metrics};
+use super::{accept_loop, metrics, unprotected};
 use crate::liveness;
 
 /// This limits the whole connection.
@@ -77,6 +77,9 @@ fn ok() -> Page {
 
 fn readiness(snapshot: &Snapshot) -> Page {
     let mut problems = String::new();
+    for summary in unprotected::summarize(&snapshot.unprotected) {
+        problems += &format!("unprotected: {}\n", summary.text);
+    }
     for service in &snapshot.services {
         if let Some(problem) = readiness_problem(service) {
             problems += &format!("{} {problem}\n", service.info.name);

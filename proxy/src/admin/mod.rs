@@ -9,9 +9,11 @@ mod control_socket;
 mod http_server;
 mod metrics;
 pub(crate) mod protocol;
+mod reclaim;
 mod snapshot;
 mod sockets;
 mod status;
+pub(crate) mod unprotected;
 
 pub(crate) use control_server::{AdminRequest, ControlClient};
 #[cfg(fuzzing)]

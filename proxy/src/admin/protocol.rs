@@ -16,10 +16,11 @@ pub(crate) enum Request {
     Status,
     /// The reply is a list of [`crate::log::Event`].
     Events,
-    /// This is `drain`, `evict` or `enable`. Its reply, and that of the two below, is a list of lines.
+    /// This is `drain`, `evict` or `enable`. Its reply, and that of each below, is a list of lines.
     #[serde(rename = "order")]
     SetAdminState(SetAdminState),
     Reload,
+    Reclaim,
     Upgrade {
         binary: Option<PathBuf>,
     },
@@ -54,7 +55,30 @@ pub(crate) struct Status {
     pub(crate) max_connections: u32,
     /// Why `--node` leaves ports alone.
     pub(crate) notes: Vec<String>,
+    #[serde(default)]
+    pub(crate) unprotected: Vec<Unprotected>,
     pub(crate) services: Vec<ServiceStatus>,
+}
+
+/// One reason why clients that hawser should serve are not served by it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Unprotected {
+    /// One of [`Self::REASONS`]. A later release may add to those.
+    pub(crate) reason: String,
+    /// This and `address` are `None` if the reason concerns the whole node.
+    pub(crate) service: Option<String>,
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) cause: String,
+    pub(crate) remedy: Option<String>,
+}
+
+impl Unprotected {
+    pub(crate) const NODE: &str = "node";
+    pub(crate) const PORT_NOT_HELD: &str = "port_not_held";
+    pub(crate) const NOT_JOINED: &str = "not_joined";
+    pub(crate) const BYPASSED: &str = "bypassed";
+    pub(crate) const REASONS: [&str; 4] =
+        [Self::NODE, Self::PORT_NOT_HELD, Self::NOT_JOINED, Self::BYPASSED];
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -75,6 +99,12 @@ pub(crate) struct PortStatus {
     pub(crate) shared: bool,
     /// How many connections another listener on a shared port has.
     pub(crate) bypassing: usize,
+    /// On a shared port: `auto`, `off`, `stopped` or `unavailable`.
+    #[serde(default)]
+    pub(crate) reclaim: Option<String>,
+    /// Why reclaiming is `unavailable`, with the remedy.
+    #[serde(default)]
+    pub(crate) reclaim_reason: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

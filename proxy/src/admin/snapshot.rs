@@ -1,21 +1,22 @@
 //! Collects the state of the whole process, for `status`, `/readyz` and the metrics.
 
+use std::net::SocketAddr;
 use std::rc::Rc;
 
 use hawser_dataplane::WorkerPool;
 use hawser_health::MonitorStatus;
 use tokio::sync::watch;
 
-use super::protocol::PortStatus;
-use crate::listener::BypassCache;
-use crate::service::{ServiceDirectory, ServiceInfo};
+use super::protocol::{PortStatus, Unprotected};
+use crate::config::NodeNote;
+use crate::failure::Failure;
+use crate::service::{PortProblem, PortReport, ReclaimState, ServiceDirectory, ServiceInfo};
 
 pub(crate) struct SnapshotSource {
     services: ServiceDirectory,
     pool: Rc<WorkerPool>,
-    node_notes: watch::Receiver<Vec<String>>,
+    node_notes: watch::Receiver<Vec<NodeNote>>,
     observing: bool,
-    bypassing: BypassCache,
 }
 
 pub(super) struct Snapshot {
@@ -23,6 +24,7 @@ pub(super) struct Snapshot {
     pub(super) observing: bool,
     /// Why `--node` leaves ports alone.
     pub(super) node_notes: Vec<String>,
+    pub(super) unprotected: Vec<Unprotected>,
     pub(super) services: Vec<ServiceSnapshot>,
 }
 
@@ -36,10 +38,10 @@ impl SnapshotSource {
     pub(crate) fn new(
         services: ServiceDirectory,
         pool: Rc<WorkerPool>,
-        node_notes: watch::Receiver<Vec<String>>,
+        node_notes: watch::Receiver<Vec<NodeNote>>,
         observing: bool,
     ) -> Self {
-        Self { services, pool, node_notes, observing, bypassing: BypassCache::default() }
+        Self { services, pool, node_notes, observing }
     }
 
     pub(super) fn pool(&self) -> &WorkerPool {
@@ -47,28 +49,82 @@ impl SnapshotSource {
     }
 
     pub(super) async fn take(&self) -> Snapshot {
+        let notes = self.node_notes.borrow().clone();
+        let mut unprotected = Vec::new();
+        // An observer is not meant to protect anything.
+        if !self.observing {
+            for problem in notes.iter().filter_map(|note| note.problem.as_ref()) {
+                unprotected.push(describe(Unprotected::NODE, problem));
+            }
+        }
+
         let mut services = Vec::new();
         for info in self.services.active() {
             let Some(health) = info.monitor.status().await else { continue };
-            let ports = self.ports(&info).await;
+            let mut ports = Vec::new();
+            for port in &info.ports {
+                let report = port.link.as_ref().map(|link| link.report()).unwrap_or_default();
+                ports.push(port_status(&info, port.address, port.listening, &report));
+                if let Some(problem) = &report.problem {
+                    unprotected.push(describe_port(&info, port.address, problem));
+                }
+            }
             services.push(ServiceSnapshot { info, health, ports });
         }
         Snapshot {
             pool: Rc::clone(&self.pool),
             observing: self.observing,
-            node_notes: self.node_notes.borrow().clone(),
+            node_notes: notes.into_iter().map(|note| note.text).collect(),
+            unprotected,
             services,
         }
     }
+}
 
-    async fn ports(&self, service: &ServiceInfo) -> Vec<PortStatus> {
-        let shared = service.sharing.is_shared();
-        let mut ports = Vec::new();
-        for port in &service.ports {
-            let address = port.address;
-            let bypassing = if shared { self.bypassing.count(address).await } else { 0 };
-            ports.push(PortStatus { address, listening: port.listening, shared, bypassing });
+fn port_status(
+    service: &ServiceInfo,
+    address: SocketAddr,
+    listening: bool,
+    report: &PortReport,
+) -> PortStatus {
+    let (reclaim, reclaim_reason) = match &report.reclaim {
+        None => (None, None),
+        Some(ReclaimState::Auto) => (Some("auto"), None),
+        Some(ReclaimState::Off) => (Some("off"), None),
+        Some(ReclaimState::Stopped) => (Some("stopped"), None),
+        Some(ReclaimState::Unavailable(error)) => {
+            (Some("unavailable"), Some(Failure::from(error.clone()).to_string()))
         }
-        ports
+    };
+    PortStatus {
+        address,
+        listening,
+        shared: service.sharing.is_shared(),
+        bypassing: report.bypassing,
+        reclaim: reclaim.map(str::to_owned),
+        reclaim_reason,
+    }
+}
+
+fn describe_port(service: &ServiceInfo, address: SocketAddr, problem: &PortProblem) -> Unprotected {
+    let reason = match problem {
+        PortProblem::NotHeld(_) => Unprotected::PORT_NOT_HELD,
+        PortProblem::NotJoined(_) => Unprotected::NOT_JOINED,
+        PortProblem::Bypassed(_) => Unprotected::BYPASSED,
+    };
+    Unprotected {
+        service: Some(service.name.clone()),
+        address: Some(address),
+        ..describe(reason, problem.failure())
+    }
+}
+
+fn describe(reason: &str, failure: &Failure) -> Unprotected {
+    Unprotected {
+        reason: reason.to_owned(),
+        service: None,
+        address: None,
+        cause: failure.cause().to_owned(),
+        remedy: failure.remedy().map(str::to_owned),
     }
 }

@@ -19,6 +19,7 @@ pub(super) fn of(snapshot: &Snapshot) -> Status {
         connections: pool.connections(),
         max_connections: pool.max_connections(),
         notes: snapshot.node_notes.clone(),
+        unprotected: snapshot.unprotected.clone(),
         services: snapshot.services.iter().map(service_status).collect(),
     }
 }

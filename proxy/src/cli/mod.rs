@@ -64,6 +64,8 @@ enum Command {
     Evict(DisableArgs),
     /// Take back a drain or an eviction
     Enable(BackendArgs),
+    /// Reset the connections that bypass hawser on a shared port, so that they return through it
+    Reclaim(InstanceArgs),
     /// Apply the configuration file again, as SIGHUP does
     Reload(InstanceArgs),
     /// Hand the listeners and open connections over to a new binary
@@ -158,6 +160,7 @@ fn execute(command: Command, matches: &ArgMatches) -> Result<(), Failure> {
         Command::Drain(args) => args.set_admin_state(AdminState::Drained),
         Command::Evict(args) => args.set_admin_state(AdminState::Evicted),
         Command::Enable(args) => args.clear_admin_state(),
+        Command::Reclaim(instance) => instance.send(&Request::Reclaim),
         Command::Reload(instance) => instance.send(&Request::Reload),
         Command::Upgrade { binary, instance } => {
             // The running hawser has another working directory.

@@ -9,8 +9,8 @@ use hawser_net::text::count;
 use serde_json::json;
 
 use super::terminal::{Style, Terminal, clean, print};
-use crate::admin::client;
 use crate::admin::protocol::{BackendStatus, PortStatus, Request, ServiceStatus, Status};
+use crate::admin::{client, unprotected};
 use crate::failure::Failure;
 use crate::log::Event;
 
@@ -93,6 +93,7 @@ fn show_event(terminal: &mut Terminal, event: &Event, name_the_service: bool) {
 
 fn table(status: &Status) -> Terminal {
     let mut terminal = Terminal::new();
+    show_unprotected(&mut terminal, status);
     let Status { version, pid, driver, .. } = status;
     let workers = count(status.workers, "worker");
     let activity = if status.observing {
@@ -106,7 +107,14 @@ fn table(status: &Status) -> Terminal {
         terminal.paragraph("", 2, &status.driver_reason);
     }
     for note in &status.notes {
-        terminal.paragraph("", 2, note);
+        let is_shown_above = status.unprotected.iter().any(|entry| note.contains(&entry.cause));
+        if !is_shown_above {
+            terminal.paragraph("", 2, note);
+        }
+    }
+    let mut ports = status.services.iter().flat_map(|service| &service.ports);
+    if let Some(reason) = ports.find_map(|port| port.reclaim_reason.as_ref()) {
+        terminal.paragraph("", 2, &format!("connections cannot be reclaimed: {reason}"));
     }
     for service in &status.services {
         terminal.line("");
@@ -114,6 +122,20 @@ fn table(status: &Status) -> Terminal {
         show_backends(&mut terminal, &service.backends);
     }
     terminal
+}
+
+fn show_unprotected(terminal: &mut Terminal, status: &Status) {
+    const LABEL: &str = "UNPROTECTED: ";
+    const REMEDY_LABEL: &str = "     remedy: ";
+    for summary in unprotected::summarize(&status.unprotected) {
+        terminal.paragraph(&terminal.paint(Style::Bad, LABEL), LABEL.len(), &summary.text);
+        if let Some(remedy) = &summary.remedy {
+            terminal.paragraph(REMEDY_LABEL, REMEDY_LABEL.len(), remedy);
+        }
+    }
+    if !status.unprotected.is_empty() {
+        terminal.line("");
+    }
 }
 
 fn show_ports(terminal: &mut Terminal, service: &ServiceStatus) {
@@ -124,11 +146,8 @@ fn show_ports(terminal: &mut Terminal, service: &ServiceStatus) {
     terminal.paragraph(&label, name.len() + 1, &ports);
 
     for port in service.ports.iter().filter(|port| port.bypassing > 0) {
-        let warning = format!(
-            "bypassing hawser on {}: {}; restart the rke2 or k3s service to move them",
-            port.address,
-            count(port.bypassing, "connection")
-        );
+        let connections = count(port.bypassing, "connection");
+        let warning = format!("bypassing hawser on {}: {connections}", port.address);
         terminal.paragraph(&terminal.paint(Style::Warning, "  ! "), 4, &warning);
     }
 }

@@ -13,12 +13,14 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use super::node_watch::NodeWatch;
+use super::reload::Reloader;
 use super::signals::StopSignals;
-use super::{limits, reload, shutdown, systemd};
+use super::{limits, shutdown, systemd};
 use crate::admin::{AdminRequest, AdminSockets, ControlClient, SnapshotSource};
-use crate::config::{Config, Overrides};
+use crate::config::Config;
 use crate::failure::{Diagnostic, Failure, FailureKind};
-use crate::service::ServiceRegistry;
+use crate::listener::ListenError;
+use crate::service::{PrepareError, ServiceRegistry};
 use crate::upgrade::UpgradeError;
 use crate::upgrade::child::{InheritedState, Takeover};
 use crate::upgrade::parent::{self, Handover};
@@ -69,7 +71,7 @@ impl Daemon {
             .map_err(|source| StartError::Workers { driver: config.driver.choice(), source })?;
         let pool = Rc::new(pool);
         let mut services = ServiceRegistry::new(Rc::clone(&pool));
-        let node_watch = NodeWatch::default();
+        let mut node_watch = NodeWatch::new();
         let wanted = node_watch.wanted_services(&config).await;
 
         let takeover = Takeover::begin()?;
@@ -88,7 +90,18 @@ impl Daemon {
             None => (wanted.unwrap_or_else(|_| config.services.clone()), InheritedState::default()),
         };
 
-        let prepared = services.prepare(wanted, inherited.ports)?;
+        let prepared = match services.prepare(wanted, inherited.ports).await {
+            Ok(prepared) => prepared,
+            Err(error @ PrepareError::Listen(ListenError::AlreadyShared { .. })) => {
+                return Err(error.into());
+            }
+            // The main loop tries the node's services again. A fault in any other fails here too.
+            Err(error) if config.node.is_some() && takeover.is_none() => {
+                node_watch.set_start_failure(Some(error.into()));
+                services.prepare(config.services.clone(), Vec::new()).await?
+            }
+            Err(error) => return Err(error.into()),
+        };
         let mut admin_sockets = AdminSockets::open(&config, inherited.admin_sockets)?;
         log_start(&pool);
         let mut background_tasks = JoinSet::new();
@@ -127,20 +140,23 @@ impl Daemon {
         self.services.fatal_error().await.into()
     }
 
-    /// Reads the node's files again, and changes the services to match.
-    pub(super) async fn follow_node(&mut self) -> Result<(), Failure> {
-        // While the files cannot be read, the services stay as they are.
-        let Ok(wanted) = self.node_watch.wanted_services(&self.config).await else { return Ok(()) };
+    /// Reads the node's files again, and changes the services to match. After any error the
+    /// services stay as they are, and `status` says why.
+    pub(super) async fn follow_node(&mut self) {
+        let Ok(wanted) = self.node_watch.wanted_services(&self.config).await else { return };
+        let mut failure = None;
         if !self.services.matches(&wanted) {
-            let prepared = self.services.prepare(wanted, Vec::new())?;
-            self.services.apply(prepared, BTreeMap::new()).await;
+            match self.services.prepare(wanted, Vec::new()).await {
+                Ok(prepared) => self.services.apply(prepared, BTreeMap::new()).await,
+                Err(error) => failure = Some(error.into()),
+            }
         }
-        Ok(())
+        self.node_watch.set_start_failure(failure);
     }
 
     /// Returns the lines to show the operator.
-    pub(super) async fn reload(&mut self, overrides: &Overrides) -> Result<Vec<String>, Failure> {
-        reload::run(overrides, &mut self.config, &self.node_watch, &mut self.services).await
+    pub(super) async fn reload(&mut self, reloader: &Reloader) -> Result<Vec<String>, Failure> {
+        reloader.run(&mut self.config, &mut self.node_watch, &mut self.services).await
     }
 
     /// After an error this process serves as before. After success it must stop, with

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use super::instance::Daemon;
+use super::reload::Reloader;
 use super::signals::Signals;
 use super::systemd;
 use crate::admin::AdminRequest;
@@ -28,6 +29,7 @@ async fn serve(config: Config, overrides: Overrides) -> Result<(), Failure> {
     let (mut daemon, mut requests) = Daemon::start(config).await?;
     systemd::notify_ready();
 
+    let reloader = Reloader::new(overrides);
     let mut survey_at = Instant::now() + SURVEY_INTERVAL;
     let result = loop {
         tokio::select! {
@@ -35,10 +37,10 @@ async fn serve(config: Config, overrides: Overrides) -> Result<(), Failure> {
             error = daemon.fatal_error() => break Err(error),
             _ = signals.reload.recv() => {
                 // A signal has no client to answer, and the result is logged.
-                let _ = daemon.reload(&overrides).await;
+                let _ = daemon.reload(&reloader).await;
             }
             Some(request) = requests.recv() => match request {
-                AdminRequest::Reload { client } => match daemon.reload(&overrides).await {
+                AdminRequest::Reload { client } => match daemon.reload(&reloader).await {
                     Ok(lines) => client.reply(lines).await,
                     Err(failure) => client.reject(&failure).await,
                 },
@@ -53,9 +55,7 @@ async fn serve(config: Config, overrides: Overrides) -> Result<(), Failure> {
                 }
             },
             () = sleep_until(survey_at), if daemon.is_on_a_node() => {
-                if let Err(failure) = daemon.follow_node().await {
-                    break Err(failure);
-                }
+                daemon.follow_node().await;
                 survey_at = Instant::now() + SURVEY_INTERVAL;
             }
         }

@@ -14,7 +14,7 @@ const BACKLOG: i32 = 64;
 /// The lock is an abstract Unix socket. That belongs to the network namespace as the port does,
 /// needs no disk, and cannot outlive its process.
 pub(crate) struct PortLock {
-    /// This is `None` if another user holds the name.
+    /// This is `None` if something other than a hawser holds the name.
     socket: Option<OwnedFd>,
 }
 
@@ -27,12 +27,23 @@ impl PortLock {
         if error.kind() != ErrorKind::AddrInUse {
             return Err(ListenError::Lock { address, source: error });
         }
-        // Any user can take the name, but only our own user can share the port. So another
-        // user's socket is not a second hawser on this port.
-        if is_held_by_another_user(address).unwrap_or(false) {
-            return Ok(Self { socket: None });
+        // Any process can take the name, but only our own user can share the port. So only a
+        // socket of that user, which listens as ours does, is a second hawser on this port.
+        if is_held_by_our_user(address).unwrap_or(false) {
+            return Err(ListenError::AlreadyShared { address });
         }
-        Err(ListenError::AlreadyShared { address })
+        Ok(Self { socket: None })
+    }
+
+    /// Drops the connections of those who have asked who holds the lock. With a full queue, a
+    /// second hawser could not connect, and would take us for a stranger.
+    pub(crate) fn drain(&self) {
+        let Some(socket) = &self.socket else { return };
+        for _ in 0..=BACKLOG {
+            if net::accept_with(socket, SocketFlags::CLOEXEC).is_err() {
+                break;
+            }
+        }
     }
 
     /// The lock that the old process passed on in an upgrade.
@@ -48,15 +59,15 @@ impl PortLock {
 fn bind(address: SocketAddr) -> io::Result<OwnedFd> {
     let socket = new_socket()?;
     net::bind(&socket, &name(address)?)?;
-    // It listens only so that others can connect and see which user holds it. It never accepts.
+    // It listens only so that others can connect and see which user holds it.
     net::listen(&socket, BACKLOG)?;
     Ok(socket)
 }
 
-fn is_held_by_another_user(address: SocketAddr) -> io::Result<bool> {
+fn is_held_by_our_user(address: SocketAddr) -> io::Result<bool> {
     let socket = new_socket()?;
     net::connect(&socket, &name(address)?)?;
-    Ok(!unix_socket::peer_is_trusted(&socket)?)
+    unix_socket::peer_is_trusted(&socket)
 }
 
 fn new_socket() -> io::Result<OwnedFd> {

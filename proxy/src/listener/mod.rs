@@ -2,19 +2,20 @@
 //!
 //! Nothing here keeps a listener. [`crate::service`] owns them, and the workers accept from them.
 
-mod bypass_cache;
 mod canary;
 pub(crate) mod decision;
 mod error;
 mod lock;
 mod port;
+mod proof_history;
+pub(crate) mod reclaim;
 mod socket;
 pub(crate) mod socket_table;
 pub(crate) mod steering;
 
-pub(crate) use bypass_cache::BypassCache;
 pub(crate) use canary::Canary;
 pub(crate) use error::ListenError;
 pub(crate) use lock::PortLock;
 pub(crate) use port::{Port, acquire_ports};
+pub(crate) use proof_history::ProofHistory;
 pub(crate) use socket::{Listener, WhenBusy, addresses_on_this_host};

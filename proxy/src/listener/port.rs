@@ -40,7 +40,7 @@ impl Port {
 
 /// Takes each of a service's ports out of `existing` if it is there, and otherwise opens it.
 ///
-/// A new shared port is only locked. It gets its listeners later, once a backend is known.
+/// A new shared port is only locked. It gets its listeners later, from its own task.
 pub(crate) fn acquire_ports(
     config: &ServiceConfig,
     existing: &mut Vec<Port>,

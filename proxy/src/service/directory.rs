@@ -9,6 +9,7 @@ use hawser_dataplane::ServiceCounters;
 use hawser_health::MonitorHandle;
 use hawser_net::Address;
 
+use super::port_link::PortLink;
 use super::routes::Routes;
 use super::table::{Service, ServiceTable};
 use crate::config::Sharing;
@@ -28,10 +29,12 @@ pub(crate) struct ServiceInfo {
     routes: Routes,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct PortInfo {
     pub(crate) address: SocketAddr,
     pub(crate) listening: bool,
+    /// Only a shared port has one.
+    pub(crate) link: Option<PortLink>,
 }
 
 impl ServiceDirectory {
@@ -75,7 +78,11 @@ impl ServiceInfo {
     fn of(service: &Service) -> Self {
         let mut ports = Vec::new();
         for port in &service.ports {
-            ports.push(PortInfo { address: port.address, listening: !port.listeners.is_empty() });
+            ports.push(PortInfo {
+                address: port.address,
+                listening: !port.listeners.is_empty(),
+                link: service.port_links.get(&port.address).cloned(),
+            });
         }
         Self {
             name: service.name().to_owned(),

@@ -1,19 +1,23 @@
 //! One service's access to its own entry in the table. Its monitor and its shared ports use this.
 
+use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Instant;
 
 use hawser_dataplane::Mode;
-use hawser_health::Relay;
-use hawser_health::judge::{Standing, State, Traffic};
+use hawser_health::judge::{Standing, Traffic};
+use hawser_health::{Proof, Relay};
 use hawser_net::Address;
 use hawser_net::egress::DialTarget;
 use tokio::sync::watch;
 use tracing::info;
 
-use super::table::{Progress, Service, ServiceId, ServiceTable};
-use crate::listener::Listener;
+use super::condition::Condition;
+use super::table::{Service, ServiceId, ServiceTable};
+use crate::config::{Reclaim, Sharing};
+use crate::listener::socket_table::inode_of;
+use crate::listener::{Listener, PortLock};
 
 #[derive(Clone)]
 pub(super) struct ServiceHandle {
@@ -53,8 +57,42 @@ impl ServiceHandle {
         self.read(|service| service.routes.backends().map(|backend| backend.connections()).sum())
     }
 
-    pub(super) fn progress(&self) -> watch::Receiver<Option<Progress>> {
-        self.read(|service| service.progress.clone()).subscribe()
+    /// Returns `None` if the service has been removed.
+    pub(super) fn condition(&self) -> Option<watch::Receiver<Condition>> {
+        self.read(|service| Some(service.condition.subscribe()))
+    }
+
+    pub(super) fn reclaim(&self) -> Reclaim {
+        self.read(|service| Some(service.config.reclaim)).unwrap_or(Reclaim::Off)
+    }
+
+    pub(super) fn is_inferred(&self) -> bool {
+        self.read(|service| service.config.sharing == Sharing::Inferred)
+    }
+
+    pub(super) fn addresses(&self) -> Vec<SocketAddr> {
+        self.read(|service| service.ports.iter().map(|port| port.address).collect())
+    }
+
+    /// The inodes of this process's listeners with this port number, in any service.
+    pub(super) fn listener_inodes(&self, port_number: u16) -> io::Result<Vec<u64>> {
+        let mut inodes = Vec::new();
+        for port in self.table.services().values().flat_map(|service| &service.ports) {
+            if port.address.port() == port_number {
+                for listener in &port.listeners {
+                    inodes.push(inode_of(&listener.fd)?);
+                }
+            }
+        }
+        Ok(inodes)
+    }
+
+    pub(super) fn lock_on(&self, address: SocketAddr) -> Option<Rc<PortLock>> {
+        self.read(|service| service.ports.iter().find(|port| port.address == address)?.lock.clone())
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        *self.table.mode().borrow() == Mode::Serve
     }
 
     /// In an upgrade, the new process may not accept until the hand-over is complete.
@@ -93,21 +131,11 @@ impl Relay for ServiceHandle {
             if service.config.health.observe {
                 service.routes.place_simulated_connection();
             }
-            let before = *service.progress.borrow();
-            let after = Some(progress(before.unwrap_or_default(), verdicts));
-            if after != before {
-                service.progress.send_replace(after);
-            }
+            service.condition.on_standings(verdicts.iter().map(|(standing, _)| *standing));
         });
     }
-}
 
-fn progress(before: Progress, verdicts: &[(Standing, DialTarget)]) -> Progress {
-    let reaches_a_backend = verdicts
-        .iter()
-        .any(|(standing, _)| standing.reachable_since.is_some() || standing.state == State::Ready);
-    Progress {
-        knows_a_backend: !verdicts.is_empty(),
-        has_reached_a_backend: before.has_reached_a_backend || reaches_a_backend,
+    fn set_proof(&self, proof: &Proof) {
+        self.read(|service| service.condition.on_proof(Instant::now(), proof));
     }
 }

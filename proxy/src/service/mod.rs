@@ -4,8 +4,10 @@
 //! table that is private to this module, and each change to that table is published to the workers
 //! as a new plan. Other modules can only read it, through a [`ServiceDirectory`].
 
+mod condition;
 mod directory;
 mod handle;
+mod port_link;
 mod registry;
 mod reports;
 mod routes;
@@ -13,4 +15,5 @@ mod shared_port;
 mod table;
 
 pub(crate) use directory::{ServiceDirectory, ServiceInfo};
-pub(crate) use registry::{InheritedHealth, ServiceRegistry};
+pub(crate) use port_link::{PortProblem, PortReport, ReclaimState};
+pub(crate) use registry::{InheritedHealth, PrepareError, ServiceRegistry};

@@ -10,19 +10,23 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use hawser_dataplane::{MigratedConnection, Mode, WorkerPool};
-use hawser_health::{AdminState, HealthSnapshot, Monitor, Pairing, Setup};
+use hawser_health::{
+    AdminState, CredentialError, HealthSnapshot, LoadedSettings, Monitor, Pairing, Setup,
+};
 use hawser_net::Address;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
 use super::directory::ServiceDirectory;
 use super::handle::ServiceHandle;
+use super::port_link::PortLink;
 use super::reports;
 use super::shared_port::{OnFirstFailure, SharedPort};
-use super::table::{ServiceId, ServiceTable};
+use super::table::{Service, ServiceId, ServiceTable};
+use crate::blocking_reader::{BlockingReader, ReadTimedOut};
 use crate::config::{ServiceConfig, Sharing};
 use crate::failure::Failure;
-use crate::listener::{Canary, ListenError, Port, WhenBusy, acquire_ports};
+use crate::listener::{Canary, ListenError, Port, WhenBusy, acquire_ports, addresses_on_this_host};
 
 const RETIRED_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -35,6 +39,7 @@ pub(crate) struct ServiceRegistry {
     tasks: JoinSet<Result<(), ListenError>>,
     pairing: Pairing,
     canary: Rc<Canary>,
+    credential_reader: BlockingReader,
     /// The first configuration has been applied.
     has_started: bool,
 }
@@ -54,6 +59,23 @@ pub(crate) struct PreparedService {
     ports: Vec<Port>,
 }
 
+/// Why a configuration cannot be applied.
+pub(crate) enum PrepareError {
+    Credentials(CredentialError),
+    CredentialsTimedOut(ReadTimedOut),
+    Listen(ListenError),
+}
+
+impl From<PrepareError> for Failure {
+    fn from(error: PrepareError) -> Self {
+        match error {
+            PrepareError::Credentials(error) => error.into(),
+            PrepareError::CredentialsTimedOut(error) => error.into(),
+            PrepareError::Listen(error) => error.into(),
+        }
+    }
+}
+
 /// What the old process knew about a service's backends, in an upgrade.
 #[derive(Default)]
 pub(crate) struct InheritedHealth {
@@ -69,6 +91,7 @@ impl ServiceRegistry {
             tasks: JoinSet::new(),
             pairing: Pairing::default(),
             canary: Rc::new(Canary::new(pool)),
+            credential_reader: BlockingReader::new(1),
             has_started: false,
         }
     }
@@ -86,7 +109,8 @@ impl ServiceRegistry {
     pub(crate) fn matches(&self, wanted: &[ServiceConfig]) -> bool {
         let services = self.table.services();
         let mut active = services.values().filter(|service| !service.retired);
-        wanted.len() == self.active.len() && active.all(|service| wanted.contains(&service.config))
+        wanted.len() == self.active.len()
+            && active.all(|service| wanted.contains(&service.config) && has_all_its_ports(service))
     }
 
     /// Every port that this process has now.
@@ -95,30 +119,49 @@ impl ServiceRegistry {
     }
 
     /// Reads credentials and opens new ports. `inherited` are the old process's ports in an upgrade.
-    pub(crate) fn prepare(
+    pub(crate) async fn prepare(
         &self,
         wanted: Vec<ServiceConfig>,
         inherited: Vec<Port>,
-    ) -> Result<Vec<PreparedService>, Failure> {
-        let mut existing = self.ports();
-        existing.extend(inherited);
-        let when_busy = if self.has_started { WhenBusy::Fail } else { WhenBusy::Retry };
-
+    ) -> Result<Vec<PreparedService>, PrepareError> {
         let mut prepared = Vec::new();
         for config in wanted {
             let setup = if self.has_same_health_settings(&config) {
                 None
             } else {
-                Some(Setup::new(config.health.clone())?)
+                Some(Setup::from_loaded(self.read_credentials(&config).await?))
             };
-            let ports = if config.health.observe {
-                Vec::new()
-            } else {
-                acquire_ports(&config, &mut existing, when_busy)?
-            };
-            prepared.push(PreparedService { config, setup, ports });
+            prepared.push(PreparedService { config, setup, ports: Vec::new() });
+        }
+
+        // The ports come after every wait. A copy of a listener would keep it open if its shared
+        // port were left meanwhile, and its clients would hang.
+        let mut existing = self.ports();
+        existing.extend(inherited);
+        let when_busy = if self.has_started { WhenBusy::Fail } else { WhenBusy::Retry };
+        for service in &mut prepared {
+            if !service.config.health.observe {
+                service.ports = acquire_ports(&service.config, &mut existing, when_busy)
+                    .map_err(PrepareError::Listen)?;
+            }
         }
         Ok(prepared)
+    }
+
+    async fn read_credentials(
+        &self,
+        config: &ServiceConfig,
+    ) -> Result<LoadedSettings, PrepareError> {
+        let settings = config.health.clone();
+        let read = || LoadedSettings::read(settings);
+        // At the start nothing else runs yet, and a file that the user named may be a slow pipe.
+        let loaded = if !self.has_started && config.sharing != Sharing::Inferred {
+            read()
+        } else {
+            let reading = self.credential_reader.read("the credentials", read);
+            reading.await.map_err(PrepareError::CredentialsTimedOut)?
+        };
+        loaded.map_err(PrepareError::Credentials)
     }
 
     /// Makes these the running services. No connection is closed, even of a service that goes.
@@ -146,7 +189,9 @@ impl ServiceRegistry {
     /// Waits until the workers know each service's backends.
     pub(crate) async fn wait_for_routes(&self) {
         for service in self.active.values() {
-            let _ = service.handle.progress().wait_for(Option::is_some).await;
+            if let Some(mut condition) = service.handle.condition() {
+                let _ = condition.wait_for(|condition| condition.has_routes).await;
+            }
         }
     }
 
@@ -232,6 +277,7 @@ impl ServiceRegistry {
             for held in entry.ports.iter_mut().filter(|held| held.address == port.address) {
                 held.lock = None;
             }
+            entry.port_links.remove(&port.address);
         });
     }
 
@@ -270,8 +316,14 @@ impl ServiceRegistry {
             let address = port.address;
             if port.is_shared() {
                 let canary = Rc::clone(&self.canary);
-                let shared = SharedPort::new(address, service.handle.clone(), canary, is_inferred);
-                let task = self.tasks.spawn_local(shared.run(on_first_failure));
+                let (link, link_server) = PortLink::new();
+                self.table.update(service.handle.id, |entry| {
+                    entry.port_links.insert(address, link);
+                });
+                let handle = service.handle.clone();
+                let shared_port =
+                    SharedPort::run(address, handle, canary, link_server, on_first_failure);
+                let task = self.tasks.spawn_local(shared_port);
                 service.shared_port_tasks.insert(address, task);
             }
             if !port.listeners.is_empty() {
@@ -279,6 +331,13 @@ impl ServiceRegistry {
             }
         }
     }
+}
+
+/// A host can gain or lose `[::1]` while the configuration stays the same.
+fn has_all_its_ports(service: &Service) -> bool {
+    let config = &service.config;
+    let wanted = config.listen.iter().flat_map(|&listen| addresses_on_this_host(listen));
+    config.health.observe || wanted.eq(service.ports.iter().map(|port| port.requested))
 }
 
 /// Enters the settings and the ports in the table, and returns the ports that are new to the

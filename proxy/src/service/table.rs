@@ -11,6 +11,8 @@ use hawser_dataplane::{Mode, Plan, ServiceCounters, ServicePlan, WorkerPool};
 use hawser_health::MonitorHandle;
 use tokio::sync::watch;
 
+use super::condition::ConditionTracker;
+use super::port_link::PortLink;
 use super::routes::Routes;
 use crate::config::ServiceConfig;
 use crate::listener::Port;
@@ -35,16 +37,9 @@ pub(super) struct Service {
     pub(super) counters: Arc<[CachePadded<ServiceCounters>]>,
     /// The service is no longer configured, and is kept only until its connections end.
     pub(super) retired: bool,
-    /// This is `None` until the monitor's first verdicts.
-    pub(super) progress: watch::Sender<Option<Progress>>,
-}
-
-/// How far a service has come in finding backends. A shared port waits for this.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Progress {
-    pub(super) knows_a_backend: bool,
-    /// Once this is true it stays true.
-    pub(super) has_reached_a_backend: bool,
+    pub(super) condition: ConditionTracker,
+    /// Each shared port has one, by its address.
+    pub(super) port_links: BTreeMap<SocketAddr, PortLink>,
 }
 
 impl Service {
@@ -103,7 +98,8 @@ impl ServiceTable {
             routes: Routes::new(),
             counters: (0..self.pool.workers()).map(|_| CachePadded::default()).collect(),
             retired: false,
-            progress: watch::Sender::default(),
+            condition: ConditionTracker::new(),
+            port_links: BTreeMap::new(),
         };
         let id = self.unique_number();
         self.services.borrow_mut().insert(id, service);

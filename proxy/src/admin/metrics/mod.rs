@@ -12,6 +12,7 @@ use hawser_health::BackendHealth;
 use hawser_health::judge::State;
 
 use self::families::Families;
+use super::protocol::Unprotected;
 use super::snapshot::{ServiceSnapshot, Snapshot};
 use crate::config::Sharing;
 use crate::service::ServiceInfo;
@@ -19,6 +20,14 @@ use crate::service::ServiceInfo;
 pub(super) fn encode(snapshot: &Snapshot) -> String {
     let mut families = Families::default();
     add_process(&mut families, &snapshot.pool);
+    for reason in Unprotected::REASONS {
+        families.gauge(
+            "hawser_unprotected",
+            "1 if clients that hawser should serve are not served by it, for this reason.",
+            &[("reason", reason)],
+            u32::from(snapshot.unprotected.iter().any(|entry| entry.reason == reason)),
+        );
+    }
     for service in &snapshot.services {
         add_service(&mut families, service);
         add_ports(&mut families, service);

@@ -1,10 +1,12 @@
 //! Checks the credentials, the clock and each backend, by running the real monitor for a moment.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
-use hawser_health::judge::{Evidence, Standing, Traffic};
-use hawser_health::{Monitor, MonitorStatus, Pairing, Relay, Settings, Setup};
+use hawser_health::judge::{Evidence, Standing, State, Traffic};
+use hawser_health::{Monitor, MonitorStatus, Pairing, Proof, Relay, Settings, Setup};
 use hawser_net::Address;
 use hawser_net::egress::DialTarget;
 use hawser_net::text::count;
@@ -23,6 +25,7 @@ const CLOCK_ERROR_SECONDS_MAX: u64 = 30;
 /// Stands in for the data plane, and has no traffic.
 struct NoTraffic {
     listeners: Vec<SocketAddr>,
+    proof: Rc<RefCell<Proof>>,
 }
 
 impl Relay for NoTraffic {
@@ -35,6 +38,10 @@ impl Relay for NoTraffic {
     }
 
     fn route(&self, _: &[(Standing, DialTarget)], _: bool) {}
+
+    fn set_proof(&self, proof: &Proof) {
+        self.proof.replace(proof.clone());
+    }
 }
 
 pub(super) async fn examine(service: &ServiceConfig, listeners: &[SocketAddr]) -> Vec<Finding> {
@@ -51,11 +58,27 @@ pub(super) async fn examine(service: &ServiceConfig, listeners: &[SocketAddr]) -
             return vec![Finding::problem(error.problem(), remedy)];
         }
     };
-    let Some(status) = probe_once(monitor, listeners, discovers).await else { return Vec::new() };
+    let proof = Rc::new(RefCell::new(Proof::Unchecked));
+    let relay = NoTraffic { listeners: listeners.to_vec(), proof: Rc::clone(&proof) };
+    let Some(status) = probe_once(monitor, relay, discovers).await else { return Vec::new() };
+    let proof = proof.borrow();
+    let has_yet_to_join = matches!(*proof, Proof::CredentialsMissing(_));
+    let has_ready_server = status.backends.iter().any(|backend| {
+        backend.standing.state == State::Ready
+            && !["configured", "fallback"].contains(&backend.source)
+    });
 
     let mut findings = Vec::new();
-    findings.extend(credentials(&status));
+    findings.extend(credentials(&status, &proof));
     findings.extend(status.clock_ahead.map(clock));
+    for name in &status.unresolved {
+        let finding = Finding::problem(
+            format!("{name} does not resolve"),
+            "check the name, /etc/hosts and /etc/resolv.conf",
+        );
+        // With a list of servers, a configured name is only a fallback.
+        findings.push(if has_ready_server { finding.tolerated() } else { finding });
+    }
     findings.extend(backend_list(&status, discovers));
     for backend in &status.backends {
         let address = backend.standing.backend;
@@ -63,20 +86,21 @@ pub(super) async fn examine(service: &ServiceConfig, listeners: &[SocketAddr]) -
             let what = format!("{address} is not probed");
             findings.push(Finding::warning(what, "choose a --probe other than none"));
         }
-        findings.extend(backend.evidence.iter().map(|evidence| probe_result(address, evidence)));
+        let is_spare = has_ready_server && backend.source == "fallback";
+        for evidence in &backend.evidence {
+            let finding = probe_result(address, evidence);
+            let is_expected = has_yet_to_join && evidence.is_rejected;
+            findings.push(if is_spare || is_expected { finding.tolerated() } else { finding });
+        }
     }
     findings
 }
 
 /// Runs the monitor until it has all its answers, or until the timeout.
-async fn probe_once(
-    monitor: Monitor,
-    listeners: &[SocketAddr],
-    discovers: bool,
-) -> Option<MonitorStatus> {
+async fn probe_once(monitor: Monitor, relay: NoTraffic, discovers: bool) -> Option<MonitorStatus> {
     let handle = monitor.handle();
     let deadline = Instant::now() + PROBE_TIMEOUT;
-    let task = spawn_local(monitor.run(NoTraffic { listeners: listeners.to_vec() }));
+    let task = spawn_local(monitor.run(relay));
     loop {
         sleep(CHECK_INTERVAL).await;
         let status = handle.status().await?;
@@ -96,8 +120,11 @@ fn is_complete(status: &MonitorStatus, discovers: bool) -> bool {
         && evidence.all(|evidence| evidence.passed.is_some())
 }
 
-fn credentials(status: &MonitorStatus) -> Option<Finding> {
+fn credentials(status: &MonitorStatus, proof: &Proof) -> Option<Finding> {
     const RENEW: &str = "renew it; RKE2 and k3s do so when their service restarts";
+    if let Proof::CredentialsUnusable(cause) = proof {
+        return Some(Finding::problem(cause, "correct the file, or let hawser read it"));
+    }
     if let Some(missing_file) = &status.awaited {
         let remedy = "none if this node has yet to join; otherwise check the path";
         return Some(Finding::warning(missing_file, remedy));
@@ -129,12 +156,6 @@ fn clock(seconds_ahead: i64) -> Finding {
 
 fn backend_list(status: &MonitorStatus, discovers: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for name in &status.unresolved {
-        findings.push(Finding::problem(
-            format!("{name} does not resolve"),
-            "check the name, /etc/hosts and /etc/resolv.conf",
-        ));
-    }
     if status.backends.is_empty() && status.unresolved.is_empty() {
         findings.push(Finding::problem("no backend is known", "add --backend"));
     } else if discovers && status.list_age.is_none() {

@@ -26,6 +26,18 @@ impl Finding {
         Self::Warning { what: what.to_string(), remedy: remedy.to_string() }
     }
 
+    pub(super) fn is_problem(&self, text: &str) -> bool {
+        matches!(self, Self::Problem { what, .. } if what == text)
+    }
+
+    /// Turns a problem into a warning.
+    pub(super) fn tolerated(self) -> Self {
+        match self {
+            Self::Problem { what, remedy } => Self::Warning { what, remedy },
+            other => other,
+        }
+    }
+
     pub(super) fn problem(what: impl Display, remedy: impl Display) -> Self {
         Self::Problem { what: what.to_string(), remedy: remedy.to_string() }
     }

@@ -4,6 +4,7 @@
 mod backends;
 mod finding;
 mod host;
+mod instance;
 mod ports;
 
 use futures_util::future::join_all;
@@ -11,7 +12,8 @@ use hawser_net::text::count;
 
 use self::finding::Finding;
 use super::terminal::{Style, Terminal};
-use crate::config::{Config, NodeConfig, NodeNote, NodeServices, ServiceConfig};
+use crate::blocking_reader::BlockingReader;
+use crate::config::{Config, NodeConfig, NodeServices, ServiceConfig};
 use crate::failure::Failure;
 use crate::health_thread;
 use crate::node::survey;
@@ -27,7 +29,7 @@ pub(super) fn run(config: &Config) -> Result<(), Failure> {
     }
     let mut services = config.services.clone();
     if let Some(node) = &config.node {
-        services.extend(node_services(node, &mut host));
+        services.extend(health_thread::run(node_services(node, &mut host))?);
     }
 
     let listen = services.iter().flat_map(|service| &service.listen);
@@ -36,10 +38,20 @@ pub(super) fn run(config: &Config) -> Result<(), Failure> {
         Ok(join_all(services.iter().map(|service| backends::examine(service, &listeners))).await)
     })?;
 
+    // The running hawser is asked last, so that one that has just started has had time to settle.
+    let mut has_status = false;
+    match instance::status(config) {
+        Ok(status) => {
+            has_status = status.is_some();
+            host.extend(instance::examine(config, &services, status.as_ref(), &host));
+        }
+        Err(finding) => host.push(finding),
+    }
+
     let mut terminal = Terminal::new();
     let mut problems = show(&mut terminal, "this host", &host);
     for (service, backend_findings) in services.iter().zip(backend_findings) {
-        let mut findings = ports::examine(service);
+        let mut findings = ports::examine(service, has_status);
         findings.extend(backend_findings);
         terminal.line("");
         problems += show(&mut terminal, &service.health.service, &findings);
@@ -52,18 +64,22 @@ pub(super) fn run(config: &Config) -> Result<(), Failure> {
 }
 
 /// Reads the node's files, and adds a finding for each port that would be left alone.
-fn node_services(node: &NodeConfig, findings: &mut Vec<Finding>) -> Vec<ServiceConfig> {
-    let NodeServices { services, notes } = node.services(survey(&node.options));
-    for NodeNote { text: note, .. } in notes {
-        findings.push(if services.is_some() {
-            let remedy =
-                "if that is not as this node should be, check its configuration or give --role";
-            Finding::warning(note, remedy)
-        } else {
-            Finding::problem(note, "correct the file")
+async fn node_services(
+    node: &NodeConfig,
+    findings: &mut Vec<Finding>,
+) -> Result<Vec<ServiceConfig>, Failure> {
+    let options = node.options.clone();
+    let survey = BlockingReader::new(1).read("the node's files", move || survey(&options)).await?;
+    let NodeServices { services, notes } = node.services(survey);
+    for note in notes {
+        findings.push(match note.problem {
+            Some(problem) => {
+                Finding::problem(problem.cause(), problem.remedy().unwrap_or("correct the file"))
+            }
+            None => Finding::fine(note.text),
         });
     }
-    services.unwrap_or_default()
+    Ok(services.unwrap_or_default())
 }
 
 /// Returns the number of problems.

@@ -47,7 +47,7 @@ fn expected_labels(matchers: &str) -> Vec<String> {
         match key {
             // Prometheus adds this label itself.
             "instance" => {}
-            "state" | "cause" => {
+            "state" | "cause" | "reason" => {
                 for value in values.trim_matches(['~', '"']).split('|') {
                     labels.push(format!("{key}=\"{value}\""));
                 }

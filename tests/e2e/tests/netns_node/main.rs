@@ -9,3 +9,4 @@ mod loopbacks;
 mod private_files;
 mod probes;
 mod roles;
+mod unprotected;

@@ -1,12 +1,11 @@
 //! When hawser takes a shared port, and when it leaves it alone.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::thread;
-use std::time::{Duration, Instant};
 
 use hawser_e2e::{NameServer, Session, proxy};
 use hawser_rig::Driver::Uring;
 use hawser_rig::{Hawser, WAIT_TIMEOUT, wait_until};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 
 use crate::{IPV4, IPV6, assert_never_logged, on_a_node, wait_for_named};
 
@@ -75,27 +74,44 @@ fn it_joins_only_once_a_backend_is_known() {
 
 #[test]
 #[ignore = "needs root, ip and nft"]
-fn with_no_backend_it_releases_the_port_after_30_s_only_to_another_listener_and_rejoins() {
+fn a_listener_that_does_not_share_is_an_error_even_with_no_ready_backend() {
     on_a_node(IPV4, |mut node| {
         node.ours.kill();
-        let _builtin = node.builtin();
-        let began = Instant::now();
-        let hawser = node.sharing(Uring).start();
-        let flags = "--share-port --probe http --listen 127.0.0.1:6444";
-        let alone = proxy(Uring, [&node.ours], flags).in_host(&node.host).start();
+        let _owner = TcpListener::bind(node.port).unwrap();
 
-        let released = wait_for_named(&hawser, "released");
-        assert!(released.at - began >= Duration::from_secs(30));
-        assert!(released.text("reason").contains("no backend has been reached"));
-        node.wait_for_builtin_to_serve();
-        thread::sleep(Duration::from_secs(7));
-        assert_never_logged(&alone, &["released"]);
+        assert_fails_saying(&node.sharing(Uring).spawn(), &["127.0.0.1:6443", "SO_REUSEPORT"]);
+    });
+}
 
-        node.ours.listen();
-        wait_until("hawser to rejoin", WAIT_TIMEOUT, || {
-            hawser.events_named("listening").len() == 2
-        });
+fn lock_name() -> SocketAddrUnix {
+    SocketAddrUnix::new_abstract_name(b"hawser/shared/127.0.0.1:6443").unwrap()
+}
+
+#[test]
+#[ignore = "needs root, ip and nft"]
+fn a_stranger_on_the_name_of_the_lock_does_not_stop_a_start() {
+    on_a_node(IPV4, |node| {
+        let stranger = net::socket(AddressFamily::UNIX, SocketType::STREAM, None).unwrap();
+        net::bind(&stranger, &lock_name()).unwrap();
+
+        let _hawser = node.sharing(Uring).start();
+
         node.assert_hawser_serves();
+    });
+}
+
+#[test]
+#[ignore = "needs root, ip and nft"]
+fn the_lock_holds_however_often_it_is_tried() {
+    on_a_node(IPV4, |node| {
+        let _first = node.sharing(Uring).start();
+        // These are more than the lock's queue holds. A connect waits while that is full.
+        for _ in 0..100 {
+            let client = net::socket(AddressFamily::UNIX, SocketType::STREAM, None).unwrap();
+            net::connect(&client, &lock_name()).unwrap();
+        }
+
+        assert_fails_saying(&node.sharing(Uring).spawn(), &["another hawser"]);
     });
 }
 

@@ -1,18 +1,33 @@
 //! `--share-port`, beside a stand-in for the built-in balancer. The two relay to different
 //! servers, so the server that answers shows which of them took a connection.
 
+#[path = "../common/mod.rs"]
+mod common;
+
 mod bind_and_release;
+mod proof;
+mod reclaim;
 mod restarts;
 mod steering;
 mod upgrade;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::process::Command;
+use std::thread;
 
 use hawser_e2e::{BuiltinBalancer, Server, Session, proxy};
-use hawser_rig::{Driver, Event, Hawser, HawserBuilder, Host, Network, WAIT_TIMEOUT, wait_until};
+use hawser_rig::{
+    Driver, Event, Hawser, HawserBuilder, Host, Network, WAIT_TIMEOUT, hawser_binary, wait_for,
+    wait_until,
+};
+use serde_json::Value;
+
+use crate::common::command::{Finished, run_to_exit};
 
 const IPV4: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const IPV6: IpAddr = IpAddr::V6(Ipv6Addr::LOCALHOST);
+
+const WITHOUT_NET_ADMIN: &[&str] = &["setpriv", "--bounding-set=-net_admin"];
 
 struct Node {
     host: Host,
@@ -29,6 +44,13 @@ fn on_a_node(loopback: IpAddr, test: impl FnOnce(Node) + Send) {
     host.enter(|| {
         let [ours, theirs] = [7001, 7002].map(|port| Server::start_at((loopback, port).into()));
         test(Node { host: host.clone(), port: (loopback, 6443).into(), ours, theirs });
+    });
+}
+
+fn for_both_families(test: impl Fn(Node) + Sync) {
+    thread::scope(|scope| {
+        scope.spawn(|| on_a_node(IPV6, &test));
+        on_a_node(IPV4, &test);
     });
 }
 
@@ -49,6 +71,52 @@ impl Node {
 
     fn sharing(&self, driver: Driver) -> HawserBuilder {
         self.hawser(driver, "--share-port --probe http")
+    }
+
+    /// Returns a command that runs hawser's binary through `wrapper`.
+    fn launcher(&self, wrapper: &[&str]) -> Command {
+        let mut launcher = self.host.command("env");
+        launcher.args(wrapper).arg(hawser_binary());
+        launcher
+    }
+
+    /// Runs a command such as `status`, which finds the only hawser on this host.
+    fn run(&self, arguments: &str) -> Finished {
+        let mut command = self.launcher(&[]);
+        command.args(arguments.split_whitespace());
+        run_to_exit(command)
+    }
+
+    fn doctor(&self, flags: &str) -> Finished {
+        let (port, backend) = (self.port, self.ours.address);
+        self.run(&format!(
+            "doctor --listen {port} --backend {backend} --share-port --probe http {flags}"
+        ))
+    }
+
+    fn status(&self) -> Value {
+        serde_json::from_str(&self.run("status --json").success()).unwrap()
+    }
+
+    /// Waits until `status` gives this reason and a cause with these words, and returns the entry.
+    #[track_caller]
+    fn wait_until_unprotected(&self, reason: &str, words: &str) -> Value {
+        wait_for(&format!("{reason} with {words:?}"), WAIT_TIMEOUT, || {
+            let entry = self.status()["unprotected"][0].clone();
+            let has_words = entry["cause"].as_str().is_some_and(|cause| cause.contains(words));
+            (entry["reason"] == reason && has_words).then_some(entry)
+        })
+    }
+
+    #[track_caller]
+    fn wait_until_protected(&self) {
+        wait_until("the port to be protected", WAIT_TIMEOUT, || {
+            let status = self.status();
+            let port = &status["services"][0]["ports"][0];
+            status["unprotected"] == serde_json::json!([])
+                && port["bypassing"] == 0
+                && port["listening"] == true
+        });
     }
 
     /// Opens enough connections that the kernel's default hashing could not be mistaken for

@@ -8,7 +8,7 @@ use hawser_e2e::{Session, on_both_drivers};
 use hawser_rig::Driver::{self, Uring};
 use hawser_rig::{WAIT_TIMEOUT, run, wait_until};
 
-use crate::{IPV4, IPV6, Node, assert_never_logged, on_a_node, wait_for_named};
+use crate::{IPV4, assert_never_logged, for_both_families, on_a_node, wait_for_named};
 
 on_both_drivers!(
     #[ignore = "needs root, ip and nft"]
@@ -17,13 +17,6 @@ on_both_drivers!(
 
 /// Long enough for two canaries.
 const TWO_CHECKS: Duration = Duration::from_secs(12);
-
-fn for_both_families(test: impl Fn(Node) + Sync) {
-    thread::scope(|scope| {
-        scope.spawn(|| on_a_node(IPV6, &test));
-        on_a_node(IPV4, &test);
-    });
-}
 
 fn the_canary_dials_no_backend_and_never_meets_the_other_listener(driver: Driver) {
     on_a_node(IPV4, |node| {
@@ -95,6 +88,7 @@ fn a_redirect_that_cannot_be_repaired_is_reported_once_and_so_is_its_end() {
              add chain ip detour out { type nat hook output priority -100; }
              add rule ip detour out tcp dport 6443 redirect to 7002");
         assert!(wait_for_named(&hawser, "sharing_broken").text("message").contains("redirect"));
+        node.wait_until_unprotected("bypassed", "do not reach hawser");
         thread::sleep(TWO_CHECKS);
         assert_eq!(hawser.events_named("sharing_broken").len(), 1);
         assert_never_logged(&hawser, &["sharing_repaired"]);

@@ -1,0 +1,244 @@
+//! Decides when to reset the connections that the other listener on a shared port carries, so that
+//! their clients return through hawser. It is pure.
+//!
+//! Those connections work, so this is not urgent until a backend fails. A whole fleet regains its
+//! servers at the same moment, so each node waits for a random time first.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use super::socket_table::{Activity, TcpSocket};
+
+/// The caller draws each node's wait from zero to this.
+pub(crate) const RANDOM_DELAY_MAX: Duration = Duration::from_secs(15);
+/// After that wait, a connection has this long to fall quiet. Some streams never do.
+const QUIET_WAIT_MAX: Duration = Duration::from_secs(8);
+/// A connection is quiet if the server has answered last, and nothing has followed for this long.
+const QUIET_AFTER_ANSWER: Duration = Duration::from_millis(250);
+/// The client's last bytes may need no answer, as with an HTTP/2 window update.
+const QUIET_AFTER_REQUEST: Duration = Duration::from_secs(5);
+const ROUND_INTERVAL: Duration = Duration::from_millis(250);
+const RESETS_PER_ROUND_MAX: usize = 256;
+/// A new connection to the other listener within this time of a reset is a client that returned.
+const RETURN_WINDOW: Duration = Duration::from_secs(300);
+
+#[derive(Default)]
+pub(crate) struct ReclaimPolicy {
+    /// This is set while there are connections to reclaim.
+    starts_at: Option<Instant>,
+    is_urgent: bool,
+    last_round: Option<Round>,
+    /// Clients have returned to the other listener, so more resets would only hurt them.
+    has_stopped: bool,
+}
+
+struct Round {
+    at: Instant,
+    /// The inodes of the connections that the other listener had then.
+    inodes: HashSet<u64>,
+}
+
+impl ReclaimPolicy {
+    pub(crate) fn has_stopped(&self) -> bool {
+        self.has_stopped
+    }
+
+    pub(crate) fn is_urgent(&self) -> bool {
+        self.is_urgent
+    }
+
+    /// A backend has failed. The other listener's connections may lead to it, and would hang there.
+    pub(crate) fn on_backend_failure(&mut self) {
+        self.is_urgent = true;
+    }
+
+    /// Takes the connections that the other listener has now. `random_delay` is used if they are
+    /// the first ones.
+    pub(crate) fn on_connections(
+        &mut self,
+        now: Instant,
+        connections: &[TcpSocket],
+        random_delay: Duration,
+    ) {
+        if connections.is_empty() {
+            self.starts_at = None;
+            self.is_urgent = false;
+            return;
+        }
+        self.starts_at.get_or_insert(now + random_delay);
+        if let Some(round) = &self.last_round
+            && now < round.at + RETURN_WINDOW
+            && connections.iter().any(|connection| !round.inodes.contains(&connection.inode))
+        {
+            self.has_stopped = true;
+        }
+    }
+
+    /// No backend is ready. The wait begins again when one is, since every node sees that at once.
+    pub(crate) fn postpone(&mut self) {
+        self.starts_at = None;
+        self.is_urgent = false;
+    }
+
+    /// When [`Self::select`] may next return any connection.
+    pub(crate) fn next_round(&self, now: Instant) -> Option<Instant> {
+        if self.has_stopped {
+            return None;
+        }
+        let starts_at = self.starts_at?;
+        let earliest = now + ROUND_INTERVAL;
+        Some(if self.is_urgent { earliest } else { starts_at.max(earliest) })
+    }
+
+    /// Returns the connections to reset now.
+    pub(crate) fn select(&self, now: Instant, connections: &[TcpSocket]) -> Vec<TcpSocket> {
+        let Some(starts_at) = self.starts_at else { return Vec::new() };
+        if self.has_stopped {
+            return Vec::new();
+        }
+        if self.is_urgent {
+            return connections.to_vec();
+        }
+        let is_too_soon =
+            self.last_round.as_ref().is_some_and(|last| now < last.at + ROUND_INTERVAL);
+        if now < starts_at || is_too_soon {
+            return Vec::new();
+        }
+        let is_overdue = now >= starts_at + QUIET_WAIT_MAX;
+        let due =
+            connections.iter().filter(|socket| is_overdue || socket.activity.is_some_and(is_quiet));
+        due.take(RESETS_PER_ROUND_MAX).cloned().collect()
+    }
+
+    /// Some of these connections, which are all that the other listener had, have been reset.
+    pub(crate) fn on_reset(&mut self, now: Instant, connections: &[TcpSocket]) {
+        let inodes = connections.iter().map(|connection| connection.inode).collect();
+        self.last_round = Some(Round { at: now, inodes });
+    }
+}
+
+/// Whether no request seems to be outstanding. The socket is the balancer's, so what it receives
+/// is a request, and what it sends is an answer.
+fn is_quiet(activity: Activity) -> bool {
+    if activity.has_queued_bytes {
+        return false;
+    }
+    if activity.since_data_sent <= activity.since_data_received {
+        activity.since_data_sent >= QUIET_AFTER_ANSWER
+    } else {
+        activity.since_data_received >= QUIET_AFTER_REQUEST
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DELAY: Duration = Duration::from_secs(4);
+
+    fn connection(inode: u64, request_ms_ago: u64, answer_ms_ago: u64) -> TcpSocket {
+        let activity = Activity {
+            since_data_received: Duration::from_millis(request_ms_ago),
+            since_data_sent: Duration::from_millis(answer_ms_ago),
+            has_queued_bytes: false,
+        };
+        let local = "127.0.0.1:6443".parse().unwrap();
+        TcpSocket { local, remote_port: 1, inode, activity: Some(activity), id: None }
+    }
+
+    fn idle(inode: u64) -> TcpSocket {
+        connection(inode, 9_000, 8_990)
+    }
+
+    fn busy(inode: u64) -> TcpSocket {
+        connection(inode, 20, 10)
+    }
+
+    /// Runs one round, and returns the inodes that were reset.
+    fn round(policy: &mut ReclaimPolicy, now: Instant, connections: &[TcpSocket]) -> Vec<u64> {
+        policy.on_connections(now, connections, DELAY);
+        let selected = policy.select(now, connections);
+        if !selected.is_empty() {
+            policy.on_reset(now, connections);
+        }
+        selected.iter().map(|connection| connection.inode).collect()
+    }
+
+    #[test]
+    fn a_connection_is_quiet_only_with_no_request_outstanding() {
+        let quiet = |request, answer| is_quiet(connection(1, request, answer).activity.unwrap());
+        assert!(quiet(300, 290));
+        assert!(quiet(300, 300));
+        assert!(!quiet(9_000, 10), "an answer is still being sent");
+        assert!(!quiet(3_000, 9_000), "a slow request");
+        assert!(quiet(5_000, 5_010), "the client acknowledged an answer long ago");
+        assert!(!is_quiet(Activity { has_queued_bytes: true, ..idle(1).activity.unwrap() }));
+    }
+
+    #[test]
+    fn quiet_connections_go_after_the_random_delay_and_busy_ones_at_the_deadline() {
+        let (mut policy, start) = (ReclaimPolicy::default(), Instant::now());
+        assert_eq!(round(&mut policy, start, &[idle(1), busy(2)]), [0; 0]);
+        assert_eq!(policy.next_round(start), Some(start + DELAY));
+        assert_eq!(round(&mut policy, start + DELAY, &[idle(1), busy(2)]), [1]);
+        let deadline = start + DELAY + QUIET_WAIT_MAX;
+        assert_eq!(round(&mut policy, deadline - ROUND_INTERVAL, &[busy(2)]), [0; 0]);
+        assert_eq!(round(&mut policy, deadline, &[busy(2)]), [2]);
+        round(&mut policy, deadline + ROUND_INTERVAL, &[]);
+        assert_eq!((policy.next_round(deadline), policy.has_stopped()), (None, false));
+    }
+
+    #[test]
+    fn five_thousand_busy_connections_are_reset_at_a_bounded_rate_within_30_s() {
+        let (mut policy, start) = (ReclaimPolicy::default(), Instant::now());
+        let mut connections: Vec<_> = (1..=5_000).map(busy).collect();
+        policy.on_connections(start, &connections, RANDOM_DELAY_MAX);
+        let mut now = start;
+        while now < start + Duration::from_secs(30) {
+            let reset = round(&mut policy, now, &connections);
+            assert!(reset.len() <= RESETS_PER_ROUND_MAX);
+            connections.retain(|connection| !reset.contains(&connection.inode));
+            assert_eq!(round(&mut policy, now, &connections), [0; 0], "two rounds at once");
+            now += ROUND_INTERVAL;
+        }
+        assert_eq!(connections.len(), 0);
+    }
+
+    #[test]
+    fn a_failed_backend_ends_the_wait_for_the_connections_of_that_moment_only() {
+        let (mut policy, start) = (ReclaimPolicy::default(), Instant::now());
+        round(&mut policy, start, &[busy(1)]);
+        policy.on_backend_failure();
+        assert_eq!(round(&mut policy, start, &[busy(1)]), [1]);
+
+        let later = start + RETURN_WINDOW;
+        policy.on_backend_failure();
+        round(&mut policy, later, &[]);
+        assert_eq!(round(&mut policy, later, &[idle(2)]), [0; 0]);
+        assert_eq!(round(&mut policy, later + DELAY, &[idle(2)]), [2]);
+    }
+
+    #[test]
+    fn the_wait_begins_again_after_an_outage() {
+        let (mut policy, start) = (ReclaimPolicy::default(), Instant::now());
+        round(&mut policy, start, &[idle(1)]);
+        policy.on_backend_failure();
+        policy.postpone();
+        assert_eq!(round(&mut policy, start + 5 * DELAY, &[idle(1)]), [0; 0]);
+        assert_eq!(round(&mut policy, start + 6 * DELAY, &[idle(1)]), [1]);
+    }
+
+    #[test]
+    fn a_client_that_returns_to_the_other_listener_stops_it_even_when_a_backend_fails() {
+        let (mut policy, start) = (ReclaimPolicy::default(), Instant::now());
+        round(&mut policy, start, &[idle(1)]);
+        assert_eq!(round(&mut policy, start + DELAY, &[idle(1), idle(2)]), [1, 2]);
+        round(&mut policy, start + 2 * DELAY, &[]);
+        round(&mut policy, start + 3 * DELAY, &[idle(3)]);
+        assert!(policy.has_stopped());
+
+        policy.on_backend_failure();
+        assert_eq!(round(&mut policy, start + 2 * RETURN_WINDOW, &[idle(3)]), [0; 0]);
+        assert_eq!(policy.next_round(start), None);
+    }
+}
