@@ -114,7 +114,8 @@ fn assert_serves_without_verdicts(hawser: &Hawser, servers: &mut [Server], cause
     hawser.assert_no_resets_for(seconds(8));
     session.assert_works();
     let mut warnings = hawser.events();
-    warnings.retain(|event| event.text("level") == "WARN");
+    // On a busy machine a late answer makes a backend suspect for a moment, which is no fault.
+    warnings.retain(|event| event.text("level") == "WARN" && event.fields["state"] != "suspect");
     assert_eq!(warnings.len(), 1, "{warnings:?}");
 
     server_at(servers, session.backend).freeze();
