@@ -9,6 +9,8 @@ FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/target/release/hawser /usr/bin/
 COPY LICENSE /usr/share/doc/hawser/
+# A port of its own needs neither root nor a capability. A shared port needs the other listener's
+# user, and --reclaim needs NET_ADMIN.
 USER 65534:65534
 ENTRYPOINT ["/usr/bin/hawser"]
 CMD ["run"]

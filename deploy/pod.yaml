@@ -44,6 +44,8 @@ spec:
       runAsUser: 0
       allowPrivilegeEscalation: false
       readOnlyRootFilesystem: true
+      # This pod shares no port and reads only root's files, so it needs no capability. Add NET_ADMIN
+      # for --reclaim on a shared port, and DAC_READ_SEARCH for a file that is private to another user.
       capabilities: {drop: [ALL]}
       # RuntimeDefault works too, but usually denies io_uring, and hawser then uses epoll.
       seccompProfile: {type: Localhost, localhostProfile: hawser.json}

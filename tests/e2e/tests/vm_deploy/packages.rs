@@ -79,7 +79,8 @@ fn install_upgrade_and_remove(package: &Package) {
     let mut node = Node::new();
     let first = install_and_start(package);
     let process = fs::read_to_string(format!("/proc/{first}/status")).unwrap();
-    assert!(process.contains("CapEff:\t0000000000000000") && process.contains("Seccomp:\t2"));
+    // These bits are CAP_NET_ADMIN and CAP_DAC_READ_SEARCH.
+    assert!(process.contains("CapEff:\t0000000000001004") && process.contains("Seccomp:\t2"));
     wait_until("the state file", WAIT_TIMEOUT, || sh("ls /var/lib/hawser").ends_with(".json"));
 
     let mut session = Session::open(node.listener);
