@@ -73,7 +73,8 @@ impl Diagnostic for NodeError {
             Self::Unreadable { kind: ErrorKind::PermissionDenied, .. } => {
                 "run hawser as root, with CAP_DAC_READ_SEARCH and ProtectHome=read-only as in its unit"
             }
-            Self::Unreadable { .. } | Self::UnclosedQuote(_) => "correct it",
+            Self::Unreadable { .. } => "correct it",
+            Self::UnclosedQuote(_) => "close the quote",
             Self::ConfigMissing(_) => "create it",
             Self::ConfigAtUrl(_) => "give a copy with --node-config",
             Self::Incomplete(_) => "RKE2 or k3s writes it again when it starts",

@@ -83,12 +83,14 @@ fn read_names(directory: &Path) -> io::Result<Vec<String>> {
     Ok(names)
 }
 
+pub(super) fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+}
+
 fn none_if_absent<T>(path: &Path, result: io::Result<T>) -> Result<Option<T>, NodeError> {
     match result {
         Ok(value) => Ok(Some(value)),
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Ok(None)
-        }
+        Err(error) if is_absent(&error) => Ok(None),
         Err(error) => Err(NodeError::Unreadable {
             path: path.to_owned(),
             kind: error.kind(),

@@ -7,6 +7,7 @@ use hawser_net::Target;
 
 use super::error::NodeError;
 use super::options::Distribution;
+use super::origin::Origin;
 use crate::failure::{Diagnostic, Failure, FailureKind};
 
 /// The daemon logs a note only when its sentence is new, so equal notes must print the same.
@@ -14,17 +15,40 @@ use crate::failure::{Diagnostic, Failure, FailureKind};
 pub(crate) enum Note {
     SurveyFailed(NodeError),
     RoleUnclear(RoleError),
+    /// `lacks_settings` says that the files at the usual paths do not make up for the arguments.
+    CommandHidden {
+        unit: String,
+        lacks_settings: bool,
+    },
+    UnknownSpecifier(Origin),
     ClusterReset,
     FullServer,
-    ApiserverMayStillRun { distribution: Distribution, marker: PathBuf },
-    EtcdMayStillRun { distribution: Distribution, marker: PathBuf },
-    PortOwnedByServer { port: u16, server: RealServer },
-    OwnSupervisorNeeded { carries_api: bool },
+    ApiserverMayStillRun {
+        distribution: Distribution,
+        marker: PathBuf,
+    },
+    EtcdMayStillRun {
+        distribution: Distribution,
+        marker: PathBuf,
+    },
+    PortOwnedByServer {
+        port: u16,
+        server: RealServer,
+    },
+    OwnSupervisorNeeded {
+        carries_api: bool,
+    },
     KubeconfigIgnored(NodeError),
     RandomKubeletPortUnknown,
     RandomSupervisorPortUnknown,
-    KubeletUsesLocalServer { distribution: Distribution, kubelet_server: Target },
-    KubeletUsesRemoteServer { distribution: Distribution, kubelet_server: Target },
+    KubeletUsesLocalServer {
+        distribution: Distribution,
+        kubelet_server: Target,
+    },
+    KubeletUsesRemoteServer {
+        distribution: Distribution,
+        kubelet_server: Target,
+    },
     DisabledLbWithRemoteServer,
     DisabledLbWithoutBackends,
     NoEtcdBalancer,
@@ -57,6 +81,8 @@ pub(crate) enum RoleError {
     NoActiveUnit,
     #[error("no port is taken while it is unknown whether this is RKE2 or k3s")]
     UnknownDistribution,
+    #[error(transparent)]
+    UnitUnusable(NodeError),
 }
 
 impl Diagnostic for RoleError {
@@ -66,6 +92,7 @@ impl Diagnostic for RoleError {
 
     fn remedy(&self) -> Option<String> {
         let remedy = match self {
+            Self::UnitUnusable(error) => return error.remedy(),
             Self::SeveralUnits(..) => {
                 "have just one enabled or running, or give --node rke2|k3s and --role"
             }
@@ -113,6 +140,23 @@ impl Note {
                 "with disable-apiserver-lb no file names a server",
                 "give some with --backend HOST:PORT",
             ),
+            Self::CommandHidden { unit, lacks_settings } => {
+                let failure = Failure::usage(format!(
+                    "the service {unit} runs a shell or a script, so hawser cannot see its arguments"
+                ))
+                .with_remedy(
+                    "move them to config.yaml, or give hawser --data-dir, --node-config and --backend to match",
+                );
+                if *lacks_settings {
+                    Description::Problem(failure)
+                } else {
+                    information(failure.to_string())
+                }
+            }
+            // The specifier is not shown, because it may be part of a password.
+            Self::UnknownSpecifier(origin) => information(format!(
+                "{origin}: a value with an unknown % specifier is not understood; write %% for a percent sign"
+            )),
             Self::ClusterReset => information("no port is taken while cluster-reset is set"),
             Self::FullServer => information(
                 "there is nothing to do: this is a full server, which uses its own apiserver and datastore",

@@ -30,9 +30,10 @@ pub(super) fn detect<'a>(
 
     let role = match (options.role, unit) {
         (Some(role), _) => role,
-        (None, Some(unit)) => {
-            unit.role.ok_or_else(|| RoleError::SubcommandHidden(unit.name.clone()))?
-        }
+        (None, Some(unit)) => unit.role.ok_or_else(|| match &unit.launch {
+            Ok(_) => RoleError::SubcommandHidden(unit.name.clone()),
+            Err(error) => RoleError::UnitUnusable(error.clone()),
+        })?,
         (None, None) => return Err(RoleError::NoActiveUnit),
     };
     let distribution = match (options.distribution, unit, installed) {
@@ -51,8 +52,15 @@ fn select_unit<'a>(
     units: &'a [Unit],
 ) -> Result<Option<&'a Unit>, RoleError> {
     let mut candidates: Vec<_> = units.iter().filter(|unit| agrees(options, unit)).collect();
+    // Without `--role`, a unit that may be unrelated is selected only so that the error names it.
+    if options.role.is_some() {
+        candidates.retain(|unit| !unit.may_be_unrelated);
+    }
     if options.role.is_none() || candidates.iter().any(|unit| unit.is_active()) {
         candidates.retain(|unit| unit.is_active());
+    }
+    if candidates.iter().any(|unit| !unit.may_be_unrelated) {
+        candidates.retain(|unit| !unit.may_be_unrelated);
     }
     match candidates[..] {
         [] => Ok(None),

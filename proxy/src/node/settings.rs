@@ -3,7 +3,7 @@
 //! Its command line overrides its configuration files, which override its environment.
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hawser_net::Target;
 
@@ -14,6 +14,7 @@ use super::files::Root;
 use super::flags::{Flag, FlagValues};
 use super::options::{Distribution, NodeOptions, NodeRole};
 use super::origin::SourcedText;
+use super::units::Launch;
 
 pub(super) const API_PORT: u16 = 6443;
 const RKE2_SUPERVISOR_PORT: u16 = 9345;
@@ -44,14 +45,16 @@ impl NodeSettings {
         distribution: Distribution,
         role: NodeRole,
         options: &NodeOptions,
-        arguments: &[SourcedText],
+        launch: &Launch,
         environment: &Environment,
     ) -> Result<Self, NodeError> {
-        let arguments = FlagValues::from_arguments(arguments);
+        let arguments = FlagValues::from_arguments(&launch.arguments);
+        let working_directory = launch.working_directory.as_deref().unwrap_or(Path::new("/"));
         let variable = |flag: Flag| environment.get(&flag.variable(distribution)?);
         // For this flag alone, the variable overrides the command line.
         let config_setting = variable(Flag::Config).or(arguments.get(Flag::Config).first());
-        let mut flags = read_config(root, distribution, options, config_setting)?;
+        let mut flags =
+            read_config(root, distribution, options, config_setting, working_directory)?;
 
         for flag in Flag::ALL {
             let values = flags.get_mut(flag);
@@ -68,7 +71,7 @@ impl NodeSettings {
         let mut settings = Self::from_flags(distribution, role, &flags)?;
         settings.data_dir = match &options.data_dir {
             Some(data_dir) => data_dir.clone(),
-            None => root.join(&settings.data_dir),
+            None => root.join(working_directory.join(&settings.data_dir)),
         };
         Ok(settings)
     }
@@ -136,23 +139,24 @@ impl NodeSettings {
     }
 }
 
-/// Reads `config.yaml` and its drop-ins. The file may be absent only at its default path.
+/// Reads `config.yaml` and its drop-ins. RKE2 and k3s start without a file that is absent, so only
+/// the one of `--node-config` must exist.
 fn read_config(
     root: &Root,
     distribution: Distribution,
     options: &NodeOptions,
     config_setting: Option<&SourcedText>,
+    working_directory: &Path,
 ) -> Result<FlagValues, NodeError> {
-    let path = match (&options.config, config_setting) {
-        (Some(path), _) => path.clone(),
-        (None, Some(setting)) if setting.text.contains("://") => {
+    if let Some(path) = &options.config {
+        return config_file::read(root, path)?.ok_or(NodeError::ConfigMissing(path.clone()));
+    }
+    let path = match config_setting {
+        Some(setting) if setting.text.contains("://") => {
             return Err(NodeError::ConfigAtUrl(setting.origin.clone()));
         }
-        (None, Some(setting)) => root.join(&setting.text),
-        (None, None) => {
-            let default_path = root.join(format!("/etc/rancher/{distribution}/config.yaml"));
-            return Ok(config_file::read(root, &default_path)?.unwrap_or_default());
-        }
+        Some(setting) => working_directory.join(&setting.text),
+        None => format!("/etc/rancher/{distribution}/config.yaml").into(),
     };
-    config_file::read(root, &path)?.ok_or(NodeError::ConfigMissing(path))
+    Ok(config_file::read(root, &root.join(path))?.unwrap_or_default())
 }

@@ -11,11 +11,12 @@ use super::environment::Environment;
 use super::error::NodeError;
 use super::files::Root;
 use super::node_port::{NodePort, PortKind};
-use super::note::Note;
-use super::options::{Distribution, NodeOptions};
+use super::note::{Note, RoleError};
+use super::options::{Distribution, NodeOptions, NodeRole};
 use super::role::{self, DetectedRole};
 use super::runtime_files::RuntimeFiles;
 use super::settings::NodeSettings;
+use super::units::{Launch, Unit};
 use super::{port_selection, units};
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -63,32 +64,66 @@ fn try_survey(
     let DetectedRole { distribution, role, unit } =
         match role::detect(options, &units, &installed_distributions(root)) {
             Ok(detected) => detected,
+            Err(RoleError::UnitUnusable(error)) => return Err(error),
             Err(error) => {
                 let notes = vec![Note::RoleUnclear(error)];
                 return Ok(Survey { ports: Some(Vec::new()), notes, ..Survey::default() });
             }
         };
-    let arguments = unit.map(|unit| unit.arguments.as_slice()).unwrap_or_default();
-    let unit_environment = match unit {
-        Some(unit) => unit.environment.clone(),
-        None => units::default_environment(root, distribution, role)?,
+    let default_launch;
+    let launch = match unit {
+        Some(unit) => unit.launch.as_ref().map_err(Clone::clone)?,
+        None => {
+            let environment = units::default_environment(root, distribution, role)?;
+            default_launch = Launch { environment, ..Launch::default() };
+            &default_launch
+        }
     };
-    let environment = process_environment.clone().overridden_by(&unit_environment);
-    let settings = NodeSettings::read(root, distribution, role, options, arguments, &environment)?;
+    let environment = process_environment.clone().overridden_by(&launch.environment);
+    let settings = NodeSettings::read(root, distribution, role, options, launch, &environment)?;
     let runtime_files = RuntimeFiles::read(distribution, &settings.data_dir);
     let selection = port_selection::select(&settings, &runtime_files, &options.backends)?;
 
+    let mut notes = Vec::new();
+    if let Some(unit) = unit
+        && launch.is_hidden
+    {
+        notes.extend(hidden_command_note(unit, options, &settings, &selection.ports));
+    }
+    notes.extend(launch.unknown_specifier.clone().map(Note::UnknownSpecifier));
+    notes.extend(selection.notes);
+
     let proxy_allowed = environment.allows_proxy(distribution);
     let proxy_variables =
-        if proxy_allowed { unit_environment.proxy_variables() } else { BTreeMap::new() };
+        if proxy_allowed { launch.environment.proxy_variables() } else { BTreeMap::new() };
     Ok(Survey {
         ports: Some(selection.ports),
-        notes: selection.notes,
+        notes,
         first_server: settings.first_server(),
         node_name: settings.node_name,
         proxy_variables,
         proxy_allowed,
     })
+}
+
+/// Returns `None` if hawser's flags stand in for the hidden arguments, and nothing is lacking.
+fn hidden_command_note(
+    unit: &Unit,
+    options: &NodeOptions,
+    settings: &NodeSettings,
+    ports: &[NodePort],
+) -> Option<Note> {
+    // RKE2 and k3s make this directory as they start, before they reach any server.
+    let lacks_data_dir = unit.running && !settings.data_dir.join("agent").exists();
+    let lacks_server =
+        settings.role == NodeRole::Agent && ports.iter().any(|port| port.backends.is_empty());
+    let lacks_settings = lacks_data_dir || lacks_server;
+    let has_flags =
+        options.data_dir.is_some() || options.config.is_some() || !options.backends.is_empty();
+    if has_flags && !lacks_settings {
+        return None;
+    }
+    Some(Note::CommandHidden { unit: unit.name.clone(), lacks_settings })
 }
 
 fn installed_distributions(root: &Root) -> Vec<Distribution> {

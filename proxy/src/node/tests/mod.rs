@@ -5,3 +5,4 @@ mod limits;
 mod port_selection;
 mod roles;
 mod sources;
+mod units;

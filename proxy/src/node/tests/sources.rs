@@ -47,7 +47,7 @@ fn the_command_line_overrides_files_which_override_the_environment() {
 #[test]
 fn the_config_file_and_data_directory_can_be_moved() {
     let mut node = FakeNode::with_unit("k3s-agent", "k3s agent -c /argument.yaml");
-    assert!(node.error().starts_with("/argument.yaml: it does not exist"));
+    assert_eq!(node.ports(), ["Api localhost:6444"], "k3s starts without the file");
     let ca = |node: &FakeNode| node.survey().ports.unwrap()[0].credentials.ca.clone().unwrap();
     for name in ["argument", "variable", "flag"] {
         node.write(&format!("/{name}.yaml"), format!("data-dir: {name}"));
@@ -61,6 +61,8 @@ fn the_config_file_and_data_directory_can_be_moved() {
     assert_eq!(ca(&node), node.path("/flag/agent/server-ca.crt"));
     node.options.data_dir = Some(node.path("/data"));
     assert_eq!(ca(&node), node.path("/data/agent/server-ca.crt"));
+    node.options.config = Some(node.path("/mistyped.yaml"));
+    assert!(node.error().starts_with("/mistyped.yaml: it does not exist"));
 }
 
 #[test]
@@ -110,6 +112,17 @@ fn a_config_is_read_however_it_was_saved() {
         plain.replace("a:6443", "A:6443/"),
         plain.replace("https://", ">\n  https://"),
         plain.replace("a:6443", "user:hunter2@a:6443"),
+        plain.replace("7001", "0x1B59"),
+        plain.replace("7001", "015531"),
+        plain.replace("7001", "'0x1B59'"),
+        plain.replace("7001", "7_001"),
+        plain.replace("7001", "7001.0"),
+        plain.replace("7001", "!!int '7001'"),
+        plain.replace("7001", "!port 7001"),
+        plain.replace("7001", "[[7001, 1]]"),
+        plain.replace("7001", "'7001'# ours"),
+        format!("port: &port 7001\n{}", plain.replace("7001", "*port")),
+        format!("{plain}<<: {{lb-server-port: 1}}\n"),
         plain.trim_end().to_owned(),
         format!("\u{feff}{plain}"),
         format!("# ours\n---\n{plain}...\n"),

@@ -1,11 +1,12 @@
 //! What hawser reads from an init system's files, whether it is systemd or OpenRC.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use crate::node::environment::Environment;
 use crate::node::error::NodeError;
 use crate::node::files::Root;
-use crate::node::origin::SourcedText;
+use crate::node::origin::{Origin, SourcedText};
 
 pub(super) trait InitSystem {
     fn active_units(&self, root: &Root) -> Result<ActiveUnits, NodeError>;
@@ -26,4 +27,7 @@ pub(super) struct ActiveUnits {
 pub(super) struct UnitDefinition {
     pub(super) command: Vec<SourcedText>,
     pub(super) environment: Environment,
+    pub(super) working_directory: Option<PathBuf>,
+    /// The first line with a specifier that hawser cannot replace.
+    pub(super) unknown_specifier: Option<Origin>,
 }

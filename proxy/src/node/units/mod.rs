@@ -1,20 +1,22 @@
 //! Finds the services that run RKE2 or k3s, from the init system's files.
 
 mod init_system;
+mod invocation;
 mod openrc;
 mod systemd;
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::PathBuf;
 
 use self::init_system::{ActiveUnits, InitSystem, UnitDefinition};
+use self::invocation::Invocation;
 use self::openrc::OpenRc;
-use self::systemd::Systemd;
-use super::environment::{Environment, Syntax};
+use self::systemd::{Systemd, environment_file};
+use super::environment::{Environment, is_variable_name};
 use super::error::NodeError;
 use super::files::Root;
 use super::options::{Distribution, NodeRole};
-use super::origin::SourcedText;
+use super::origin::{Origin, SourcedText};
 
 /// The names that RKE2's and k3s's installers give to units, and the role that each implies. `k3s`
 /// implies none, because many people use that name for an agent too.
@@ -33,9 +35,22 @@ pub(super) struct Unit {
     pub(super) role: Option<NodeRole>,
     pub(super) enabled: bool,
     pub(super) running: bool,
+    /// Nothing but the start of its name suggests that this unit runs an agent or a server.
+    pub(super) may_be_unrelated: bool,
+    /// The error matters only if this unit turns out to be the node's service.
+    pub(super) launch: Result<Launch, NodeError>,
+}
+
+/// How a unit starts RKE2 or k3s.
+#[derive(Default)]
+pub(super) struct Launch {
     /// The arguments after the subcommand.
     pub(super) arguments: Vec<SourcedText>,
     pub(super) environment: Environment,
+    pub(super) working_directory: Option<PathBuf>,
+    /// A shell or a script runs the program, so its arguments are unknown.
+    pub(super) is_hidden: bool,
+    pub(super) unknown_specifier: Option<Origin>,
 }
 
 impl Unit {
@@ -54,7 +69,7 @@ pub(super) fn find(root: &Root) -> Result<Vec<Unit>, NodeError> {
             active.enabled.union(&active.running).map(String::as_str).collect();
         names.extend(STANDARD_UNITS.map(|(name, _)| name));
         for name in names {
-            units.extend(read_unit(root, init_system, &active, name)?);
+            units.extend(read_unit(root, init_system, &active, name));
         }
     }
     Ok(units)
@@ -67,29 +82,58 @@ fn read_unit(
     init_system: &dyn InitSystem,
     active: &ActiveUnits,
     name: &str,
-) -> Result<Option<Unit>, NodeError> {
-    let Some(distribution) = distribution_of(name) else { return Ok(None) };
+) -> Option<Unit> {
+    let distribution = distribution_of(name)?;
     let running = active.running.contains(name);
-    let UnitDefinition { mut command, environment } = match init_system.definition(root, name)? {
-        Some(definition) => definition,
-        None if running => UnitDefinition::default(),
-        None => return Ok(None),
+    let (shown_role, launch) = match init_system.definition(root, name) {
+        Ok(Some(definition)) => interpret(definition)?,
+        Ok(None) if running => (None, Ok(Launch { is_hidden: true, ..Launch::default() })),
+        Ok(None) => return None,
+        Err(error) => (None, Err(error)),
     };
     let standard_unit = STANDARD_UNITS.iter().find(|(standard, _)| *standard == name);
-    let (role, arguments) = match (find_subcommand(&command), standard_unit) {
-        (Some((index, role)), _) => (Some(role), command.split_off(index + 1)),
-        (None, Some((_, implied_role))) => (*implied_role, Vec::new()),
-        (None, None) => return Ok(None),
-    };
-    Ok(Some(Unit {
+    let implied_role = standard_unit.and_then(|(_, role)| *role);
+    Some(Unit {
         name: name.to_owned(),
         distribution,
-        role,
+        role: shown_role.or(implied_role),
         enabled: active.enabled.contains(name),
         running,
-        arguments,
-        environment,
-    }))
+        may_be_unrelated: shown_role.is_none() && standard_unit.is_none(),
+        launch,
+    })
+}
+
+/// Returns the role that the command shows, and how it starts the program.
+fn interpret(definition: UnitDefinition) -> Option<(Option<NodeRole>, Result<Launch, NodeError>)> {
+    let UnitDefinition { command, environment, working_directory, unknown_specifier } = definition;
+    let launch = Launch { environment, working_directory, unknown_specifier, ..Launch::default() };
+    match invocation::classify(&command) {
+        Invocation::Direct { role, before, arguments } => {
+            Some((Some(role), launch.with_command(before, arguments)))
+        }
+        Invocation::Hidden(role) => Some((role, Ok(Launch { is_hidden: true, ..launch }))),
+        Invocation::OtherSubcommand => None,
+    }
+}
+
+impl Launch {
+    /// The words `before` the program may set variables, as in `env NAME=value k3s agent`.
+    fn with_command(
+        mut self,
+        before: &[SourcedText],
+        arguments: &[SourcedText],
+    ) -> Result<Self, NodeError> {
+        for word in before {
+            if let Some((name, value)) = word.text.split_once('=')
+                && is_variable_name(name)
+            {
+                self.environment.set(name, value, &word.origin)?;
+            }
+        }
+        self.arguments = arguments.to_vec();
+        Ok(self)
+    }
 }
 
 /// Reads the environment files that the standard unit will read, for a role with no unit yet.
@@ -110,7 +154,7 @@ pub(super) fn default_environment(
     };
     let mut environment = Environment::default();
     for path in [format!("/etc/default/{name}"), format!("/etc/sysconfig/{name}"), beside_unit] {
-        environment.load(root, &root.join(path), Syntax::Systemd)?;
+        environment_file::load(root, &path, &mut environment)?;
     }
     Ok(environment)
 }
@@ -121,20 +165,4 @@ fn distribution_of(unit_name: &str) -> Option<Distribution> {
         "k3s" => Some(Distribution::K3s),
         _ => None,
     }
-}
-
-/// Returns the index and role of the first `agent` or `server` after the program's name.
-fn find_subcommand(command: &[SourcedText]) -> Option<(usize, NodeRole)> {
-    let is_program = |argument: &SourcedText| {
-        Path::new(&argument.text).file_name().is_some_and(|name| name == "k3s" || name == "rke2")
-    };
-    let program_index = command.iter().position(is_program)?;
-    for (index, argument) in command.iter().enumerate().skip(program_index + 1) {
-        match argument.text.as_str() {
-            "agent" => return Some((index, NodeRole::Agent)),
-            "server" => return Some((index, NodeRole::Server)),
-            _ => {}
-        }
-    }
-    None
 }

@@ -5,8 +5,10 @@
 mod common;
 
 mod config_changes;
+mod egress_proxy;
 mod loopbacks;
 mod private_files;
 mod probes;
 mod roles;
+mod systemd_syntax;
 mod unprotected;
