@@ -27,6 +27,8 @@ mod setup;
 mod snapshot;
 mod status;
 mod tasks;
+#[cfg(test)]
+mod tests;
 
 pub use event_loop::Monitor;
 pub use handle::MonitorHandle;

@@ -2,8 +2,10 @@
 //! egress proxies. The servers are scripted and run in network namespaces.
 
 mod address_families;
+mod clusters;
 mod dns;
 mod egress_proxy;
+mod hung_files;
 mod long_outage;
 mod server_lists;
 mod state_file;
