@@ -2,6 +2,7 @@
 //! faults that must not.
 
 mod etcd;
+mod etcd_restore;
 mod false_positives;
 mod node_not_ready;
 mod probe_identities;

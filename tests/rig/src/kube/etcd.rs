@@ -17,7 +17,7 @@ pub struct EtcdMember {
     pub host: Host,
     pub daemon: Daemon,
     identity: Identity,
-    _data: TempDir,
+    data: TempDir,
 }
 
 impl EtcdMember {
@@ -78,6 +78,20 @@ impl Etcd {
         member.daemon.wait_for_exit(WAIT_TIMEOUT);
     }
 
+    /// Restarts a member as a cluster of one, while the others keep their quorum. With new data it
+    /// gets a new cluster ID, as after a restore. With its old data it keeps the ID, as after a reset.
+    pub fn restart_alone(&mut self, index: usize, keeps_data: bool) {
+        let EtcdMember { host, daemon, data, .. } = self.members.remove(index);
+        drop(daemon);
+        let data = if keeps_data { data } else { data_directory() };
+        let alone = std::slice::from_ref(&host);
+        let member = self.spawn_with(&host, alone, "new", data, &["--force-new-cluster"]);
+        member
+            .daemon
+            .wait_until_ready(|| self.connect(&member).is_ok_and(|mut c| Self::reads(&mut c)));
+        self.members.insert(index, member);
+    }
+
     pub fn put(&self, key: &str, value: &str) {
         let [key, value] = [key, value].map(|text| BASE64_STANDARD.encode(text));
         let put = json!({"key": key, "value": value});
@@ -136,15 +150,25 @@ impl Etcd {
     }
 
     fn spawn(&self, host: &Host, cluster: &[Host], state: &str) -> EtcdMember {
+        self.spawn_with(host, cluster, state, data_directory(), &[])
+    }
+
+    fn spawn_with(
+        &self,
+        host: &Host,
+        cluster: &[Host],
+        state: &str,
+        data: TempDir,
+        flags: &[&str],
+    ) -> EtcdMember {
         let name = host.ip().to_string();
         let identity = self.ca.server(&[&name, "127.0.0.1"], Validity::current());
-        let data = TempDir::with_prefix("hawser-etcd-").expect("make a directory");
         let peer = |host: &Host| format!("{}={}", host.ip(), url(host, Self::PEER_PORT));
         let cluster: Vec<String> = cluster.iter().map(peer).collect();
         let election_ms = self.election_timeout.as_millis();
 
         let mut etcd = host.command("etcd");
-        etcd.args(["--name", &name, "--data-dir"]).arg(data.path());
+        etcd.args(["--name", &name, "--data-dir"]).arg(data.path()).args(flags);
         etcd.args(["--initial-cluster", &cluster.join(","), "--initial-cluster-state", state]);
         etcd.args(["--listen-client-urls", &url(host, Self::CLIENT_PORT)]);
         etcd.args(["--advertise-client-urls", &url(host, Self::CLIENT_PORT)]);
@@ -162,8 +186,12 @@ impl Etcd {
             etcd.arg(format!("{side}key-file")).arg(&identity.key_path);
         }
         let daemon = Daemon::spawn(format!("etcd {name}"), etcd);
-        EtcdMember { host: host.clone(), daemon, identity, _data: data }
+        EtcdMember { host: host.clone(), daemon, identity, data }
     }
+}
+
+fn data_directory() -> TempDir {
+    TempDir::with_prefix("hawser-etcd-").expect("make a directory")
 }
 
 fn url(host: &Host, port: u16) -> String {
