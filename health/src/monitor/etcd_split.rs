@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::event_loop::Monitor;
 use super::log;
-use crate::judge::{Hint, Outcome, Probe, State, Test};
+use crate::judge::{Hint, Outcome, Probe, Test};
 use crate::probe::Answer;
 
 impl Monitor {
@@ -32,9 +32,6 @@ impl Monitor {
         let standings = self.judge.standings();
         let clusters = &mut self.etcd_clusters;
         clusters.retain(|backend| standings.iter().any(|standing| standing.backend == backend));
-        for standing in standings.iter().filter(|standing| standing.state == State::Down) {
-            clusters.on_failure(standing.backend);
-        }
         let catalog = self.setup.membership.catalog();
         clusters.choose(|backend| catalog.is_configured(backend));
 

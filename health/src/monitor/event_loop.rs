@@ -20,7 +20,7 @@ use super::setup::Setup;
 use super::status::{AdminState, BackendHealth, MonitorStatus};
 use crate::Address;
 use crate::egress::DialTarget;
-use crate::judge::{Action, Hint, Judge, Probe, Standing};
+use crate::judge::{Action, Hint, Judge, Probe, Standing, State};
 use crate::probe::{Answer, ProbeKind};
 
 /// How long the first probes wait for the state file.
@@ -355,7 +355,10 @@ impl Monitor {
         log::decision(&self.setup.settings, &action);
         match action {
             Action::Ask(probe) => self.setup.probers.start(probe),
-            Action::Changed { backend, reason, .. } => {
+            Action::Changed { backend, to, reason, .. } => {
+                if to == State::Down {
+                    self.etcd_clusters.on_failure(backend);
+                }
                 self.last_changes.insert(backend, StateChange { at: Instant::now(), reason });
             }
             Action::Evict { .. } | Action::Hold { .. } | Action::OwnTrouble { .. } => {}
