@@ -89,7 +89,7 @@ impl TomlWriter {
     }
 
     fn service(&mut self, service: &ServiceConfig) {
-        let ServiceConfig { listen, sharing, reclaim, least_connections, health } = service;
+        let ServiceConfig { listen, sharing, reclaim, least_connections, health, .. } = service;
         self.line("");
         self.line(&format!("[services.{}]", health.service));
         self.list("listen", listen);

@@ -134,6 +134,7 @@ impl NodeConfig {
             sharing: Sharing::Inferred,
             reclaim: self.reclaim,
             least_connections: self.least_connections,
+            is_etcd_only: survey.is_etcd_only,
             health: hawser_health::Settings {
                 service: port.name.clone(),
                 node_name: survey.node_name.clone().unwrap_or_else(host_name),

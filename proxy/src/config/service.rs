@@ -23,6 +23,8 @@ pub(crate) struct ServiceConfig {
     /// Whether to balance by least connections rather than by affinity.
     pub(crate) least_connections: bool,
     pub(crate) health: hawser_health::Settings,
+    /// Whether the node is an etcd-only server, whose built-in balancer's state file differs.
+    pub(crate) is_etcd_only: bool,
 }
 
 /// Whether a service shares its port with a built-in balancer, and why.
@@ -77,6 +79,7 @@ impl ServiceConfig {
             reclaim: flags.reclaim.unwrap_or(Reclaim::Off),
             least_connections: flags.balance.unwrap_or(default_balance)
                 == Balance::LeastConnections,
+            is_etcd_only: false,
             health: hawser_health::Settings {
                 service: name.to_owned(),
                 node_name: host_name(),

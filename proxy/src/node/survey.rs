@@ -31,6 +31,7 @@ pub(crate) struct Survey {
     pub(crate) proxy_allowed: bool,
     /// If this server is exempt from the proxy, RKE2 or k3s uses the proxy for no server.
     pub(crate) first_server: Option<Target>,
+    pub(crate) is_etcd_only: bool,
 }
 
 impl Survey {
@@ -100,6 +101,7 @@ fn try_survey(
         ports: Some(selection.ports),
         notes,
         first_server: settings.first_server(),
+        is_etcd_only: role == NodeRole::Server && settings.disable_apiserver,
         node_name: settings.node_name,
         proxy_variables,
         proxy_allowed,

@@ -129,7 +129,8 @@ impl ServiceRegistry {
             let setup = if self.has_same_health_settings(&config) {
                 None
             } else {
-                Some(Setup::from_loaded(self.read_credentials(&config).await?))
+                let loaded = self.read_credentials(&config).await?;
+                Some(Setup::from_loaded(loaded.on_etcd_only_server(config.is_etcd_only)))
             };
             prepared.push(PreparedService { config, setup, ports: Vec::new() });
         }
@@ -241,7 +242,11 @@ impl ServiceRegistry {
 
     fn has_same_health_settings(&self, config: &ServiceConfig) -> bool {
         let services = self.table.services();
-        services.values().any(|service| !service.retired && service.config.health == config.health)
+        services.values().any(|service| {
+            !service.retired
+                && service.config.health == config.health
+                && service.config.is_etcd_only == config.is_etcd_only
+        })
     }
 
     /// Closes the ports and retires the services that are not in `wanted`.
