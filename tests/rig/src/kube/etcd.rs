@@ -85,7 +85,9 @@ impl Etcd {
         drop(daemon);
         let data = if keeps_data { data } else { data_directory() };
         let alone = std::slice::from_ref(&host);
-        let member = self.spawn_with(&host, alone, "new", data, &["--force-new-cluster"]);
+        // As in RKE2's reset, peers cannot connect. They would learn of their removal, and exit.
+        let flags = ["--force-new-cluster", "--listen-peer-urls=https://127.0.0.1:2380"];
+        let member = self.spawn_with(&host, alone, "new", data, &flags);
         member
             .daemon
             .wait_until_ready(|| self.connect(&member).is_ok_and(|mut c| Self::reads(&mut c)));
@@ -168,7 +170,7 @@ impl Etcd {
         let election_ms = self.election_timeout.as_millis();
 
         let mut etcd = host.command("etcd");
-        etcd.args(["--name", &name, "--data-dir"]).arg(data.path()).args(flags);
+        etcd.args(["--name", &name, "--data-dir"]).arg(data.path());
         etcd.args(["--initial-cluster", &cluster.join(","), "--initial-cluster-state", state]);
         etcd.args(["--listen-client-urls", &url(host, Self::CLIENT_PORT)]);
         etcd.args(["--advertise-client-urls", &url(host, Self::CLIENT_PORT)]);
@@ -185,6 +187,7 @@ impl Etcd {
             etcd.arg(format!("{side}cert-file")).arg(&identity.cert_path);
             etcd.arg(format!("{side}key-file")).arg(&identity.key_path);
         }
+        etcd.args(flags);
         let daemon = Daemon::spawn(format!("etcd {name}"), etcd);
         EtcdMember { host: host.clone(), daemon, identity, data }
     }
