@@ -4,7 +4,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 use std::{array, io, thread};
 
-use hawser_e2e::{Ending, HawserExt, Probes, Server, Session, proxy};
+use hawser_e2e::{Ending, HawserExt, Probes, Server, Session};
 use hawser_rig::Driver::Uring;
 use hawser_rig::{Network, Upgradable, WAIT_TIMEOUT, wait_until};
 use socket2::{Domain, Socket, Type};
@@ -187,8 +187,7 @@ fn it_stops_and_says_so_when_a_client_returns_to_the_other_listener() {
             || (client.enter(|| TcpStream::connect(node.port)).unwrap(), other.accept().unwrap());
         let is_reset = |client: &TcpStream| client.take_error().unwrap().is_some();
         let first = connect();
-        let flags = format!("--listen {} --share-port --probe http --reclaim auto", node.port);
-        let hawser = proxy(Uring, [&node.ours], &flags).start();
+        let hawser = node.sharing(Uring).args(AUTO).start();
 
         wait_until("the first reset", RECLAIM_TIMEOUT, || is_reset(&first.0));
         let second = connect();
