@@ -100,10 +100,10 @@ pub(crate) struct PortStatus {
     /// How many connections another listener on a shared port has.
     pub(crate) bypassing: usize,
     /// On a shared port: `auto`, `off`, `stopped` or `unavailable`.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) reclaim: Option<String>,
     /// Why reclaiming is `unavailable`, with the remedy.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) reclaim_reason: Option<String>,
 }
 

@@ -163,14 +163,15 @@ fn upgrades_neither_prevent_a_reclaim_nor_cost_hawser_a_connection() {
     });
 }
 
-/// The kernel prefers a listener that is bound to the device on which a client arrives. So this
-/// one gets every client from the network, while hawser's canary still reaches hawser.
+/// For IPv4 the kernel prefers the newest listener that matches. So this one gets every client from
+/// the network, while hawser's canary, which comes through loopback, still reaches hawser.
 fn listen_on_eth0(address: SocketAddr) -> TcpListener {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     socket.set_reuse_port(true).unwrap();
     socket.bind_device(Some(b"eth0")).unwrap();
     socket.bind(&address.into()).unwrap();
     socket.listen(16).unwrap();
+    socket.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     socket.into()
 }
 
@@ -182,13 +183,15 @@ fn it_stops_and_says_so_when_a_client_returns_to_the_other_listener() {
     host.enter(|| {
         let [ours, theirs] = [Server::start(), Server::start()];
         let node = Node { host: host.clone(), port: host.address(6443), ours, theirs };
+        let hawser = node.sharing(Uring).args(AUTO).start();
+        node.wait_until_protected();
         let other = listen_on_eth0(node.port);
         let connect =
             || (client.enter(|| TcpStream::connect(node.port)).unwrap(), other.accept().unwrap());
         let is_reset = |client: &TcpStream| client.take_error().unwrap().is_some();
         let first = connect();
-        let hawser = node.sharing(Uring).args(AUTO).start();
 
+        node.run("reclaim").success();
         wait_until("the first reset", RECLAIM_TIMEOUT, || is_reset(&first.0));
         let second = connect();
 
