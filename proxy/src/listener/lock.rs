@@ -39,6 +39,10 @@ impl PortLock {
     /// second hawser could not connect, and would take us for a stranger.
     pub(crate) fn drain(&self) {
         let Some(socket) = &self.socket else { return };
+        // The socket may have come from another process, and a blocking accept would never return.
+        if rustix::io::ioctl_fionbio(socket, true).is_err() {
+            return;
+        }
         for _ in 0..=BACKLOG {
             if net::accept_with(socket, SocketFlags::CLOEXEC).is_err() {
                 break;
