@@ -6,7 +6,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use hawser_health::judge::{Evidence, Standing, State, Traffic};
-use hawser_health::{Monitor, MonitorStatus, Pairing, Proof, Relay, Settings, Setup};
+use hawser_health::{
+    LoadedSettings, Monitor, MonitorStatus, Pairing, Proof, Relay, Settings, Setup,
+};
 use hawser_net::Address;
 use hawser_net::egress::DialTarget;
 use hawser_net::text::count;
@@ -51,8 +53,11 @@ pub(super) async fn examine(service: &ServiceConfig, listeners: &[SocketAddr]) -
     if let Some(discovery) = &mut settings.discovery {
         discovery.paired = false;
     }
-    let monitor = match Setup::new(settings) {
-        Ok(setup) => Monitor::new(setup, Pairing::default()),
+    let monitor = match LoadedSettings::read(settings) {
+        Ok(loaded) => {
+            let setup = Setup::from_loaded(loaded.on_etcd_only_server(service.is_etcd_only));
+            Monitor::new(setup, Pairing::default())
+        }
         Err(error) => {
             let remedy = error.remedy().unwrap_or_else(|| "correct the file".to_owned());
             return vec![Finding::problem(error.problem(), remedy)];

@@ -6,7 +6,7 @@ use std::{array, io, thread};
 
 use hawser_e2e::{Ending, HawserExt, Probes, Server, Session};
 use hawser_rig::Driver::Uring;
-use hawser_rig::{Network, Upgradable, WAIT_TIMEOUT, wait_until};
+use hawser_rig::{Network, Upgradable, WAIT_TIMEOUT, run, wait_until};
 use socket2::{Domain, Socket, Type};
 
 use crate::common::command::assert_says;
@@ -180,9 +180,12 @@ fn listen_on_eth0(address: SocketAddr) -> TcpListener {
 fn it_stops_and_says_so_when_a_client_returns_to_the_other_listener() {
     let network = Network::new();
     let (host, client) = (network.host(), network.host());
+    // On the loopback device, this address is reached through eth0 only by other hosts.
+    let ip = network.unused_ip(1);
+    run(host.command("ip").args(["address", "add", &format!("{ip}/32"), "dev", "lo"]));
     host.enter(|| {
         let [ours, theirs] = [Server::start(), Server::start()];
-        let node = Node { host: host.clone(), port: host.address(6443), ours, theirs };
+        let node = Node { host: host.clone(), port: (ip, 6443).into(), ours, theirs };
         let hawser = node.sharing(Uring).args(AUTO).start();
         node.wait_until_protected();
         let other = listen_on_eth0(node.port);
