@@ -54,6 +54,8 @@ pub(crate) enum SkipReason {
     RealServer(SocketAddr),
     #[error("no backend is known yet")]
     NoBackendKnown,
+    #[error("no backend is known: {0}")]
+    NoBackendFound(String),
     #[error("no backend has passed readiness under the present settings yet")]
     Unchecked,
     #[error("the node has yet to join: {0}")]
@@ -69,11 +71,17 @@ pub(crate) enum SkipReason {
 impl SkipReason {
     /// Whether hawser would listen on the port if a backend were ready.
     pub(crate) fn awaits_proof(&self) -> bool {
-        !matches!(self, Self::TableUnreadable(_) | Self::RealServer(_) | Self::NoBackendKnown)
+        !matches!(
+            self,
+            Self::TableUnreadable(_)
+                | Self::RealServer(_)
+                | Self::NoBackendKnown
+                | Self::NoBackendFound(_)
+        )
     }
 
     pub(crate) fn is_normal_at_start(&self) -> bool {
-        matches!(self, Self::NoBackendKnown | Self::Unchecked)
+        matches!(self, Self::NoBackendKnown | Self::NoBackendFound(_) | Self::Unchecked)
     }
 }
 
@@ -86,7 +94,7 @@ impl Diagnostic for SkipReason {
         let remedy = match self {
             Self::TableUnreadable(_) => "allow hawser AF_NETLINK sockets, as its own unit does",
             Self::RealServer(_) => "check the node's role, and what `ss -ltnp` shows on the port",
-            Self::NoBackendKnown => {
+            Self::NoBackendKnown | Self::NoBackendFound(_) => {
                 "check that the servers' name resolves for hawser, or give --backend an address"
             }
             Self::Unchecked => "wait for the first probes",
@@ -111,7 +119,10 @@ pub(crate) fn decide(now: Instant, facts: &PortFacts<'_>) -> Decision {
         return Decision::Leave(SkipReason::RealServer(server));
     }
     if !facts.knows_a_backend {
-        return Decision::Leave(SkipReason::NoBackendKnown);
+        return Decision::Leave(match facts.proof.latest() {
+            Proof::NoBackend(detail) => SkipReason::NoBackendFound(detail.clone()),
+            _ => SkipReason::NoBackendKnown,
+        });
     }
     if facts.proof.is_ready() {
         return Decision::Activate;
@@ -144,7 +155,7 @@ pub(crate) fn real_server(others: &[SocketAddr], is_inferred: bool) -> Option<So
 
 pub(crate) fn lack_of_proof(proof: &Proof) -> SkipReason {
     match proof.clone() {
-        Proof::NoBackend(_) => SkipReason::NoBackendKnown,
+        Proof::NoBackend(detail) => SkipReason::NoBackendFound(detail),
         Proof::CredentialsMissing(detail) => SkipReason::NotJoined(detail),
         Proof::CredentialsUnusable(detail) => SkipReason::CredentialsUnusable(detail),
         Proof::Rejected(detail) => SkipReason::Rejected(detail),
