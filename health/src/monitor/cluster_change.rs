@@ -108,6 +108,7 @@ impl Monitor {
                 state,
                 is_taken_out: self.admin_states.contains_key(&address),
                 is_foreign: self.foreign.contains(&address),
+                lacks_supervisor: self.etcd_clusters.lacks_supervisor(address),
                 has_passed: self.results.has_passed(address),
                 last_heartbeat: results.and_then(|results| results.last_heartbeat.as_ref()),
                 last_readiness: results.and_then(|results| results.last_readiness.as_ref()),

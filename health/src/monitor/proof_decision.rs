@@ -41,6 +41,8 @@ pub(super) struct BackendFacts<'a> {
     pub(super) is_taken_out: bool,
     /// Whether it belongs, or may belong, to another cluster.
     pub(super) is_foreign: bool,
+    /// Whether it is an etcd member whose host's supervisor is down.
+    pub(super) lacks_supervisor: bool,
     pub(super) has_passed: bool,
     pub(super) last_heartbeat: Option<&'a Outcome>,
     pub(super) last_readiness: Option<&'a Outcome>,
@@ -53,12 +55,17 @@ pub(super) fn decide(mut facts: Facts<'_>) -> Proof {
         FileCondition::Missing(file) => return Proof::CredentialsMissing(file.clone()),
         FileCondition::Unusable(file) => return Proof::CredentialsUnusable(file.clone()),
     }
-    if facts.backends.iter().any(BackendFacts::is_proof) {
+    let awaits_results =
+        facts.is_resolving || facts.backends.iter().any(BackendFacts::awaits_first_result);
+    let unchecked_change = facts.change.filter(|_| awaits_results);
+    // An etcd member without a supervisor may have been discarded by a restore, and the member that
+    // would show this may be one that has yet to answer.
+    let is_in_doubt =
+        |backend: &BackendFacts<'_>| backend.lacks_supervisor && unchecked_change.is_some();
+    if facts.backends.iter().any(|backend| backend.is_proof() && !is_in_doubt(backend)) {
         return Proof::Ready;
     }
-    if let Some(change) = facts.change
-        && (facts.is_resolving || facts.backends.iter().any(BackendFacts::awaits_first_result))
-    {
+    if let Some(change) = unchecked_change {
         return change.proof();
     }
     // The order of the standings changes with the backends' states, and the clause must not.
@@ -138,6 +145,7 @@ mod tests {
             state,
             is_taken_out: false,
             is_foreign: false,
+            lacks_supervisor: false,
             has_passed: false,
             last_heartbeat: None,
             last_readiness: None,
@@ -161,6 +169,15 @@ mod tests {
             is_resolving: false,
             unresolved: None,
         }
+    }
+
+    #[test]
+    fn an_etcd_member_without_a_supervisor_is_no_proof_until_the_others_have_answered() {
+        let start = Some(Change::Settings);
+        let member = BackendFacts { lacks_supervisor: true, ..answered(1, Ready, PASSED) };
+        assert_eq!(decide(facts(start, &[member, unanswered(2, Unknown)])), Proof::Unchecked);
+        assert_eq!(decide(facts(start, &[member, unanswered(2, Down)])), Proof::Ready);
+        assert_eq!(decide(facts(None, &[member, unanswered(2, Unknown)])), Proof::Ready);
     }
 
     #[test]
