@@ -144,7 +144,15 @@ impl SharedPort {
     }
 
     async fn decide(&mut self) -> Decision {
-        let table_error = self.find_other_listeners().await.err().map(|error| plain(&error));
+        // After a change of cluster the workers already dial the new servers, which the node's
+        // clients may not trust yet. So the port is handed back without waiting for the table.
+        let is_urgent = self.role == PortRole::Active
+            && *self.condition.borrow().proof.latest() == Proof::ClusterChanged
+            && !self.others_on_this_address().is_empty();
+        let mut table_error = None;
+        if !is_urgent {
+            table_error = self.find_other_listeners().await.err().map(|error| plain(&error));
+        }
         let others: Vec<_> = self.others.iter().map(|listener| listener.local).collect();
         let condition = self.condition.borrow_and_update();
         let facts = PortFacts {
