@@ -16,20 +16,11 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::script::Shared;
+use super::script::{EtcdCluster, Shared};
 
 const OK: u16 = 0;
 const UNIMPLEMENTED: u16 = 12;
 const UNAVAILABLE: u16 = 14;
-
-/// What a member believes about its cluster.
-#[derive(Clone, Debug)]
-pub struct EtcdCluster {
-    pub id: u64,
-    /// The client address of each member. The first is the leader, if there is a quorum.
-    pub members: Vec<SocketAddr>,
-    pub has_quorum: bool,
-}
 
 #[derive(Message)]
 struct Header {

@@ -17,9 +17,9 @@ use tokio::net::TcpListener;
 use tokio::runtime::{self, Handle};
 use tokio::sync::{oneshot, watch};
 
-pub use self::etcd::EtcdCluster;
 pub use self::recorded::{Connection, Kind, Recorded, Request};
 pub use self::role::{READ_THROUGH, Role};
+pub use self::script::EtcdCluster;
 pub use self::script::Probes;
 use self::script::{PathFault, Script, Shared};
 use crate::RefusingPort;

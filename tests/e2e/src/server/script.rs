@@ -1,13 +1,13 @@
 //! The behaviour that a test has set for a server, shared with the server's tasks.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustls::ServerConfig;
 use tokio::sync::watch;
 
-use super::etcd::EtcdCluster;
 use super::recorded::Recorded;
 use super::role::Role;
 
@@ -21,6 +21,15 @@ pub enum Probes {
     Hang,
     /// Answers every request except `OPTIONS *` with this status, and closes open websockets.
     Fail(u16),
+}
+
+/// What a member believes about its cluster.
+#[derive(Clone, Debug)]
+pub struct EtcdCluster {
+    pub id: u64,
+    /// The client address of each member. The first is the leader, if there is a quorum.
+    pub members: Vec<SocketAddr>,
+    pub has_quorum: bool,
 }
 
 #[derive(Default)]
