@@ -11,9 +11,9 @@ use hawser_rig::{Daemon, Host, Network, Validity, WAIT_TIMEOUT, run, wait_until}
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-/// The default of Kubernetes is 50 s. This shorter period still exceeds the 16 s that hawser may
-/// take on a loaded machine, plus the 7 s for which a kubelet may then back off.
-pub(crate) const GRACE_PERIOD: Duration = Duration::from_secs(30);
+/// The default of Kubernetes is 50 s. This shorter period still exceeds the 26 s that hawser may
+/// give a slow server, plus the 7 s for which a kubelet may then back off.
+pub(crate) const GRACE_PERIOD: Duration = Duration::from_secs(40);
 
 /// The index of the apiserver that is missing from the `kubernetes` Endpoints. No agent uses it, so
 /// it is healthy whichever server hawser chooses and the test then breaks.

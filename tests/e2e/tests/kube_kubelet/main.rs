@@ -85,17 +85,19 @@ fn only_the_protected_node_survives_lost_etcd(
     let audit = cluster.audit(protected.name());
     wait_until("another server to renew the Lease", GRACE_PERIOD, || audit.renewed_by(healthy));
     println!("with hawser, the Lease was renewed {:.1?} after the fault", start.elapsed());
-    let service = "after-the-fault";
-    cluster.create_service(service);
-    wait_until("kube-proxy to learn of a new Service", 2 * WAIT_TIMEOUT, || {
-        protected.has_rules_for(service)
-    });
+    // The faulty server can still receive one event on each watch of etcd, until it has to send the
+    // acknowledgement. This Service is that event.
+    cluster.create_service("first");
 
     wait_until("the Node without hawser to turn NotReady", GRACE_PERIOD + WAIT_TIMEOUT, || {
         cluster.ready_since(unprotected.name()).is_none()
     });
     println!("without hawser, the Node was NotReady {:.1?} after the fault", start.elapsed());
-    assert!(!unprotected.has_rules_for(service));
+    cluster.create_service("second");
+    wait_until("kube-proxy to learn of a new Service", 2 * WAIT_TIMEOUT, || {
+        protected.has_rules_for("second")
+    });
+    assert!(!unprotected.has_rules_for("second"));
     assert_eq!(server_of(protected), healthy);
     protected.wait_until_carried_by(HAWSER);
     protected.host.wait_until_hawser_reports_protection();
