@@ -75,10 +75,13 @@ impl SharedPort {
         let Some(mut condition) = service.condition() else { return Ok(()) };
         service.wait_until_serving().await;
         // The monitor publishes its first routes at once. Listeners that an upgrade passed on are
-        // kept as they are until the first probes are answered too.
+        // kept as they are until the first probes are answered too. A probe that is merely overdue
+        // already gives `Unreachable`, and this process has no earlier proof to outlast that.
         let is_listening = !service.listeners_on(address).is_empty();
         let is_known = |condition: &Condition| {
-            condition.has_routes && (!is_listening || *condition.proof.latest() != Proof::Unchecked)
+            let is_pending =
+                matches!(condition.proof.latest(), Proof::Unchecked | Proof::Unreachable(_));
+            condition.has_routes && !(is_listening && is_pending)
         };
         let _ = timeout(START_UP_TIME, condition.wait_for(is_known)).await;
         let reclaimer = Reclaimer::new(address, Rc::clone(&service.name), service.reclaim()).await;

@@ -1,8 +1,9 @@
 //! A shared port across `hawser upgrade`.
 
 use std::thread;
+use std::time::{Duration, Instant};
 
-use hawser_e2e::{Session, on_both_drivers};
+use hawser_e2e::{Probes, Session, on_both_drivers};
 use hawser_rig::{Driver, Upgradable, WAIT_TIMEOUT};
 
 use crate::{IPV4, assert_never_logged, on_a_node, wait_for_named};
@@ -41,5 +42,23 @@ fn the_port_stays_hawsers_across_upgrades(driver: Driver) {
 
         drop(hawser);
         node.wait_for_builtin_to_serve();
+    });
+}
+
+#[test]
+#[ignore = "needs root, ip and nft"]
+fn a_successor_waits_for_a_ready_backend_before_it_gives_the_port_away() {
+    on_a_node(IPV4, |node| {
+        let _builtin = node.builtin();
+        let hawser = Upgradable::start(node.sharing(Driver::Uring), "");
+        node.ours.set_probes(Probes::Fail(503));
+        hawser.wait_for_state(node.ours.address, "not-ready", 3 * WAIT_TIMEOUT);
+
+        let start = Instant::now();
+        hawser.upgrade();
+        let released = hawser.wait_for_event("hawser to yield", 2 * WAIT_TIMEOUT, |event| {
+            event.is("released") && event.text("reason").contains("no backend is ready")
+        });
+        assert!(released.at - start >= Duration::from_secs(5), "{released:?}");
     });
 }
