@@ -55,6 +55,9 @@ impl Canary {
         let _expectation = Expectation::new(&self.pool, source);
         match net::connect(&socket, &target) {
             Ok(()) | Err(Errno::INPROGRESS) => {}
+            Err(errno @ (Errno::NOBUFS | Errno::NOMEM | Errno::ADDRNOTAVAIL | Errno::AGAIN)) => {
+                return Err(errno.into());
+            }
             Err(_) => return Ok(false),
         }
         let socket = TcpStream::from_std(socket.into())?;

@@ -8,7 +8,7 @@ use hawser_health::Proof;
 const YIELD_AFTER: Duration = Duration::from_secs(30);
 /// RKE2 and k3s renew the node's certificates at each start. Giving the port away for the moment
 /// that the new ones take to pass would cost every client that connects then a reset later.
-const RECHECK_WITHIN: Duration = Duration::from_secs(3);
+const RECHECK_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ProofHistory {
@@ -43,6 +43,13 @@ impl ProofHistory {
         self.latest = proof;
     }
 
+    /// Goes on as if a backend had been ready until just now.
+    pub(crate) fn inherit(&mut self, now: Instant) {
+        let latest = self.latest.clone();
+        self.record(now, Proof::Ready);
+        self.record(now, latest);
+    }
+
     pub(crate) fn latest(&self) -> &Proof {
         &self.latest
     }
@@ -51,9 +58,9 @@ impl ProofHistory {
         self.latest == Proof::Ready
     }
 
-    /// Whether a backend is ready, or was so recently that hawser may keep a port that it has.
-    pub(super) fn still_counts(&self, now: Instant) -> bool {
-        self.is_ready() || self.expires_at.is_some_and(|at| now < at)
+    /// Whether a backend was ready so recently that hawser may keep a port that it has.
+    pub(super) fn is_in_grace_period(&self, now: Instant) -> bool {
+        self.expires_at.is_some_and(|at| now < at)
     }
 
     /// Whether the settings are known to be right, and only the servers or the network are down.

@@ -17,6 +17,9 @@ const QUIET_WAIT_MAX: Duration = Duration::from_secs(8);
 const QUIET_AFTER_ANSWER: Duration = Duration::from_millis(250);
 /// The client's last bytes may need no answer, as with an HTTP/2 window update.
 const QUIET_AFTER_REQUEST: Duration = Duration::from_secs(5);
+/// A failure may be one that all backends share, and a reset would then not help. In this time the
+/// others are probed, and the caller postpones the resets if none passes.
+const WITNESS_WAIT: Duration = Duration::from_secs(2);
 const ROUND_INTERVAL: Duration = Duration::from_millis(250);
 const RESETS_PER_ROUND_MAX: usize = 256;
 /// A new connection to the other listener within this time of a reset is a client that returned.
@@ -26,15 +29,17 @@ const RETURN_WINDOW: Duration = Duration::from_secs(300);
 pub(crate) struct ReclaimPolicy {
     /// This is set while there are connections to reclaim.
     starts_at: Option<Instant>,
-    is_urgent: bool,
+    /// From this time on, every connection is reset at once.
+    urgent_at: Option<Instant>,
     last_round: Option<Round>,
+    repaired_at: Option<Instant>,
     /// Clients have returned to the other listener, so more resets would only hurt them.
     has_stopped: bool,
 }
 
 struct Round {
     at: Instant,
-    /// The inodes of the connections that the other listener had then.
+    /// The inodes of the connections that the other listener had then, or in an earlier round.
     inodes: HashSet<u64>,
 }
 
@@ -43,13 +48,27 @@ impl ReclaimPolicy {
         self.has_stopped
     }
 
-    pub(crate) fn is_urgent(&self) -> bool {
-        self.is_urgent
+    pub(crate) fn is_urgent(&self, now: Instant) -> bool {
+        self.urgent_at.is_some_and(|at| now >= at)
     }
 
-    /// A backend has failed. The other listener's connections may lead to it, and would hang there.
-    pub(crate) fn on_backend_failure(&mut self) {
-        self.is_urgent = true;
+    /// The other listener's connections may lead to the evicted backend, and would hang there.
+    pub(crate) fn on_eviction(&mut self, now: Instant) {
+        self.urgent_at = Some(now);
+    }
+
+    /// A backend has failed. It is not evicted unless hawser itself has connections to it.
+    pub(crate) fn on_backend_failure(&mut self, now: Instant) {
+        self.urgent_at.get_or_insert(now + WITNESS_WAIT);
+    }
+
+    /// Broken steering explains why clients went to the other listener, so they are reclaimed
+    /// again. If it keeps breaking, they would be reset without end.
+    pub(crate) fn on_steering_repaired(&mut self, now: Instant) {
+        if self.repaired_at.is_none_or(|at| now >= at + RETURN_WINDOW) {
+            *self = Self::default();
+        }
+        self.repaired_at = Some(now);
     }
 
     /// Takes the connections that the other listener has now. `random_delay` is used if they are
@@ -62,7 +81,7 @@ impl ReclaimPolicy {
     ) {
         if connections.is_empty() {
             self.starts_at = None;
-            self.is_urgent = false;
+            self.urgent_at = None;
             return;
         }
         self.starts_at.get_or_insert(now + random_delay);
@@ -77,7 +96,7 @@ impl ReclaimPolicy {
     /// No backend is ready. The wait begins again when one is, since every node sees that at once.
     pub(crate) fn postpone(&mut self) {
         self.starts_at = None;
-        self.is_urgent = false;
+        self.urgent_at = None;
     }
 
     /// When [`Self::select`] may next return any connection.
@@ -86,8 +105,8 @@ impl ReclaimPolicy {
             return None;
         }
         let starts_at = self.starts_at?;
-        let earliest = now + ROUND_INTERVAL;
-        Some(if self.is_urgent { earliest } else { starts_at.max(earliest) })
+        let due_at = self.urgent_at.map_or(starts_at, |urgent_at| urgent_at.min(starts_at));
+        Some(due_at.max(now + ROUND_INTERVAL))
     }
 
     /// Returns the connections to reset now.
@@ -96,7 +115,7 @@ impl ReclaimPolicy {
         if self.has_stopped {
             return Vec::new();
         }
-        if self.is_urgent {
+        if self.is_urgent(now) {
             return connections.to_vec();
         }
         let is_too_soon =
@@ -112,7 +131,10 @@ impl ReclaimPolicy {
 
     /// Some of these connections, which are all that the other listener had, have been reset.
     pub(crate) fn on_reset(&mut self, now: Instant, connections: &[TcpSocket]) {
-        let inodes = connections.iter().map(|connection| connection.inode).collect();
+        // A listing can miss a socket while others open and close, so earlier rounds still count.
+        let recent_round = self.last_round.take().filter(|round| now < round.at + RETURN_WINDOW);
+        let mut inodes = recent_round.map(|round| round.inodes).unwrap_or_default();
+        inodes.extend(connections.iter().map(|connection| connection.inode));
         self.last_round = Some(Round { at: now, inodes });
     }
 }
@@ -205,24 +227,52 @@ mod tests {
     }
 
     #[test]
-    fn a_failed_backend_ends_the_wait_for_the_connections_of_that_moment_only() {
+    fn an_eviction_ends_the_wait_for_the_connections_of_that_moment_only() {
         let (mut policy, start) = (ReclaimPolicy::default(), Instant::now());
         round(&mut policy, start, &[busy(1)]);
-        policy.on_backend_failure();
+        policy.on_eviction(start);
         assert_eq!(round(&mut policy, start, &[busy(1)]), [1]);
 
         let later = start + RETURN_WINDOW;
-        policy.on_backend_failure();
+        policy.on_eviction(start);
         round(&mut policy, later, &[]);
         assert_eq!(round(&mut policy, later, &[idle(2)]), [0; 0]);
         assert_eq!(round(&mut policy, later + DELAY, &[idle(2)]), [2]);
     }
 
     #[test]
+    fn a_failure_ends_the_wait_only_if_another_backend_stays_ready() {
+        for is_shared_by_all in [false, true] {
+            let (mut policy, start) = (ReclaimPolicy::default(), Instant::now());
+            policy.on_backend_failure(start);
+            assert_eq!(round(&mut policy, start, &[busy(1)]), [0; 0]);
+            assert_eq!(policy.next_round(start), Some(start + WITNESS_WAIT));
+            if is_shared_by_all {
+                policy.postpone();
+            }
+            let reset = round(&mut policy, start + WITNESS_WAIT, &[busy(1)]);
+            assert_eq!(reset.is_empty(), is_shared_by_all);
+        }
+    }
+
+    #[test]
+    fn steering_that_keeps_breaking_is_forgiven_once() {
+        let (mut policy, start) = (ReclaimPolicy::default(), Instant::now());
+        let mut resets = Vec::new();
+        for inode in 1..=5 {
+            let now = start + 2 * DELAY * inode;
+            policy.on_steering_repaired(now);
+            round(&mut policy, now, &[idle(inode.into())]);
+            resets.extend(round(&mut policy, now + DELAY, &[idle(inode.into())]));
+        }
+        assert_eq!((resets, policy.has_stopped()), (vec![1], true));
+    }
+
+    #[test]
     fn the_wait_begins_again_after_an_outage() {
         let (mut policy, start) = (ReclaimPolicy::default(), Instant::now());
         round(&mut policy, start, &[idle(1)]);
-        policy.on_backend_failure();
+        policy.on_eviction(start);
         policy.postpone();
         assert_eq!(round(&mut policy, start + 5 * DELAY, &[idle(1)]), [0; 0]);
         assert_eq!(round(&mut policy, start + 6 * DELAY, &[idle(1)]), [1]);
@@ -237,7 +287,7 @@ mod tests {
         round(&mut policy, start + 3 * DELAY, &[idle(3)]);
         assert!(policy.has_stopped());
 
-        policy.on_backend_failure();
+        policy.on_eviction(start);
         assert_eq!(round(&mut policy, start + 2 * RETURN_WINDOW, &[idle(3)]), [0; 0]);
         assert_eq!(policy.next_round(start), None);
     }

@@ -16,8 +16,14 @@ pub(super) struct Condition {
     pub(super) has_routes: bool,
     pub(super) knows_a_backend: bool,
     pub(super) proof: ProofHistory,
-    /// How often a backend has been evicted, or has failed after being ready.
-    pub(super) failures: u64,
+    pub(super) failures: FailureCounts,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct FailureCounts {
+    pub(super) evictions: u64,
+    /// How often a backend has failed after being ready.
+    pub(super) failed_backends: u64,
 }
 
 /// Turns what the monitor reports into a [`Condition`], and tells its subscribers of each change.
@@ -36,7 +42,12 @@ struct BackendRecord {
 impl ConditionTracker {
     pub(super) fn new() -> Self {
         let proof = ProofHistory::new();
-        let condition = Condition { has_routes: false, knows_a_backend: false, proof, failures: 0 };
+        let condition = Condition {
+            has_routes: false,
+            knows_a_backend: false,
+            proof,
+            failures: FailureCounts::default(),
+        };
         Self { condition: watch::Sender::new(condition), backends: BTreeMap::new() }
     }
 
@@ -48,15 +59,22 @@ impl ConditionTracker {
         self.change(|condition| condition.proof.record(now, proof.clone()));
     }
 
+    pub(super) fn inherit_proof(&self, now: Instant) {
+        self.change(|condition| condition.proof.inherit(now));
+    }
+
     pub(super) fn on_standings(&mut self, standings: impl Iterator<Item = Standing>) {
         let before = std::mem::take(&mut self.backends);
-        let mut failures = 0;
+        let mut failures = self.condition.borrow().failures;
         for Standing { backend, state, evictions, .. } in standings {
             let old = before.get(&backend).copied();
             let old = old.unwrap_or(BackendRecord { was_ready: false, evictions });
             let has_failed = matches!(state, State::NotReady | State::Down);
-            if (old.was_ready && has_failed) || old.evictions != evictions {
-                failures += 1;
+            if old.was_ready && has_failed {
+                failures.failed_backends += 1;
+            }
+            if old.evictions != evictions {
+                failures.evictions += 1;
             }
             let was_ready = state == State::Ready || (old.was_ready && !has_failed);
             self.backends.insert(backend, BackendRecord { was_ready, evictions });
@@ -65,7 +83,7 @@ impl ConditionTracker {
         self.change(|condition| {
             condition.has_routes = true;
             condition.knows_a_backend = knows_a_backend;
-            condition.failures += failures;
+            condition.failures = failures;
         });
     }
 

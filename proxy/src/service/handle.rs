@@ -3,21 +3,27 @@
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use hawser_dataplane::Mode;
 use hawser_health::judge::{Standing, Traffic};
 use hawser_health::{Proof, Relay};
 use hawser_net::Address;
 use hawser_net::egress::DialTarget;
 use tokio::sync::watch;
+use tokio::time::timeout;
 use tracing::info;
 
 use super::condition::Condition;
+use super::port_link::PortLink;
 use super::table::{Service, ServiceId, ServiceTable};
 use crate::config::{Reclaim, Sharing};
 use crate::listener::socket_table::inode_of;
-use crate::listener::{Listener, PortLock};
+use crate::listener::{Listener, PortLock, steering};
+
+/// A port's task may have to finish a canary before it can hand the port back.
+const YIELD_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub(super) struct ServiceHandle {
@@ -60,6 +66,25 @@ impl ServiceHandle {
     /// Returns `None` if the service has been removed.
     pub(super) fn condition(&self) -> Option<watch::Receiver<Condition>> {
         self.read(|service| Some(service.condition.subscribe()))
+    }
+
+    /// The old process had proof until it handed over, so the usual grace period begins now.
+    pub(super) fn inherit_proof(&self) {
+        self.read(|service| service.condition.inherit_proof(Instant::now()));
+    }
+
+    /// Withdraws the proof, and waits until the shared ports have been handed back.
+    pub(super) async fn yield_ports(&self) {
+        self.set_proof(&Proof::ClusterChanged);
+        let links: Vec<_> = self.read(|service| service.port_links.values().cloned().collect());
+        let handed_back = join_all(links.into_iter().map(PortLink::wait_until_inactive));
+        let _ = timeout(YIELD_TIMEOUT, handed_back).await;
+    }
+
+    /// Steers the new connections of a shared port. Returns whether that succeeded.
+    pub(super) fn select_slot(&self, address: SocketAddr, slot: u32) -> bool {
+        let listeners = self.listeners_on(address);
+        listeners.first().is_some_and(|listener| steering::select_slot(listener, slot).is_ok())
     }
 
     pub(super) fn reclaim(&self) -> Reclaim {

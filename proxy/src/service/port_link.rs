@@ -10,6 +10,8 @@ const REQUESTS_MAX: usize = 8;
 
 #[derive(Clone, Default)]
 pub(crate) struct PortReport {
+    /// hawser gets the new connections, whoever else listens.
+    pub(super) is_active: bool,
     /// How many connections the other listener has.
     pub(crate) bypassing: usize,
     /// This is `None` until the port's first check.
@@ -68,6 +70,10 @@ impl PortLink {
 
     pub(crate) fn report(&self) -> PortReport {
         self.report.borrow().clone()
+    }
+
+    pub(super) async fn wait_until_inactive(mut self) {
+        let _ = self.report.wait_for(|report| !report.is_active).await;
     }
 
     /// Resets the other listener's connections now, and returns how many there were.

@@ -21,7 +21,7 @@ use super::directory::ServiceDirectory;
 use super::handle::ServiceHandle;
 use super::port_link::PortLink;
 use super::reports;
-use super::shared_port::{OnFirstFailure, SharedPort};
+use super::shared_port::{PortOrigin, SharedPort};
 use super::table::{Service, ServiceId, ServiceTable};
 use crate::blocking_reader::{BlockingReader, ReadTimedOut};
 use crate::config::{ServiceConfig, Sharing};
@@ -176,6 +176,11 @@ impl ServiceRegistry {
             let name = config.health.service.clone();
             match (setup, self.active.get(&name)) {
                 (Some(setup), Some(service)) => {
+                    // The node's clients may not trust the new servers yet, so none may be sent
+                    // there before the port is back with the built-in balancer.
+                    if self.has_other_servers(service.handle.id, &config) {
+                        service.handle.yield_ports().await;
+                    }
                     let monitor = self.table.services()[&service.handle.id].monitor.clone();
                     monitor.replace(setup).await;
                 }
@@ -249,6 +254,13 @@ impl ServiceRegistry {
         })
     }
 
+    /// Whether `config` names none of the servers that the running service is configured with.
+    fn has_other_servers(&self, id: ServiceId, config: &ServiceConfig) -> bool {
+        let services = self.table.services();
+        let (old, new) = (&services[&id].config.health.backends, &config.health.backends);
+        old != new && !old.iter().any(|backend| new.contains(backend))
+    }
+
     /// Closes the ports and retires the services that are not in `wanted`.
     fn remove_unwanted(&mut self, wanted: &[PreparedService]) {
         let find = |name: &str| wanted.iter().find(|new| new.config.health.service == name);
@@ -307,14 +319,14 @@ impl ServiceRegistry {
     /// Gives an active service its settings and its ports.
     fn configure(&mut self, config: ServiceConfig, ports: Vec<Port>) {
         let Some(service) = self.active.get_mut(&config.health.service) else { return };
-        let is_inferred = config.sharing == Sharing::Inferred;
-        // A port that the user asked to share may fail a fresh start, but never a reload or an
-        // upgrade, which must leave the other ports serving.
-        let is_fresh_start = !self.has_started && *self.table.mode().borrow() == Mode::Serve;
-        let on_first_failure = if is_fresh_start && !is_inferred {
-            OnFirstFailure::EndProcess
+        let origin = if self.has_started {
+            PortOrigin::Other
+        } else if *self.table.mode().borrow() != Mode::Serve {
+            PortOrigin::Upgrade
+        } else if config.sharing == Sharing::Explicit {
+            PortOrigin::ExplicitAtStart
         } else {
-            OnFirstFailure::Retry
+            PortOrigin::Other
         };
 
         for port in replace_ports(&self.table, service.handle.id, config, ports) {
@@ -326,8 +338,7 @@ impl ServiceRegistry {
                     entry.port_links.insert(address, link);
                 });
                 let handle = service.handle.clone();
-                let shared_port =
-                    SharedPort::run(address, handle, canary, link_server, on_first_failure);
+                let shared_port = SharedPort::run(address, handle, canary, link_server, origin);
                 let task = self.tasks.spawn_local(shared_port);
                 service.shared_port_tasks.insert(address, task);
             }

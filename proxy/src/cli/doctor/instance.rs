@@ -43,14 +43,29 @@ pub(super) fn examine(
             }
         }
     } else if config.node.is_some() && !services.is_empty() {
-        let what =
-            "hawser is not running with these settings, so it does not protect this node yet";
-        findings.push(Finding::warning(what, "run `systemctl enable --now hawser`"));
+        let what = "hawser is not running with these settings, so it does not protect this node";
+        let finding = Finding::problem(what, "run `systemctl enable --now hawser`");
+        // Before hawser is first started, `doctor` is asked whether it could work.
+        findings.push(if services.iter().any(has_run_before) {
+            finding
+        } else {
+            finding.tolerated()
+        });
     }
     if services.iter().any(|service| service.reclaim == Reclaim::Auto) {
-        findings.push(ability_to_reclaim(status));
+        findings.push(ability_to_reclaim(status.filter(|status| reports_on_reclaiming(status))));
     }
     findings
+}
+
+/// Release 0.1.0 does not, and neither does it say that a node is unprotected.
+pub(super) fn reports_on_reclaiming(status: &Status) -> bool {
+    status.services.iter().flat_map(|service| &service.ports).any(|port| port.reclaim.is_some())
+}
+
+fn has_run_before(service: &ServiceConfig) -> bool {
+    let discovery = service.health.discovery.as_ref();
+    discovery.and_then(|discovery| discovery.state_file.as_ref()).is_some_and(|file| file.exists())
 }
 
 fn ability_to_reclaim(status: Option<&Status>) -> Finding {

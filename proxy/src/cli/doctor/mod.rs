@@ -42,7 +42,7 @@ pub(super) fn run(config: &Config) -> Result<(), Failure> {
     let mut has_status = false;
     match instance::status(config) {
         Ok(status) => {
-            has_status = status.is_some();
+            has_status = status.as_ref().is_some_and(instance::reports_on_reclaiming);
             host.extend(instance::examine(config, &services, status.as_ref(), &host));
         }
         Err(finding) => host.push(finding),

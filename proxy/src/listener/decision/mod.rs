@@ -14,9 +14,10 @@ use crate::failure::{Diagnostic, FailureKind};
 pub(crate) struct PortFacts<'a> {
     /// Every address of the port's service, such as the two loopbacks.
     pub(crate) service_addresses: &'a [SocketAddr],
-    /// The address of each other program's listener with the same port number, or why the
-    /// kernel's table of sockets cannot be read.
-    pub(crate) other_listeners: Result<&'a [SocketAddr], &'a str>,
+    /// The address of each other program's listener with the same port number.
+    pub(crate) other_listeners: &'a [SocketAddr],
+    /// Why the kernel's table of sockets cannot be read. `other_listeners` is then out of date.
+    pub(crate) table_error: Option<&'a str>,
     pub(crate) role: PortRole,
     /// The port was worked out from a node's files, and that could be wrong.
     pub(crate) is_inferred: bool,
@@ -92,7 +93,9 @@ impl Diagnostic for SkipReason {
 
     fn remedy(&self) -> Option<String> {
         let remedy = match self {
-            Self::TableUnreadable(_) => "allow hawser AF_NETLINK sockets, as its own unit does",
+            Self::TableUnreadable(_) => {
+                "allow hawser AF_NETLINK sockets and /proc, and enough open files"
+            }
             Self::RealServer(_) => "check the node's role, and what `ss -ltnp` shows on the port",
             Self::NoBackendKnown | Self::NoBackendFound(_) => {
                 "check that the servers' name resolves for hawser, or give --backend an address"
@@ -110,11 +113,21 @@ impl Diagnostic for SkipReason {
 }
 
 pub(crate) fn decide(now: Instant, facts: &PortFacts<'_>) -> Decision {
-    let others = match facts.other_listeners {
-        Ok(others) => others,
-        Err(_) if facts.role != PortRole::Absent => return Decision::Unchanged,
-        Err(error) => return Decision::Leave(SkipReason::TableUnreadable(error.to_owned())),
-    };
+    let decision = decide_from_listeners(now, facts);
+    // Without the table, hawser may give up what it has, and takes no more.
+    match (facts.table_error, facts.role) {
+        (Some(error), PortRole::Absent) => {
+            Decision::Leave(SkipReason::TableUnreadable(error.to_owned()))
+        }
+        (Some(_), PortRole::Standby) if !matches!(decision, Decision::Leave(_)) => {
+            Decision::Unchanged
+        }
+        _ => decision,
+    }
+}
+
+fn decide_from_listeners(now: Instant, facts: &PortFacts<'_>) -> Decision {
+    let others = facts.other_listeners;
     if let Some(server) = real_server(others, facts.is_inferred) {
         return Decision::Leave(SkipReason::RealServer(server));
     }
@@ -129,9 +142,10 @@ pub(crate) fn decide(now: Instant, facts: &PortFacts<'_>) -> Decision {
     }
     // Yielding is final if the connections cannot be reclaimed. It is then not worth it for an
     // outage, which the other listener most likely suffers too.
-    let is_worth_keeping = facts.proof.still_counts(now)
-        || (!facts.can_reclaim && facts.proof.is_merely_unreachable());
-    if facts.role == PortRole::Active && is_worth_keeping {
+    let waits_out_the_outage = !facts.can_reclaim && facts.proof.is_merely_unreachable();
+    if facts.role == PortRole::Active
+        && (facts.proof.is_in_grace_period(now) || waits_out_the_outage)
+    {
         return Decision::Activate;
     }
     // An older built-in balancer listens on one loopback only. A client of `localhost` tries both,

@@ -38,11 +38,11 @@ const TABLE: &str = "
     active  | built-in | 1 ready, 10 changed | 10 | | leave Unchecked
     active  | built-in | 1 ready, 10 changed, 10 unreachable | 10 | | leave NoBackendReady
     active  | built-in | 1 ready, 10 missing | 10 | | leave NotJoined
-    active  | built-in | 1 ready, 10 unchecked | 12 | | activate
-    active  | built-in | 1 ready, 10 unchecked | 13 | | leave Unchecked
-    active  | built-in | 1 ready, 10 unchecked, 11 rejected | 13 | | leave Rejected
+    active  | built-in | 1 ready, 10 unchecked | 19 | | activate
+    active  | built-in | 1 ready, 10 unchecked | 20 | | leave Unchecked
+    active  | built-in | 1 ready, 10 unchecked, 11 rejected | 20 | | leave Rejected
     active  | built-in | 1 ready, 10 unchecked, 11 ready | 99 | | activate
-    active  | built-in | 1 ready, 10 unusable | 13 | | leave CredentialsUnusable
+    active  | built-in | 1 ready, 10 unusable | 20 | | leave CredentialsUnusable
     active  | built-in | 1 ready, 10 unreachable, 39 unchecked | 40 | | leave Unchecked
 
     # Without the means to reclaim, only an outage is sat out.
@@ -59,7 +59,15 @@ const TABLE: &str = "
     # The table of sockets cannot be read.
     absent  | ? | 1 ready | 1 | | leave TableUnreadable
     standby | ? | 1 ready | 1 | | unchanged
-    active  | ? | 1 ready, 2 unreachable | 99 | | unchanged
+    active  | ? built-in | 1 ready | 99 | | activate
+    active  | ? built-in | 1 ready, 2 changed | 2 | | leave Unchecked
+    active  | ? | 1 ready, 2 unreachable | 99 | | stand-by
+
+    # An upgrade in the middle of an outage.
+    active  | built-in | 1 unreachable, 1 inherit | 30 | | activate
+    active  | built-in | 1 unreachable, 1 inherit | 31 | | leave NoBackendReady
+    active  | built-in | 1 unreachable, 1 inherit | 999 | cannot-reclaim | activate
+    active  | built-in | 1 missing, 1 inherit | 1 | | leave NotJoined
 ";
 
 fn proof(name: &str) -> Proof {
@@ -81,13 +89,17 @@ fn decision_for(role: &str, others: &str, reports: &str, now: &str, extra: &str)
     let at = |second: &str| start + Duration::from_secs(second.parse().unwrap());
     let mut history = ProofHistory::new();
     for (second, name) in reports.split(", ").filter_map(|report| report.split_once(' ')) {
-        history.record(at(second), proof(name));
+        match name {
+            "inherit" => history.inherit(at(second)),
+            _ => history.record(at(second), proof(name)),
+        }
     }
     let addresses = others.replace("built-in", "127.0.0.1:6443 [::1]:6443").replace('?', "");
     let listeners: Vec<_> = addresses.split_whitespace().map(|a| a.parse().unwrap()).collect();
     let facts = PortFacts {
         service_addresses: &["127.0.0.1:6443".parse().unwrap(), "[::1]:6443".parse().unwrap()],
-        other_listeners: if others == "?" { Err("denied") } else { Ok(&listeners) },
+        other_listeners: &listeners,
+        table_error: others.contains('?').then_some("denied"),
         role: match role {
             "absent" => PortRole::Absent,
             "standby" => PortRole::Standby,

@@ -67,7 +67,7 @@ pub(crate) fn listeners(port: u16) -> io::Result<Vec<TcpSocket>> {
     Ok(listeners)
 }
 
-/// The connections to `address` that another process has accepted.
+/// The connections to `address` that another program has accepted.
 ///
 /// `known` has the inodes that an earlier call returned. Any other socket is looked at twice,
 /// because it may be one that a worker is accepting or closing at that moment.
@@ -82,7 +82,11 @@ pub(crate) fn bypassing_connections(
     std::thread::sleep(CONFIRMATION_DELAY);
     let seen_before: HashSet<u64> = first_look.iter().map(|socket| socket.inode).collect();
     let mut second_look = connections_of_others(address)?;
-    second_look.retain(|socket| seen_before.contains(&socket.inode));
+    // An earlier hawser may still be serving its last connections, after a stop or an upgrade.
+    let of_other_hawsers = owners::socket_inodes_of_hawsers();
+    second_look.retain(|socket| {
+        seen_before.contains(&socket.inode) && !of_other_hawsers.contains(&socket.inode)
+    });
     Ok(second_look)
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::net::{SocketAddr, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fmt, fs, io};
 
@@ -22,6 +22,11 @@ pub(crate) struct Program {
 }
 
 impl Program {
+    fn read(pid: u32, directory: &Path) -> Self {
+        let name = fs::read_to_string(directory.join("comm")).unwrap_or_default();
+        Self { name: printable(name.trim()), pid }
+    }
+
     pub(crate) fn is_hawser(&self) -> bool {
         self.name.starts_with("hawser")
     }
@@ -67,21 +72,35 @@ pub(crate) fn programs<'a>(sockets: impl Iterator<Item = &'a TcpSocket>) -> Vec<
     let accepted = sockets.filter(|socket| socket.is_accepted());
     let mut wanted: HashSet<u64> = accepted.map(|socket| socket.inode).collect();
     let mut found = Vec::new();
-    let Ok(processes) = fs::read_dir("/proc") else { return found };
-    for process in processes.flatten() {
+    for (pid, directory) in processes() {
         // A busy host has many descriptors to read, so the search ends as early as it can.
         if wanted.is_empty() {
             break;
         }
-        let Ok(pid) = process.file_name().to_string_lossy().parse() else { continue };
-        for inode in socket_inodes(&process.path()).unwrap_or_default() {
+        for inode in socket_inodes(&directory).unwrap_or_default() {
             if wanted.remove(&inode) {
-                let name = fs::read_to_string(process.path().join("comm")).unwrap_or_default();
-                found.push(Program { name: printable(name.trim()), pid });
+                found.push(Program::read(pid, &directory));
             }
         }
     }
     found
+}
+
+/// The sockets of every process that is named hawser, as far as they can be seen.
+pub(super) fn socket_inodes_of_hawsers() -> HashSet<u64> {
+    let mut inodes = HashSet::new();
+    for (pid, directory) in processes() {
+        if Program::read(pid, &directory).is_hawser() {
+            inodes.extend(socket_inodes(&directory).unwrap_or_default());
+        }
+    }
+    inodes
+}
+
+/// The ID of each process, with its directory in `/proc`.
+fn processes() -> impl Iterator<Item = (u32, PathBuf)> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path())))
 }
 
 /// The inodes of a process's sockets. `process` is its directory in `/proc`.

@@ -8,13 +8,14 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use hawser_net::text::count;
-use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 
+use super::blocking::blocking;
 use crate::config::Reclaim;
 use crate::failure::{Diagnostic, Failure};
 use crate::listener::reclaim::{RANDOM_DELAY_MAX, ReclaimPolicy};
 use crate::listener::socket_table::{self, ResetError, TcpSocket};
+use crate::service::condition::FailureCounts;
 use crate::service::port_link::ReclaimState;
 
 const COUNT_INTERVAL: Duration = Duration::from_secs(2);
@@ -30,13 +31,15 @@ pub(super) struct Reclaimer {
     service: Rc<str>,
     pub(super) mode: Reclaim,
     /// Whether hawser is able to reset another program's connections.
-    ability: Result<(), ResetError>,
+    reset_support: Result<(), ResetError>,
     policy: ReclaimPolicy,
     /// The other listener's connections at the last count.
     connections: Vec<TcpSocket>,
     /// `None` makes a count due.
     counted_at: Option<Instant>,
     reset_at: Option<Instant>,
+    /// The failures that have been acted on.
+    failures: FailureCounts,
     /// Since when connections have been bypassing hawser although it has the port.
     bypassed_since: Option<Instant>,
 }
@@ -47,11 +50,12 @@ impl Reclaimer {
             address,
             service,
             mode,
-            ability: check_ability(address).await,
+            reset_support: check_reset_support(address).await,
             policy: ReclaimPolicy::default(),
             connections: Vec::new(),
             counted_at: None,
             reset_at: None,
+            failures: FailureCounts::default(),
             bypassed_since: None,
         }
     }
@@ -61,7 +65,7 @@ impl Reclaimer {
     }
 
     pub(super) fn state(&self) -> ReclaimState {
-        match (&self.ability, self.mode) {
+        match (&self.reset_support, self.mode) {
             (Err(error), _) => ReclaimState::Unavailable(error.clone()),
             (Ok(()), _) if self.policy.has_stopped() => ReclaimState::Stopped,
             (Ok(()), Reclaim::Auto) => ReclaimState::Auto,
@@ -69,27 +73,44 @@ impl Reclaimer {
         }
     }
 
-    pub(super) fn is_able(&self) -> bool {
-        self.ability.is_ok()
+    pub(super) fn can_reset(&self) -> bool {
+        self.reset_support.is_ok()
     }
 
-    /// Forgets what has happened so far. hawser has taken or left the port, or repaired its steering.
+    /// Forgets what has happened so far. hawser has taken or left the port.
     pub(super) fn start_over(&mut self) {
         self.policy = ReclaimPolicy::default();
         self.counted_at = None;
         self.bypassed_since = None;
     }
 
-    pub(super) fn on_backend_failure(&mut self) {
-        self.policy.on_backend_failure();
+    pub(super) fn on_steering_repaired(&mut self, now: Instant) {
+        self.policy.on_steering_repaired(now);
         self.counted_at = None;
     }
 
-    /// When the next count is due. `is_settled` says that hawser gets every new connection.
-    pub(super) fn next_count(&self, now: Instant, is_settled: bool) -> Instant {
+    pub(super) fn on_failures(&mut self, now: Instant, failures: FailureCounts) {
+        if failures == self.failures {
+            return;
+        }
+        if failures.evictions == self.failures.evictions {
+            self.policy.on_backend_failure(now);
+        } else {
+            self.policy.on_eviction(now);
+        }
+        self.failures = failures;
+        self.counted_at = None;
+    }
+
+    pub(super) fn ignore_failures_so_far(&mut self, failures: FailureCounts) {
+        self.failures = failures;
+    }
+
+    /// When the next count is due. `is_active` says that hawser gets every new connection.
+    pub(super) fn next_count(&self, now: Instant, is_active: bool) -> Instant {
         let Some(counted_at) = self.counted_at else { return now };
         let awaits_clients = self.reset_at.is_some_and(|at| counted_at < at + RECONNECT_TIME);
-        if is_settled && self.connections.is_empty() && !awaits_clients {
+        if is_active && self.connections.is_empty() && !awaits_clients {
             return counted_at + SETTLED_COUNT_INTERVAL;
         }
         let next_count = counted_at + COUNT_INTERVAL;
@@ -107,8 +128,8 @@ impl Reclaimer {
         self.counted_at = Some(Instant::now());
         self.connections = result?;
         // This error may have passed, as a lack of descriptors does. The other two cannot.
-        if matches!(self.ability, Err(ResetError::NoSockDiag(_))) {
-            self.ability = check_ability(address).await;
+        if matches!(self.reset_support, Err(ResetError::NoSockDiag(_))) {
+            self.reset_support = check_reset_support(address).await;
         }
         Ok(())
     }
@@ -131,14 +152,14 @@ impl Reclaimer {
 
     /// Resets every connection of the last count, for `hawser reclaim`.
     pub(super) async fn reset_all(&mut self) -> Result<usize, ResetError> {
-        self.ability.clone()?;
+        self.reset_support.clone()?;
         self.policy = ReclaimPolicy::default();
         self.reset(self.connections.clone(), "an operator asked").await
     }
 
     /// Resets the connections that [`Self::review`] returned.
     pub(super) async fn reset_due(&mut self, sockets: Vec<TcpSocket>) {
-        let reason = if self.policy.is_urgent() {
+        let reason = if self.policy.is_urgent(Instant::now()) {
             "a backend has failed"
         } else {
             "hawser has a ready backend"
@@ -155,7 +176,7 @@ impl Reclaimer {
         self.policy.on_reset(now, &self.connections);
         self.reset_at = Some(now);
         self.counted_at = Some(now);
-        let connections = result.inspect_err(|error| self.ability = Err(error.clone()))?;
+        let connections = result.inspect_err(|error| self.reset_support = Err(error.clone()))?;
         self.connections.retain(|socket| !inodes.contains(&socket.inode));
 
         let address = self.address;
@@ -225,13 +246,6 @@ impl Reclaimer {
     }
 }
 
-async fn check_ability(address: SocketAddr) -> Result<(), ResetError> {
+async fn check_reset_support(address: SocketAddr) -> Result<(), ResetError> {
     blocking(move || socket_table::check_reset_works(address.ip())).await
-}
-
-/// Runs a function of the socket table off the health thread.
-pub(super) async fn blocking<T: Send + 'static, E: From<io::Error> + Send + 'static>(
-    work: impl FnOnce() -> Result<T, E> + Send + 'static,
-) -> Result<T, E> {
-    spawn_blocking(work).await.map_err(io::Error::from)?
 }

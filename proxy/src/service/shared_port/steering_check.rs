@@ -8,7 +8,7 @@ use tracing::{info, warn};
 
 use crate::failure::Failure;
 use crate::listener::Canary;
-use crate::listener::steering::{self, OUR_SLOT};
+use crate::listener::steering::OUR_SLOT;
 use crate::service::handle::ServiceHandle;
 
 const SLOTS_TRIED_MAX: usize = 8;
@@ -61,7 +61,7 @@ impl SteeringCheck {
             Ok(false) => {}
         }
 
-        let is_repaired = self.repair(group_size).await;
+        let Ok(is_repaired) = self.repair(group_size).await else { return Steering::Unknown };
         if is_repaired {
             warn!(
                 event = "sharing_repaired", service, %address,
@@ -79,7 +79,7 @@ impl SteeringCheck {
 
     /// Another program may have replaced the group's BPF program, or a second listener that is not
     /// ours may have moved the slots. Returns whether a slot was found that reaches us.
-    async fn repair(&self, group_size: usize) -> bool {
+    async fn repair(&self, group_size: usize) -> io::Result<bool> {
         let mut slots = vec![OUR_SLOT];
         // Each slot that is tried in vain gets real clients for a moment. So after one failed
         // search, the other slots are not tried again.
@@ -87,19 +87,19 @@ impl SteeringCheck {
             let all = 0..group_size.min(SLOTS_TRIED_MAX) as u32;
             slots.extend(all.filter(|&slot| slot != OUR_SLOT));
         }
+        let mut result = Ok(false);
         for slot in slots {
-            if self.select_slot(slot) && self.canary_reaches_us().await.unwrap_or(false) {
-                return true;
+            if self.service.select_slot(self.address, slot) {
+                result = self.canary_reaches_us().await;
+            }
+            match result {
+                Ok(true) => return result,
+                Ok(false) => {}
+                Err(_) => break,
             }
         }
-        self.select_slot(OUR_SLOT);
-        false
-    }
-
-    /// Returns whether it succeeded.
-    pub(super) fn select_slot(&self, slot: u32) -> bool {
-        let listeners = self.service.listeners_on(self.address);
-        listeners.first().is_some_and(|listener| steering::select_slot(listener, slot).is_ok())
+        self.service.select_slot(self.address, OUR_SLOT);
+        result
     }
 
     async fn canary_reaches_us(&self) -> io::Result<bool> {

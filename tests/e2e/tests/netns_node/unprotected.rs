@@ -82,7 +82,7 @@ fn doctor_passes_on_a_node_that_has_yet_to_join() {
 
 #[test]
 #[ignore = "needs root, ip and nft"]
-fn doctor_passes_when_only_the_fallback_address_is_dead() {
+fn doctor_passes_with_a_dead_fallback_and_fails_with_hawser_stopped_or_no_server() {
     let mut node = joined_agent();
     let listed = node.servers[1].address(6443);
     node.servers[1].apiserver.set_path("/v1-k3s/apiservers", 200, &format!("[\"{listed}\"]"));
@@ -95,7 +95,20 @@ fn doctor_passes_when_only_the_fallback_address_is_dead() {
         &[&format!("warn  {fallback} heartbeat"), &format!("ok    {listed} readiness")],
     );
 
+    let hawser = node.start("");
+    wait_until("a state file", WAIT_TIMEOUT, || {
+        let mut files = fs::read_dir(node.path("/var/lib/hawser")).unwrap().flatten();
+        files.any(|file| file.path().extension().is_some_and(|extension| extension == "json"))
+    });
+    hawser_command(&node, "doctor --node").success();
+    hawser.stop();
+    assert_says(
+        &hawser_command(&node, "doctor --node").failure(1),
+        &["FAIL  hawser is not running"],
+    );
+
     node.servers[1].apiserver.kill();
+    fs::remove_dir_all(node.path("/var/lib/hawser")).unwrap();
     hawser_command(&node, "doctor --node").failure(1);
 }
 
