@@ -24,7 +24,9 @@ pub(crate) struct CredentialSource {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum FileCondition {
     Usable,
-    /// They cannot be used, but may only be half written.
+    /// They may only be half written, and complete credentials from before are still in use.
+    Renewing,
+    /// They may only be half written, and no complete credentials are in use.
     Changing,
     Missing(String),
     Unusable(String),

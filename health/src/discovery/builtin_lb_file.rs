@@ -2,9 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use hyper::Uri;
+use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use super::listing::{LISTED_MAX, is_dialable};
@@ -20,25 +21,61 @@ pub(crate) struct Node {
     pub(crate) is_etcd_only: bool,
 }
 
-/// Reports each new list. The file is not written atomically, so a failure to read it is normal
+/// One version of the file. The time tells a list that was written again from one that was left.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Seeds {
+    servers: Vec<SocketAddr>,
+    /// This is the time since the Unix epoch.
+    modified: Option<Duration>,
+}
+
+/// Keeps out the version of the file that was written for a cluster that the node has left. Its
+/// servers would pass, because a node whose `server` has been edited still has its old CA.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct SeedFilter {
+    last: Option<Seeds>,
+    is_last_outdated: bool,
+}
+
+impl SeedFilter {
+    pub(crate) fn on_cluster_change(&mut self) {
+        self.is_last_outdated = true;
+    }
+
+    /// Returns the servers, unless the file has not been written since the change of cluster.
+    pub(crate) fn accept(&mut self, seeds: Seeds) -> Option<Vec<SocketAddr>> {
+        if self.is_last_outdated && self.last.as_ref() == Some(&seeds) {
+            return None;
+        }
+        *self = Self { last: Some(seeds.clone()), is_last_outdated: false };
+        Some(seeds.servers)
+    }
+}
+
+/// Reports each new version. The file is not written atomically, so a failure to read it is normal
 /// and is not logged.
-pub(crate) async fn follow(path: PathBuf, node: Node, report: impl AsyncFn(Vec<SocketAddr>)) {
+pub(crate) async fn follow(path: PathBuf, node: Node, report: impl AsyncFn(Seeds)) {
     let mut reported = None;
     loop {
-        if let Some(json) = read(&path).await
-            && let Some(servers) = servers(&json, &node)
-            && reported.as_ref() != Some(&servers)
+        if let Some(seeds) = read(&path, &node).await
+            && reported.as_ref() != Some(&seeds)
         {
-            reported = Some(servers.clone());
-            report(servers).await;
+            reported = Some(seeds.clone());
+            report(seeds).await;
         }
         sleep(READ_INTERVAL).await;
     }
 }
 
-async fn read(path: &Path) -> Option<String> {
+async fn read(path: &Path, node: &Node) -> Option<Seeds> {
     let path = path.to_owned();
-    file_thread::run(vec![path.clone()], move || text::read(&path)).await.ok()?.ok()
+    let reading = file_thread::run(vec![path.clone()], move || {
+        let modified = path.metadata().and_then(|metadata| metadata.modified()).ok();
+        text::read(&path).map(|json| (json, modified))
+    });
+    let (json, modified) = reading.await.ok()?.ok()?;
+    let modified = modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    Some(Seeds { servers: servers(&json, node)?, modified })
 }
 
 /// Returns `None` if the file is unusable, or if it names another configured server and so may
@@ -96,6 +133,22 @@ mod tests {
         let json = r#"{"ServerURL":"https://10.0.0.2:9345","ServerAddresses":["10.0.0.2:9345"]}"#;
         assert_eq!(servers(json, &node(true)), Some(vec!["10.0.0.2:9345".parse().unwrap()]));
         assert_eq!(servers(json, &node(false)), None);
+    }
+
+    #[test]
+    fn after_a_change_of_cluster_the_file_is_ignored_until_it_is_written_again() {
+        let seeds = |host, seconds| Seeds {
+            servers: vec![([10, 0, 0, host], 9345).into()],
+            modified: Some(Duration::from_secs(seconds)),
+        };
+        for rewritten in [seeds(2, 1), seeds(1, 2)] {
+            let mut filter = SeedFilter::default();
+            assert!(filter.accept(seeds(1, 1)).is_some());
+            assert!(filter.accept(seeds(1, 1)).is_some(), "a reload reads the file again");
+            filter.on_cluster_change();
+            assert_eq!(filter.accept(seeds(1, 1)), None);
+            assert_eq!(filter.accept(rewritten.clone()), Some(rewritten.servers));
+        }
     }
 
     #[test]

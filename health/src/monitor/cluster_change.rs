@@ -58,10 +58,12 @@ impl Monitor {
 
     /// Sets aside every backend that is known so far, because the node has left their cluster.
     pub(super) fn leave_cluster(&mut self) {
-        self.etcd_clusters = EtcdClusters::default();
+        self.etcd_clusters = EtcdClusters::new();
+        self.seed_filter.on_cluster_change();
         // Without discovery every backend was configured, and one that is removed simply drains.
         if self.setup.settings.discovery.is_some() {
-            self.left_behind.extend(self.judge.standings().iter().map(|known| known.backend));
+            self.previous_cluster_backends
+                .extend(self.judge.standings().iter().map(|known| known.backend));
         }
     }
 
@@ -81,15 +83,15 @@ impl Monitor {
         let catalog = self.setup.membership.catalog();
         let known: BTreeSet<_> = self.judge.standings().iter().map(|known| known.backend).collect();
         self.results.retain(|backend| known.contains(&backend));
-        self.left_behind.retain(|&backend| {
+        self.previous_cluster_backends.retain(|&backend| {
             let has_returned = catalog.contains(backend) && self.results.has_passed(backend);
             known.contains(&backend) && !has_returned
         });
         let mut foreign = known;
         foreign.retain(|&backend| {
-            let is_in_doubt = self.left_behind.contains(&backend)
+            let may_be_foreign = self.previous_cluster_backends.contains(&backend)
                 || (self.setup.settings.discovery.is_some() && self.results.has_other_ca(backend));
-            (is_in_doubt && !catalog.is_configured(backend))
+            (may_be_foreign && !catalog.is_configured(backend))
                 || self.etcd_clusters.is_foreign(backend)
         });
         foreign
@@ -97,6 +99,7 @@ impl Monitor {
 
     pub(super) fn publish_proof(&mut self, standings: &[Standing], relay: &impl Relay) {
         let membership = &self.setup.membership;
+        let pings_supervisors = self.setup.probers.pings_supervisors();
         let mut backends = Vec::new();
         for &Standing { backend: address, state, .. } in standings {
             if !membership.catalog().contains(address) {
@@ -108,7 +111,9 @@ impl Monitor {
                 state,
                 is_taken_out: self.admin_states.contains_key(&address),
                 is_foreign: self.foreign.contains(&address),
-                lacks_supervisor: self.etcd_clusters.lacks_supervisor(address),
+                awaits_other_members: self
+                    .etcd_clusters
+                    .awaits_other_members(address, pings_supervisors),
                 has_passed: self.results.has_passed(address),
                 last_heartbeat: results.and_then(|results| results.last_heartbeat.as_ref()),
                 last_readiness: results.and_then(|results| results.last_readiness.as_ref()),

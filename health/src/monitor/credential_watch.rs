@@ -52,9 +52,24 @@ pub(super) async fn run(
         if bad_readings == BAD_READINGS_BEFORE_WARNING {
             warn!(event = "credentials", service, reason, "keeping the old credentials: {reason}");
         }
-        let is_brief = bad_readings < BAD_READINGS_BEFORE_WARNING;
-        let condition = if is_brief { FileCondition::Changing } else { condition };
+        let condition = condition_to_report(bad_readings, &accepted.condition, condition);
         let _ = inputs.send(Input::CredentialFiles(condition)).await;
+    }
+}
+
+/// A reading that shows another cluster's CA replaces the node's credentials at once, so it is
+/// never one of these bad readings.
+fn condition_to_report(
+    bad_readings: u32,
+    in_use: &FileCondition,
+    found: FileCondition,
+) -> FileCondition {
+    if bad_readings >= BAD_READINGS_BEFORE_WARNING {
+        found
+    } else if *in_use == FileCondition::Usable {
+        FileCondition::Renewing
+    } else {
+        FileCondition::Changing
     }
 }
 
@@ -63,4 +78,19 @@ async fn read_again(source: &CredentialSource, accepted: &Accepted) -> Option<Re
     let source = source.clone();
     let accepted = accepted.clone();
     file_thread::run(source.files.paths(), move || source.read_again(&accepted)).await.ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::FileCondition::{Changing, Missing, Renewing, Unusable, Usable};
+    use super::condition_to_report;
+
+    #[test]
+    fn a_torn_reading_is_a_renewal_only_briefly_and_with_complete_credentials_in_use() {
+        let torn = || Unusable("the key file".to_owned());
+        assert_eq!(condition_to_report(2, &Usable, torn()), Renewing);
+        assert_eq!(condition_to_report(3, &Usable, torn()), torn());
+        assert_eq!(condition_to_report(1, &Changing, torn()), Changing);
+        assert_eq!(condition_to_report(1, &Missing(String::new()), torn()), Changing);
+    }
 }

@@ -19,6 +19,7 @@ use super::results::Results;
 use super::setup::Setup;
 use super::status::{AdminState, BackendHealth, MonitorStatus};
 use crate::Address;
+use crate::discovery::builtin_lb_file::SeedFilter;
 use crate::egress::DialTarget;
 use crate::judge::{Action, Hint, Judge, Probe, Standing, State};
 use crate::probe::{Answer, ProbeKind};
@@ -41,10 +42,11 @@ pub struct Monitor {
     pub(super) results: Results,
     /// The backends of a cluster that the node has left. One returns when the present cluster
     /// lists it and it has passed readiness.
-    pub(super) left_behind: BTreeSet<Address>,
+    pub(super) previous_cluster_backends: BTreeSet<Address>,
     /// The backends that get no new connections because they may belong to another cluster.
     pub(super) foreign: BTreeSet<Address>,
     pub(super) etcd_clusters: EtcdClusters,
+    pub(super) seed_filter: SeedFilter,
     pub(super) logged_etcd_split: Option<String>,
     started_at: Instant,
     pub(super) last_changes: BTreeMap<Address, StateChange>,
@@ -78,9 +80,10 @@ impl Monitor {
             published: None,
             reported_proof: None,
             change: Some(Change::Settings),
-            left_behind: BTreeSet::new(),
+            previous_cluster_backends: BTreeSet::new(),
             foreign: BTreeSet::new(),
-            etcd_clusters: EtcdClusters::default(),
+            etcd_clusters: EtcdClusters::new(),
+            seed_filter: SeedFilter::default(),
             logged_etcd_split: None,
             started_at: now,
             last_changes: BTreeMap::new(),
@@ -238,10 +241,14 @@ impl Monitor {
             }
             Input::Remembered(None) => {}
             Input::Remembered(Some(list)) => {
-                self.etcd_clusters.set_remembered(list.etcd_cluster);
+                self.etcd_clusters.set_remembered(list.clone());
                 membership.on_remembered(list.servers);
             }
-            Input::Seeded(servers) => membership.on_seeded(servers, &self.judge.standings()),
+            Input::Seeded(seeds) => {
+                if let Some(servers) = self.seed_filter.accept(seeds) {
+                    membership.on_seeded(servers, &self.judge.standings());
+                }
+            }
         }
         self.update_backends(relay);
     }
@@ -298,7 +305,7 @@ impl Monitor {
     fn update_foreign(&mut self) {
         let is_etcd = self.setup.settings.probe == ProbeKind::Etcd;
         if is_etcd {
-            self.choose_etcd_cluster();
+            self.choose_etcd_cluster(Instant::now());
         }
         let foreign = self.foreign_backends();
         if is_etcd {

@@ -23,9 +23,10 @@ impl Monitor {
             members: self.setup.membership.catalog().members().collect(),
             resolved: self.setup.membership.resolved_names(),
             cluster: Some(self.setup.cluster.clone()),
-            left_behind: self.left_behind.clone(),
+            previous_cluster_backends: self.previous_cluster_backends.clone(),
             unproven,
-            etcd: self.etcd_clusters.choice(),
+            etcd: Box::new(self.etcd_clusters.choice()),
+            seed_filter: Box::new(self.seed_filter.clone()),
         }
     }
 
@@ -37,7 +38,8 @@ impl Monitor {
     ) {
         let now = Instant::now();
         self.admin_states = admin_states;
-        self.left_behind = snapshot.left_behind;
+        self.seed_filter = *snapshot.seed_filter;
+        self.previous_cluster_backends = snapshot.previous_cluster_backends;
         // The judge is first given every inherited backend, so that it knows, and drains, one that
         // is no longer listed.
         let inherited: Vec<_> =
@@ -47,7 +49,7 @@ impl Monitor {
         let is_same_cluster =
             snapshot.cluster.is_none_or(|earlier| self.setup.cluster.continues(&earlier));
         if is_same_cluster {
-            self.etcd_clusters.inherit(snapshot.etcd);
+            self.etcd_clusters.inherit(*snapshot.etcd);
         } else {
             snapshot.members.clear();
             self.leave_cluster();

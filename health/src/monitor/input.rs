@@ -1,9 +1,10 @@
 //! What a monitor's tasks report to it.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use crate::Address;
 use crate::credentials::{FileCondition, LoadedCredentials};
+use crate::discovery::builtin_lb_file::Seeds;
 use crate::discovery::dns::ResolveError;
 use crate::discovery::{Listing, StoredList};
 use crate::judge::Probe;
@@ -36,5 +37,5 @@ pub(super) enum Input {
     /// hawser's own state file held this list, or none that can be used.
     Remembered(Option<StoredList>),
     /// The built-in balancer's state file held this list.
-    Seeded(Vec<SocketAddr>),
+    Seeded(Seeds),
 }

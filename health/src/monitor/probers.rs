@@ -65,6 +65,10 @@ impl Probers {
         }
     }
 
+    pub(super) fn pings_supervisors(&self) -> bool {
+        self.supervisor_port.is_some()
+    }
+
     /// Keeps a prober for each of these backends and for no other. Returns the backends whose
     /// probes were aborted because they have gained a name, which TLS and HTTP must use.
     pub(super) fn reconcile(

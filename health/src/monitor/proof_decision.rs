@@ -41,8 +41,9 @@ pub(super) struct BackendFacts<'a> {
     pub(super) is_taken_out: bool,
     /// Whether it belongs, or may belong, to another cluster.
     pub(super) is_foreign: bool,
-    /// Whether it is an etcd member whose host's supervisor is down.
-    pub(super) lacks_supervisor: bool,
+    /// Whether it is an etcd member whose data another member, which has yet to answer, could show
+    /// to have been discarded.
+    pub(super) awaits_other_members: bool,
     pub(super) has_passed: bool,
     pub(super) last_heartbeat: Option<&'a Outcome>,
     pub(super) last_readiness: Option<&'a Outcome>,
@@ -50,7 +51,7 @@ pub(super) struct BackendFacts<'a> {
 
 pub(super) fn decide(mut facts: Facts<'_>) -> Proof {
     match facts.files {
-        FileCondition::Usable => {}
+        FileCondition::Usable | FileCondition::Renewing => {}
         FileCondition::Changing => return facts.change.unwrap_or(Change::Settings).proof(),
         FileCondition::Missing(file) => return Proof::CredentialsMissing(file.clone()),
         FileCondition::Unusable(file) => return Proof::CredentialsUnusable(file.clone()),
@@ -58,12 +59,11 @@ pub(super) fn decide(mut facts: Facts<'_>) -> Proof {
     let awaits_results =
         facts.is_resolving || facts.backends.iter().any(BackendFacts::awaits_first_result);
     let unchecked_change = facts.change.filter(|_| awaits_results);
-    // An etcd member without a supervisor may have been discarded by a restore, and the member that
-    // would show this may be one that has yet to answer.
-    let is_in_doubt =
-        |backend: &BackendFacts<'_>| backend.lacks_supervisor && unchecked_change.is_some();
-    if facts.backends.iter().any(|backend| backend.is_proof() && !is_in_doubt(backend)) {
+    if facts.backends.iter().any(BackendFacts::is_proof) {
         return Proof::Ready;
+    }
+    if facts.backends.iter().any(|backend| backend.awaits_other_members) {
+        return facts.change.unwrap_or(Change::Settings).proof();
     }
     if let Some(change) = unchecked_change {
         return change.proof();
@@ -86,7 +86,8 @@ pub(super) fn decide(mut facts: Facts<'_>) -> Proof {
 
 impl BackendFacts<'_> {
     fn is_proof(&self) -> bool {
-        self.state == State::Ready && self.has_passed && !self.is_taken_out && !self.is_foreign
+        let is_usable = !self.is_taken_out && !self.is_foreign && !self.awaits_other_members;
+        self.state == State::Ready && self.has_passed && is_usable
     }
 
     fn awaits_first_result(&self) -> bool {
@@ -145,7 +146,7 @@ mod tests {
             state,
             is_taken_out: false,
             is_foreign: false,
-            lacks_supervisor: false,
+            awaits_other_members: false,
             has_passed: false,
             last_heartbeat: None,
             last_readiness: None,
@@ -172,12 +173,11 @@ mod tests {
     }
 
     #[test]
-    fn an_etcd_member_without_a_supervisor_is_no_proof_until_the_others_have_answered() {
-        let start = Some(Change::Settings);
-        let member = BackendFacts { lacks_supervisor: true, ..answered(1, Ready, PASSED) };
-        assert_eq!(decide(facts(start, &[member, unanswered(2, Unknown)])), Proof::Unchecked);
-        assert_eq!(decide(facts(start, &[member, unanswered(2, Down)])), Proof::Ready);
-        assert_eq!(decide(facts(None, &[member, unanswered(2, Unknown)])), Proof::Ready);
+    fn an_etcd_member_is_no_proof_while_it_awaits_the_others() {
+        let member = BackendFacts { awaits_other_members: true, ..answered(1, Ready, PASSED) };
+        assert_eq!(decide(facts(None, &[member, unanswered(2, Down)])), Proof::Unchecked);
+        assert_eq!(decide(facts(Some(Change::Cluster), &[member])), Proof::ClusterChanged);
+        assert_eq!(decide(facts(None, &[member, answered(2, Ready, PASSED)])), Proof::Ready);
     }
 
     #[test]
@@ -231,9 +231,10 @@ mod tests {
     }
 
     #[test]
-    fn trouble_with_the_files_outranks_a_ready_backend() {
+    fn trouble_with_the_files_outranks_a_ready_backend_except_in_a_renewal() {
         let file = || "the key file".to_owned();
         for (change, files, expected) in [
+            (None, FileCondition::Renewing, Proof::Ready),
             (None, FileCondition::Changing, Proof::Unchecked),
             (Some(Change::Cluster), FileCondition::Changing, Proof::ClusterChanged),
             (None, FileCondition::Missing(file()), Proof::CredentialsMissing(file())),

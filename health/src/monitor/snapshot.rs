@@ -10,6 +10,7 @@ use super::etcd_clusters::EtcdChoice;
 use super::status::BackendHealth;
 use crate::Address;
 use crate::discovery::Cluster;
+use crate::discovery::builtin_lb_file::SeedFilter;
 use crate::judge::State;
 
 /// What a new process needs in order to route at once, without probing every server first.
@@ -23,12 +24,14 @@ pub struct HealthSnapshot {
     pub(super) cluster: Option<Cluster>,
     /// The backends of a cluster that the node has left.
     #[serde(default)]
-    pub(super) left_behind: BTreeSet<Address>,
+    pub(super) previous_cluster_backends: BTreeSet<Address>,
     /// The backends whose verdicts are from before a change of cluster.
     #[serde(default)]
     pub(super) unproven: Vec<Address>,
     #[serde(default)]
-    pub(super) etcd: EtcdChoice,
+    pub(super) etcd: Box<EtcdChoice>,
+    #[serde(default)]
+    pub(super) seed_filter: Box<SeedFilter>,
 }
 
 /// One backend's state.

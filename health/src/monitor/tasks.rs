@@ -69,7 +69,7 @@ impl Tasks {
 
     pub(super) fn follow_builtin_lb_file(&mut self, path: PathBuf, node: builtin_lb_file::Node) {
         let send = self.sender();
-        let report = async move |servers| send(Input::Seeded(servers)).await;
+        let report = async move |seeds| send(Input::Seeded(seeds)).await;
         self.running.spawn_local(builtin_lb_file::follow(path, node, report));
     }
 

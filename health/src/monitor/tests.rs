@@ -146,7 +146,6 @@ async fn a_list_outlives_a_rotation_of_the_ca_but_not_a_reinstall() {
         let (handle, relay) = start(monitor(settings));
         relay.0.subscribe().wait_for(|told| is_routed(told, member)).await.unwrap();
         relay.until_ready().await;
-        fs::remove_file(&builtin_file).unwrap();
 
         fs::write(&ca, new_ca() + &old_ca).unwrap();
         let told = relay.until_ready().await;

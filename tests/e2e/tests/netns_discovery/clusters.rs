@@ -1,11 +1,12 @@
-//! A node that moves to another cluster, or joins its first.
+//! A node that moves to another cluster or joins its first, and the members of an etcd cluster.
 
 use std::fs;
 
-use hawser_e2e::{HawserExt, Pki, Server, Session, assert_new_client_is_reset, proxy};
+use hawser_e2e::{EtcdCluster, HawserExt, Pki, Server, Session, assert_new_client_is_reset, proxy};
 use hawser_rig::{Driver, WAIT_TIMEOUT, wait_until};
 use tempfile::TempDir;
 
+use crate::common::node::Node;
 use crate::{address, apiserver, on_a_node, publish, wait_for_named};
 
 #[test]
@@ -63,5 +64,36 @@ fn rejections_from_before_the_first_join_make_no_server_not_ready() {
         let mut states = hawser.events_named("state");
         states.retain(|event| event.text("state") == "not-ready");
         assert!(states.is_empty(), "{states:?}");
+    });
+}
+
+#[test]
+#[ignore = "needs root, ip and nft"]
+fn an_etcd_member_whose_supervisor_is_down_ranks_lower_and_keeps_its_connections() {
+    const ETCD: &str = "127.0.0.1:2379";
+    let mut node = Node::new("rke2");
+    let members: Vec<_> = node.servers.iter().map(|server| server.etcd.address).collect();
+    for server in &node.servers {
+        server.etcd.set_etcd(EtcdCluster { id: 0xa, members: members.clone(), has_quorum: true });
+    }
+    node.enable("server");
+    node.configure("JOIN\ndisable-etcd: true");
+    node.write_files_of_earlier_run("127.0.0.1:6443");
+    let hawser = node.start("--failover-after 10s");
+    hawser.wait_until_ready(node.servers.iter().map(|server| &server.etcd));
+    let mut established = node.session(ETCD);
+    let used = members.iter().position(|&member| member == established.backend).unwrap();
+
+    node.servers[used].supervisor.kill();
+    wait_until("new connections to avoid that member", WAIT_TIMEOUT, || {
+        node.session(ETCD).backend == members[1 - used]
+    });
+    established.assert_works();
+
+    node.servers[1 - used].supervisor.kill();
+    let server = &mut node.servers[used];
+    server.host.enter(|| server.supervisor.listen());
+    wait_until("new connections to return to it", WAIT_TIMEOUT, || {
+        node.session(ETCD).backend == members[used]
     });
 }

@@ -1,6 +1,9 @@
 //! How hawser finds and reaches its backends: discovered lists, DNS names, the state file and
 //! egress proxies. The servers are scripted and run in network namespaces.
 
+#[path = "../common/mod.rs"]
+mod common;
+
 mod address_families;
 mod clusters;
 mod dns;
