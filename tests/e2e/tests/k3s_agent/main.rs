@@ -70,9 +70,8 @@ fn fail_over(servers: &Servers, hawser: &Hawser, failing: usize, fault: Fault) {
     let verdict = hawser.wait_for_event("hawser to leave the server", WAIT_TIMEOUT, |event| {
         event.at > start && is_verdict(event)
     });
-    println!(
-        "{fault:?}: the Lease was renewed elsewhere after {renewed:.1?}; after {:.1?}, {}",
-        verdict.at - start,
-        verdict.text("message"),
-    );
+    println!("{fault:?}: the Lease was renewed elsewhere after {renewed:.1?}");
+    for event in hawser.events().iter().filter(|event| (start..=verdict.at).contains(&event.at)) {
+        println!("  after {:.1?}, {}", event.at - start, event.text("message"));
+    }
 }
