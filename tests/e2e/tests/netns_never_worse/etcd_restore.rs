@@ -54,11 +54,17 @@ fn assert_stays_with_restored_member(twins: &mut Twins) {
     twins.reclaim_now();
 }
 
-/// The restored member is the one that `server` names, and hawser prefers another until then.
+/// hawser prefers the same member in each case, so it is on a discarded one in two of three. The
+/// first member is the one that `server` names.
 #[test]
 #[ignore = "needs root, ip and nft"]
 fn a_control_plane_only_node_uses_the_restored_member() {
-    let cases = [(RKE2_CONTROL_PLANE, 0), (K3S_CONTROL_PLANE, 0)];
+    let cases = [
+        (RKE2_CONTROL_PLANE, 0),
+        (RKE2_CONTROL_PLANE, 1),
+        (RKE2_CONTROL_PLANE, 2),
+        (K3S_CONTROL_PLANE, 0),
+    ];
     each(cases, |(kind, member)| {
         let mut twins = Twins::protected(kind);
         let id = restore(&mut twins, member);
@@ -76,7 +82,7 @@ fn a_control_plane_only_node_uses_the_restored_member() {
 #[test]
 #[ignore = "needs root, ip and nft"]
 fn it_does_so_if_hawser_was_down_during_the_restore() {
-    each([0], |member| {
+    each([0, 1], |member| {
         let mut twins = Twins::protected(RKE2_CONTROL_PLANE);
         twins.kill_hawser();
         let id = restore(&mut twins, member);
