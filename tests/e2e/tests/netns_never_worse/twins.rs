@@ -4,12 +4,13 @@
 //! Requests are made in rounds, and a test changes things only between rounds. So no fault falls
 //! between a request and its twin.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hawser_rig::{Network, WAIT_TIMEOUT};
+use hawser_rig::{Network, WAIT_TIMEOUT, run, wait_until};
 
 use crate::client::{Attempt, Client, LOOPBACKS};
 use crate::cluster::{Cluster, supervisor_port};
@@ -145,6 +146,16 @@ impl Twins {
     /// again. That must succeed at the first attempt.
     pub(crate) fn kill_hawser(&mut self) {
         self.with.hawser = None;
+        // The kernel closes the listeners of a killed io_uring a moment later, and resets any client
+        // that connected meanwhile. `netns_sharing` limits that moment.
+        wait_until("hawser's listeners to close", WAIT_TIMEOUT, || {
+            let table =
+                run(self.with.host.command("ss").args(["-H", "--listening", "--tcp", "--numeric"]));
+            let addresses: Vec<_> =
+                table.lines().map(|row| row.split_whitespace().nth(3)).collect();
+            // Only hawser has two listeners on one address.
+            BTreeSet::from_iter(&addresses).len() == addresses.len()
+        });
         for pair in &mut self.clients {
             if pair.with.is_connected_through_hawser() {
                 pair.with.disconnect();
