@@ -60,7 +60,7 @@ struct Rejection {
 impl Choice {
     /// Chooses the best candidate and rejects none, for use while some members have yet to answer.
     pub(super) fn choose_provisionally(&mut self, candidates: &Candidates) {
-        self.chosen = self.best(candidates.iter()).or(self.chosen);
+        self.chosen = self.best(candidates.iter(), false).or(self.chosen);
     }
 
     pub(super) fn choose(
@@ -90,7 +90,7 @@ impl Choice {
 
         let eligible =
             candidates.iter().filter(|&(&key, candidate)| self.is_eligible(key, candidate));
-        let best = self.best(eligible).filter(|&best| best != chosen);
+        let best = self.best(eligible, pings_supervisors).filter(|&best| best != chosen);
         self.preferred_since = self.preferred_since.filter(|&(key, _)| Some(key) == best);
         if let Some(best) = best {
             let (_, since) = *self.preferred_since.get_or_insert((best, now));
@@ -111,9 +111,15 @@ impl Choice {
     fn best<'a>(
         &self,
         candidates: impl Iterator<Item = (&'a ClusterKey, &'a Candidate)>,
+        pings_supervisors: bool,
     ) -> Option<ClusterKey> {
         let best = candidates.max_by_key(|&(&key, candidate)| {
-            (!key.is_dropped, candidate.support, Some(key) == self.chosen)
+            let Support { has_supervisor, has_configured_server } = candidate.support;
+            // A restore begins by stopping every supervisor, and the restored member answers before
+            // its own supervisor does. The configured server says nothing about that.
+            let looks_restored = pings_supervisors && !has_supervisor && candidate.is_successor;
+            let is_chosen = Some(key) == self.chosen;
+            (!key.is_dropped, has_supervisor, looks_restored, has_configured_server, is_chosen)
         });
         best.map(|(&key, _)| key)
     }

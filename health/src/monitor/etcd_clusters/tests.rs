@@ -96,8 +96,10 @@ fn a_supervisor_decides_and_then_the_configured_server_and_then_the_cluster_in_u
         (&[1], &[], &[2, 3]),
         (&[1], &[1, 2], &[2, 3]),
         (&[1], &[2], &[1]),
-        (&[2], &[], &[1]),
-        (&[1, 2, 3], &[], &[1]),
+        (&[2], &[1, 2], &[1]),
+        (&[1, 2, 3], &[1, 2], &[1]),
+        // With every supervisor stopped, a restore is under way.
+        (&[2], &[], &[2, 3]),
     ] {
         let mut node = Node::with_three_members(configured, supervisors);
         node.pass(1, NEW, &[1]);
@@ -149,7 +151,7 @@ fn a_probe_that_was_not_sent_or_was_throttled_changes_nothing() {
 
 #[test]
 fn a_restored_member_that_lost_at_first_is_used_as_soon_as_its_supervisor_starts() {
-    let mut node = Node::with_three_members(&[2], &[]);
+    let mut node = Node::with_three_members(&[2], &[2]);
     node.pass(1, NEW, &[1]);
     assert_eq!(node.foreign(), [1]);
     node.supervisors(&[1]);

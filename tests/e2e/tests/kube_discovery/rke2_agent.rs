@@ -23,6 +23,8 @@ fn an_agent_boots_from_nothing_follows_the_servers_and_survives_losing_one() {
     agent.joins_through_the_configured_server();
     let kubeconfig = agent.receives_its_certificates();
     agent.follows([0, 1, 2]);
+    // The built-in balancer has served the join, and must get no connection from now on.
+    let accepted_for_the_join = agent.builtin.each_ref().map(BuiltinBalancer::accepted);
     agent.runs_kubectl(&kubeconfig);
 
     let start_kubelet = || Kubelet::start(&agent.plane, "worker", loopback(API_LISTENER));
@@ -41,7 +43,7 @@ fn an_agent_boots_from_nothing_follows_the_servers_and_survives_losing_one() {
     agent.runs_kubectl(&kubeconfig);
     agent.follows(others);
     assert_eq!(kubelet.resets(), 1);
-    assert_eq!(agent.builtin.each_ref().map(BuiltinBalancer::accepted), [0, 0]);
+    assert_eq!(agent.builtin.each_ref().map(BuiltinBalancer::accepted), accepted_for_the_join);
 
     assert!(agent.hawser.stop().success());
     // The built-in balancer may first have to wait for a dial to the dead server to time out.

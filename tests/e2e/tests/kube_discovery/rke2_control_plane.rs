@@ -50,7 +50,7 @@ fn the_apiserver_keeps_etcd_when_the_built_in_balancer_exits() {
     let kubelet = Kubelet::start(&plane, "node", address);
     let mut admin = plane.connect(&plane.admin, address);
     // A connection that appears in both samples is a long-lived one of the apiserver, and not one
-    // of hawser's canarys.
+    // of hawser's canaries.
     let earlier = etcd_connections(&host);
     thread::sleep(Duration::from_secs(2));
     let lasting = &earlier & &etcd_connections(&host);
@@ -81,5 +81,6 @@ fn the_apiserver_keeps_etcd_when_the_built_in_balancer_exits() {
         kubelet.renewals().count_since(left) > 1
     });
     assert_eq!(server_lists::accepted(&hawser, SERVICE), [voters], "the learner is never listed");
-    assert_eq!(hawser.addresses(), [loopback(PORT)], "6443 is the apiserver's");
+    let ports: BTreeSet<_> = hawser.addresses().iter().map(SocketAddr::port).collect();
+    assert_eq!(ports, BTreeSet::from([PORT]), "6443 is the apiserver's");
 }

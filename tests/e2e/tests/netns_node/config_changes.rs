@@ -167,6 +167,7 @@ fn the_built_in_balancer_starts_beside_hawser_and_serves_once_the_port_is_releas
     let node = Node::new("k3s");
     node.configure("JOIN");
     node.enable("agent");
+    node.write_certificates();
     let hawser = node.start("");
     node.wait_for_routes(K3S_AGENT);
 
@@ -177,6 +178,7 @@ fn the_built_in_balancer_starts_beside_hawser_and_serves_once_the_port_is_releas
     let program = env!("CARGO_BIN_EXE_builtin_balancer");
     let _built_in = BuiltinBalancer::start(program, &node.host, listener, &[theirs]);
     let backend = || node.host.enter(|| Session::try_open(listener)).ok().map(|s| s.backend);
+    wait_until("hawser to take the port", WAIT_TIMEOUT, || backend() == Some(ours));
     for _ in 0..20 {
         assert_eq!(backend(), Some(ours));
     }

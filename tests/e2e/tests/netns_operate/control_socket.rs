@@ -78,16 +78,16 @@ fn doctor_and_status_say_who_has_a_shared_ports_traffic() {
     let _builtin = BuiltinBalancer::start(program, &host, port, &[server.address]);
     let _bypassing = host.enter(|| Session::open(port));
     let flags = format!("--listen {port} --share-port");
-    let doctor =
-        || run_hawser(&host, &format!("doctor {flags} --backend {}", server.address)).success();
-    assert_says(&doctor(), &["6443 reach builtin_balance", "hawser can take them over"]);
+    let doctor = || run_hawser(&host, &format!("doctor {flags} --backend {}", server.address));
+    assert_says(&doctor().success(), &["6443 reach builtin_balance", "hawser can take them over"]);
 
     let hawser = start(&host, &server, &flags);
-    wait_for_named(&hawser, "listening");
-    assert_says(&doctor(), &["6443 reach hawser", "bypass hawser: 1", "remedy: restart"]);
+    wait_for_named(&hawser, "bypassing");
     wait_until("status to count it", WAIT_TIMEOUT, || {
         run_hawser(&host, "status")
             .success()
-            .contains("bypassing hawser on 127.0.0.1:6443: 1 connection;")
+            .contains("bypassing hawser on 127.0.0.1:6443: 1 connection\n")
     });
+    let findings = ["6443 reach hawser", "bypass hawser: 1", "remedy: run `hawser reclaim`"];
+    assert_says(&doctor().failure(1), &findings);
 }
