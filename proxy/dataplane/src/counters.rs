@@ -14,6 +14,10 @@ pub struct WorkerCounters {
     pub turns: Counter,
     /// Clients for which the worker began a dial.
     pub connections: Counter,
+    /// Those of `connections` that this worker accepted itself.
+    pub local_connections: Counter,
+    /// Connections that have left the worker.
+    pub(crate) closes: Counter,
     /// Bytes relayed through a buffer, in both directions.
     pub copied_bytes: Counter,
     /// Bytes relayed through a pipe, in both directions.

@@ -11,8 +11,8 @@
 //!
 //! | A connection is | in |
 //! |---|---|
-//! | accepted | `worker/acceptor.rs` |
-//! | given to the least loaded worker | `worker/dispatcher.rs` |
+//! | accepted | `worker/acceptor.rs`, or after `worker/backlog_watch.rs` has found it waiting |
+//! | kept, or passed to a worker with fewer connections | `worker/dispatcher.rs` |
 //! | dialled | `worker/dialer.rs`, with one `worker/dial_attempt.rs` for each backend tried |
 //! | given a backend | `worker/routing_table.rs`, by the rules in `balance.rs` |
 //! | relayed | `relay.rs`; bulk transfers wait their turn in `worker/splice_queue.rs` |

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use rustix::event::{EventfdFlags, eventfd};
@@ -41,6 +42,10 @@ impl<T> MessageQueue<T> {
         self.receiver.try_iter().take(self.receiver.len())
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.receiver.is_empty()
+    }
+
     /// Queues a message and wakes the receiver. Returns the message if the queue is full.
     pub(crate) fn try_send(&self, message: T) -> Result<(), T> {
         self.sender.try_send(message).map_err(|full| full.into_inner())?;
@@ -53,14 +58,9 @@ impl<T> MessageQueue<T> {
         let _ = rustix::io::write(&self.waker, &1_u64.to_ne_bytes());
     }
 
-    /// Waits for a message. Workers must not call this, because they must never block.
-    pub(crate) fn receive_blocking(&self) -> T {
-        self.receiver.recv().expect("the queue holds a sender")
-    }
-
-    /// Waits for room in the queue. Workers must not call this, because they must never block.
-    pub(crate) fn send_blocking(&self, message: T) {
-        let _ = self.sender.send(message);
-        self.wake();
+    /// Waits for a message until `deadline`. Workers must not call this, because they must never
+    /// block.
+    pub(crate) fn receive_by(&self, deadline: Instant) -> Option<T> {
+        self.receiver.recv_deadline(deadline).ok()
     }
 }

@@ -1,9 +1,8 @@
 //! Pipes for splicing. A connection has one only while the pipe holds its bytes.
 
-use std::io;
 use std::os::fd::OwnedFd;
 
-use rustix::io::{Errno, read, retry_on_intr};
+use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 
 pub(crate) const PIPE_BYTES: usize = 512 * 1024;
@@ -18,19 +17,10 @@ pub(crate) struct Pipe {
 impl Pipe {
     /// Fails if the pipe cannot have its full size. Over the user's quota a pipe stays at 8 KiB,
     /// with which splicing is slower than copying.
-    fn open() -> Result<Self, Errno> {
+    pub(crate) fn open() -> Result<Self, Errno> {
         let (read_end, write_end) = pipe_with(PipeFlags::NONBLOCK | PipeFlags::CLOEXEC)?;
         fcntl_setpipe_size(&write_end, PIPE_BYTES)?;
         Ok(Self { read_end, write_end, len: 0 })
-    }
-
-    pub(crate) fn read_all(&mut self) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; self.len];
-        while self.len > 0 {
-            let start = bytes.len() - self.len;
-            self.len -= retry_on_intr(|| read(&self.read_end, &mut bytes[start..]))?;
-        }
-        Ok(bytes)
     }
 }
 
@@ -72,9 +62,21 @@ impl PipePool {
     /// another connection.
     pub(crate) fn put(&mut self, pipe: Pipe) {
         self.lent -= 1;
-        if pipe.len == 0 {
+        if pipe.len == 0 && self.lent + self.idle.len() < self.capacity {
             self.idle.push(pipe);
         }
+    }
+
+    /// Lets a lent pipe leave with its migrating connection.
+    pub(crate) fn export(&mut self, pipe: Pipe) -> Pipe {
+        self.lent -= 1;
+        pipe
+    }
+
+    /// Counts a migrated connection's pipe as lent, even if that exceeds the capacity.
+    pub(crate) fn import(&mut self, pipe: Pipe) -> Pipe {
+        self.lent += 1;
+        pipe
     }
 
     /// Closes the idle pipes if none was needed since the last call.
@@ -117,6 +119,6 @@ mod tests {
         pipes.put(pipe);
 
         let next = pipes.take().unwrap();
-        assert_eq!(read(&next.read_end, &mut [0; 8]), Err(Errno::AGAIN));
+        assert_eq!(rustix::io::read(&next.read_end, &mut [0; 8]), Err(Errno::AGAIN));
     }
 }

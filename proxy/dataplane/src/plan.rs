@@ -18,7 +18,8 @@ use crate::counters::ServiceCounters;
 #[derive(Clone, Default)]
 pub struct Plan {
     /// The services to accept clients for. The sessions of a service that is left out carry on.
-    pub services: Vec<ServicePlan>,
+    /// A worker does no work for a service that has the same `Arc` as in the previous plan.
+    pub services: Vec<Arc<ServicePlan>>,
     /// Whether the workers accept, only relay, hand over their connections, or stop.
     pub mode: Mode,
 }

@@ -5,6 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -15,7 +16,7 @@ use crate::migrated::MigratedConnection;
 use crate::plan::{Mode, Plan};
 use crate::report::Report;
 use crate::settings::{DriverChoice, PoolSettings};
-use crate::shared::{Shared, WorkerHandle, WorkerMessage};
+use crate::shared::{Client, Shared};
 use crate::worker::{Leaks, Worker};
 
 /// The running workers. Dropping the pool stops them.
@@ -73,7 +74,7 @@ impl WorkerPool {
 
     /// Returns the number of open client connections, including those still being dialled.
     pub fn connections(&self) -> u32 {
-        self.shared.workers.iter().map(WorkerHandle::load).sum()
+        self.shared.total_load()
     }
 
     /// Returns each worker's counters, in the order of the workers.
@@ -93,30 +94,29 @@ impl WorkerPool {
         }
     }
 
-    /// Takes every connection from the workers, blocking for the moment that they need.
+    /// Takes every connection from the workers, blocking for the moment that they need. The plan
+    /// must have the mode [`Mode::Pause`].
     ///
-    /// Call it once after each new [`Mode::Pause`] is published. Otherwise it blocks forever.
-    pub fn export_connections(&self) -> Vec<MigratedConnection> {
-        let mut connections = Vec::new();
-        for _ in 0..self.workers() {
-            connections.extend(self.shared.exported.receive_blocking());
+    /// Returns `None`, and takes nothing, if a worker has not paused by `deadline`. The workers
+    /// then go on with their connections when the mode changes.
+    pub fn export_connections(&self, deadline: Instant) -> Option<Vec<MigratedConnection>> {
+        let Mode::Pause(number) = self.shared.plan.load().mode else { return None };
+        for worker in &self.shared.workers {
+            while !worker.has_completed_pause(number) {
+                self.shared.pause_signals.receive_by(deadline)?;
+            }
         }
-        // A paused worker does not read its inbox, so more connections may be waiting there.
+        let mut connections = Vec::new();
         for worker in &self.shared.workers {
             let count_before = connections.len();
-            for message in worker.inbox.drain() {
-                match message {
-                    WorkerMessage::Client(client) => connections.push(MigratedConnection {
-                        service: client.service,
-                        client: client.socket,
-                        backend: None,
-                    }),
-                    WorkerMessage::Migrated(migrated) => connections.extend(migrated),
-                }
+            connections.extend(worker.take_parked());
+            // A paused worker does not read its inbox, so more clients may be waiting there.
+            for Client { service, socket } in worker.inbox.drain() {
+                connections.push(MigratedConnection { service, client: socket, backend: None });
             }
             worker.remove_load((connections.len() - count_before) as u32);
         }
-        connections
+        Some(connections)
     }
 
     /// Spreads migrated connections evenly over the workers, which must not be paused.
@@ -124,9 +124,8 @@ impl WorkerPool {
         for (index, worker) in self.shared.workers.iter().enumerate() {
             let workers_left = self.workers() - index;
             let share_len = connections.len() / workers_left;
-            let share = connections.split_off(connections.len() - share_len);
-            worker.add_load(share.len() as u32);
-            worker.inbox.send_blocking(WorkerMessage::Migrated(share));
+            worker.park(connections.split_off(connections.len() - share_len));
+            worker.inbox.wake();
         }
     }
 

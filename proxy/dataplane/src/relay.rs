@@ -98,19 +98,19 @@ impl Half {
         }
     }
 
-    /// Ends the half and takes out its unsent bytes. Returns `None` if its pipe cannot be read.
-    fn export(&mut self, pipes: &mut PipePool) -> Option<MigratedHalf> {
-        let unsent = match std::mem::replace(&mut self.state, HalfState::Ended) {
-            HalfState::Ended => return Some(MigratedHalf { unsent: Vec::new(), ended: true }),
-            HalfState::Reading => Vec::new(),
-            HalfState::Blocked(Unsent::Copied { bytes, sent }) => bytes[sent as usize..].to_vec(),
-            HalfState::Blocked(Unsent::Piped(mut pipe)) => {
-                let bytes = pipe.read_all();
-                pipes.put(pipe);
-                bytes.ok()?
+    /// Ends the half and takes out its unsent bytes.
+    fn export(&mut self, pipes: &mut PipePool) -> MigratedHalf {
+        let mut half = MigratedHalf::default();
+        match std::mem::replace(&mut self.state, HalfState::Ended) {
+            HalfState::Ended => half.ended = true,
+            HalfState::Reading => {}
+            HalfState::Blocked(Unsent::Copied { bytes, sent }) => {
+                half.unsent = bytes.into_vec();
+                half.unsent.drain(..sent as usize);
             }
-        };
-        Some(MigratedHalf { unsent, ended: false })
+            HalfState::Blocked(Unsent::Piped(pipe)) => half.pipe = Some(pipes.export(pipe)),
+        }
+        half
     }
 }
 
@@ -126,6 +126,9 @@ impl Relay {
             if half.ended {
                 relay.half(leg).state = HalfState::Ended;
                 relay.monitor(leg, io);
+            } else if let Some(pipe) = half.pipe {
+                relay.half(leg).state = HalfState::Blocked(Unsent::Piped(io.pipes.import(pipe)));
+                relay.monitor_both(leg, io);
             } else if half.unsent.is_empty() {
                 relay.arm_read(leg, io);
             } else {
@@ -145,7 +148,7 @@ impl Relay {
         if self.fault.is_some() {
             return None;
         }
-        Some([from_client?, from_backend?])
+        Some([from_client, from_backend])
     }
 
     /// Returns the legs, and drops any unsent bytes.

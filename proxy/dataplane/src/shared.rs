@@ -6,9 +6,12 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
+use crossbeam_channel::{Receiver, Sender, unbounded};
 use crossbeam_utils::CachePadded;
 
 use crate::counters::WorkerCounters;
@@ -20,6 +23,8 @@ use crate::settings::PoolSettings;
 
 const INBOX_CAPACITY: usize = 256;
 const REPORTS_CAPACITY: usize = 256;
+/// No pause has this number.
+const NO_PAUSE: u64 = u64::MAX;
 
 pub(crate) struct Shared {
     pub(crate) settings: PoolSettings,
@@ -28,60 +33,103 @@ pub(crate) struct Shared {
     pub(crate) canary: ArcSwapOption<SocketAddr>,
     pub(crate) workers: Box<[WorkerHandle]>,
     pub(crate) reports: MessageQueue<Report>,
-    /// Each worker sends all its connections here, as one message, when the plan pauses it.
-    pub(crate) exported: MessageQueue<Vec<MigratedConnection>>,
+    /// A worker sends on this when it has paused, to wake the thread that waits for that.
+    pub(crate) pause_signals: MessageQueue<()>,
+    /// The sum of the workers' loads, which is kept so that an accept need not read them all.
+    total_load: Arc<CachePadded<AtomicU32>>,
 }
 
 impl Shared {
     pub(crate) fn new(settings: PoolSettings) -> io::Result<Self> {
-        let workers = (0..settings.workers).map(|_| WorkerHandle::new());
+        let total_load = Arc::default();
+        let workers = (0..settings.workers).map(|_| WorkerHandle::new(Arc::clone(&total_load)));
         Ok(Self {
             settings,
             plan: ArcSwap::default(),
             canary: ArcSwapOption::empty(),
             workers: workers.collect::<io::Result<_>>()?,
             reports: MessageQueue::new(REPORTS_CAPACITY)?,
-            exported: MessageQueue::new(settings.workers)?,
+            pause_signals: MessageQueue::new(1)?,
+            total_load,
         })
+    }
+
+    pub(crate) fn total_load(&self) -> u32 {
+        self.total_load.load(Relaxed)
     }
 }
 
 /// The part of a worker that other threads can reach.
 pub(crate) struct WorkerHandle {
-    pub(crate) inbox: MessageQueue<WorkerMessage>,
+    /// The clients that other workers have passed on. They count in the load already.
+    pub(crate) inbox: MessageQueue<Client>,
     pub(crate) counters: CachePadded<WorkerCounters>,
     load: CachePadded<AtomicU32>,
+    total_load: Arc<CachePadded<AtomicU32>>,
+    /// The connections that the worker has exported, or is to import. It imports them when it
+    /// finds them here and is not paused, so a pause that is called off loses nothing.
+    parked: (Sender<Vec<MigratedConnection>>, Receiver<Vec<MigratedConnection>>),
+    /// The number of the last pause for which the worker has parked its connections.
+    completed_pause: AtomicU64,
 }
 
 impl WorkerHandle {
-    fn new() -> io::Result<Self> {
+    fn new(total_load: Arc<CachePadded<AtomicU32>>) -> io::Result<Self> {
         Ok(Self {
             inbox: MessageQueue::new(INBOX_CAPACITY)?,
             counters: CachePadded::default(),
             load: CachePadded::default(),
+            total_load,
+            // Each pause adds at most two lists, and the next pause or plan removes them all.
+            parked: unbounded(),
+            completed_pause: AtomicU64::new(NO_PAUSE),
         })
     }
 
-    /// Returns the number of the worker's connections, including those still in its inbox.
+    /// Returns the number of the worker's connections, including those parked or in its inbox.
     pub(crate) fn load(&self) -> u32 {
         self.load.load(Relaxed)
     }
 
-    pub(crate) fn add_load(&self, connections: u32) {
-        self.load.fetch_add(connections, Relaxed);
+    /// Counts a new client, unless all workers together have `limit` connections already.
+    pub(crate) fn try_add_client(&self, limit: u32) -> bool {
+        let add_one = |total: u32| if total < limit { Some(total + 1) } else { None };
+        let has_room = self.total_load.try_update(Relaxed, Relaxed, add_one).is_ok();
+        if has_room {
+            self.load.fetch_add(1, Relaxed);
+        }
+        has_room
     }
 
     pub(crate) fn remove_load(&self, connections: u32) {
         self.load.fetch_sub(connections, Relaxed);
+        self.total_load.fetch_sub(connections, Relaxed);
     }
-}
 
-/// Connections for a worker to serve. The sender has already added them to the worker's load.
-pub(crate) enum WorkerMessage {
-    /// Another worker accepted this client.
-    Client(Client),
-    /// Paused workers, of this process or another, exported these connections.
-    Migrated(Vec<MigratedConnection>),
+    pub(crate) fn move_client_to(&self, other: &Self) {
+        other.load.fetch_add(1, Relaxed);
+        self.load.fetch_sub(1, Relaxed);
+    }
+
+    /// Stores connections for the worker or the pool to take, and adds them to the load.
+    pub(crate) fn park(&self, connections: Vec<MigratedConnection>) {
+        self.load.fetch_add(connections.len() as u32, Relaxed);
+        self.total_load.fetch_add(connections.len() as u32, Relaxed);
+        let _ = self.parked.0.send(connections);
+    }
+
+    /// Returns the connections that are parked now. They still count in the load.
+    pub(crate) fn take_parked(&self) -> impl Iterator<Item = MigratedConnection> {
+        self.parked.1.try_iter().take(self.parked.1.len()).flatten()
+    }
+
+    pub(crate) fn complete_pause(&self, number: u32) {
+        self.completed_pause.store(number.into(), Release);
+    }
+
+    pub(crate) fn has_completed_pause(&self, number: u32) -> bool {
+        self.completed_pause.load(Acquire) == u64::from(number)
+    }
 }
 
 /// An accepted client from which nothing has been read.

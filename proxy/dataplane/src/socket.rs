@@ -8,6 +8,8 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
+use crate::sys::use_whole_port_range;
+
 /// The kernel caps this at `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 
@@ -51,6 +53,7 @@ pub fn bind(address: SocketAddr, shared: bool) -> Result<OwnedFd, Errno> {
 /// Starts a non-blocking connect. The socket becomes writable when it has succeeded or failed.
 pub(crate) fn start_connect(address: SocketAddr) -> Result<OwnedFd, Errno> {
     let socket = stream_socket(address)?;
+    use_whole_port_range(socket.as_fd());
     match net::connect(&socket, &address) {
         Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
         Err(errno) => Err(errno),

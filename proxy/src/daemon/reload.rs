@@ -1,8 +1,12 @@
 //! Applies the configuration file again. Either all of it takes effect, or none of it.
 
 use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
 
 use hawser_health::LoadedSettings;
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::node_watch::NodeWatch;
@@ -14,6 +18,8 @@ use crate::service::ServiceRegistry;
 /// A file that names a pipe by mistake keeps one thread for good, and must not prevent the reload
 /// that corrects it.
 const READER_THREADS_MAX: usize = 4;
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+const CLOSE_CHECK_INTERVAL: Duration = Duration::from_millis(1);
 
 pub(super) struct Reloader {
     /// The flags and variables of the start, which still override the file.
@@ -65,11 +71,15 @@ impl Reloader {
             "reloaded: the services are as configured now"
         };
         let prepared = services.prepare(wanted, Vec::new()).await?;
+        let listeners_before = listeners(services);
         services.apply(prepared, BTreeMap::new()).await;
         node_watch.set_start_failure(None);
         *config = new_config;
 
         let mut lines = vec![summary.to_owned()];
+        if timeout(CLOSE_TIMEOUT, close_removed(listeners_before, services)).await.is_err() {
+            lines.push("a removed port is still open, because a worker is not running".to_owned());
+        }
         // A monitor takes its requests in order, so once it has answered this one, its new settings
         // are in force.
         for service in services.directory().active() {
@@ -85,6 +95,22 @@ impl Reloader {
             lines.push(format!("{key} changes only with `hawser upgrade` or a restart"));
         }
         Ok(lines)
+    }
+}
+
+fn listeners(services: &ServiceRegistry) -> Vec<Arc<OwnedFd>> {
+    let listeners = services.ports().into_iter().flat_map(|port| port.listeners);
+    listeners.map(|listener| listener.fd).collect()
+}
+
+/// Waits for the workers to let go of the listeners that no service has any more. This function
+/// then has the last reference to each, so the ports are free when it returns.
+async fn close_removed(mut before: Vec<Arc<OwnedFd>>, services: &ServiceRegistry) {
+    let kept = listeners(services);
+    before.retain(|listener| !kept.iter().any(|kept| Arc::ptr_eq(kept, listener)));
+    drop(kept);
+    while before.iter().any(|listener| Arc::strong_count(listener) > 1) {
+        sleep(CLOSE_CHECK_INTERVAL).await;
     }
 }
 

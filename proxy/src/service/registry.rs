@@ -229,9 +229,10 @@ impl ServiceRegistry {
     }
 
     /// Takes every connection from the workers, which then do nothing until the mode changes.
-    pub(crate) fn pause(&self) -> Vec<MigratedConnection> {
+    /// Returns `None`, and takes none, if a worker has not paused by `deadline`.
+    pub(crate) fn pause(&self, deadline: std::time::Instant) -> Option<Vec<MigratedConnection>> {
         self.table.set_mode(Mode::Pause(self.table.unique_number()));
-        self.table.pool().export_connections()
+        self.table.pool().export_connections(deadline)
     }
 
     /// Serves again, with connections from [`Self::pause`] in this process or in the old one.

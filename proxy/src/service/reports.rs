@@ -18,6 +18,8 @@ use super::table::{ServiceId, ServiceTable};
 
 /// Each topic gets at most one log line in this time.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
+/// The most failed dials that one log line describes.
+const FAILURES_DESCRIBED_MAX: usize = 5;
 
 #[derive(PartialEq, Eq, Hash)]
 enum Topic {
@@ -102,7 +104,7 @@ impl ReportReader {
         let reason = if failures.is_empty() {
             "no backend is known to be ready, other than any that an operator took out".to_owned()
         } else {
-            failures.iter().map(describe).collect::<Vec<_>>().join(", ")
+            describe_all(failures)
         };
         warn!(
             event = "dial_failed",
@@ -133,6 +135,14 @@ impl ReportReader {
         };
         warn!(event = "refusing", reason, "new clients are turned away{more}: {reason}; {remedy}");
     }
+}
+
+fn describe_all(failures: &[FailedDial]) -> String {
+    let mut parts: Vec<_> = failures.iter().take(FAILURES_DESCRIBED_MAX).map(describe).collect();
+    if failures.len() > parts.len() {
+        parts.push(format!("and {}", text::count(failures.len() - parts.len(), "other backend")));
+    }
+    parts.join(", ")
 }
 
 fn describe(FailedDial { backend, proxy, cause }: &FailedDial) -> String {

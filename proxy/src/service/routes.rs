@@ -1,5 +1,6 @@
 //! A service's backends as the workers route to them, made from the monitor's verdicts.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,6 +13,8 @@ use hawser_net::{Address, Eligibility};
 pub(super) struct Routes {
     /// The best route comes first.
     pub(super) list: Vec<Route>,
+    /// The backends of `list`. The monitor looks up each of them at every step.
+    by_address: HashMap<Address, Arc<Backend>>,
     /// The first verdicts are about to arrive, so clients should wait for them.
     pub(super) settling: bool,
     /// With `--observe` there are no connections, so the monitor is told of one that is simulated.
@@ -27,7 +30,7 @@ struct SimulatedConnection {
 
 impl Routes {
     pub(super) fn new() -> Self {
-        Self { list: Vec::new(), settling: true, simulated: None }
+        Self { list: Vec::new(), by_address: HashMap::new(), settling: true, simulated: None }
     }
 
     /// Replaces the routes. A backend that stays keeps its count of connections.
@@ -38,12 +41,14 @@ impl Routes {
         workers: usize,
         now: Instant,
     ) {
-        let mut list = Vec::new();
+        let mut list = Vec::with_capacity(verdicts.len());
+        let mut by_address = HashMap::with_capacity(verdicts.len());
         for (standing, target) in verdicts {
             let backend = match self.backend(standing.backend) {
                 Some(backend) => Arc::clone(backend),
                 None => Arc::new(Backend::new(standing.backend, workers, now)),
             };
+            by_address.insert(standing.backend, Arc::clone(&backend));
             list.push(Route {
                 backend,
                 target: target.clone(),
@@ -55,6 +60,7 @@ impl Routes {
             });
         }
         self.list = list;
+        self.by_address = by_address;
         self.settling = settling;
     }
 
@@ -90,6 +96,6 @@ impl Routes {
     }
 
     pub(super) fn backend(&self, address: Address) -> Option<&Arc<Backend>> {
-        self.backends().find(|backend| backend.address == address)
+        self.by_address.get(&address)
     }
 }

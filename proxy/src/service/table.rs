@@ -24,6 +24,8 @@ pub(super) struct ServiceTable {
     pool: Rc<WorkerPool>,
     mode: watch::Sender<Mode>,
     services: RefCell<BTreeMap<ServiceId, Service>>,
+    /// The services as they were last published. Whatever changes a service removes its entry.
+    published: RefCell<BTreeMap<ServiceId, Arc<ServicePlan>>>,
     next_number: Cell<u32>,
 }
 
@@ -66,6 +68,7 @@ impl ServiceTable {
             pool,
             mode: watch::Sender::default(),
             services: RefCell::default(),
+            published: RefCell::default(),
             next_number: Cell::new(0),
         }
     }
@@ -110,11 +113,13 @@ impl ServiceTable {
         if let Some(service) = self.services.borrow_mut().get_mut(&id) {
             change(service);
         }
+        self.published.borrow_mut().remove(&id);
         self.publish();
     }
 
     pub(super) fn remove(&self, id: ServiceId) {
         self.services.borrow_mut().remove(&id);
+        self.published.borrow_mut().remove(&id);
         self.publish();
     }
 
@@ -134,7 +139,11 @@ impl ServiceTable {
     }
 
     fn publish(&self) {
-        let services = self.services().iter().map(|(&id, service)| service.plan(id)).collect();
+        let mut published = self.published.borrow_mut();
+        for (&id, service) in self.services().iter() {
+            published.entry(id).or_insert_with(|| Arc::new(service.plan(id)));
+        }
+        let services = published.values().cloned().collect();
         self.pool.publish(Plan { services, mode: *self.mode.borrow() });
     }
 }

@@ -9,6 +9,7 @@ use hawser_dataplane::{MigratedBackend, MigratedConnection, MigratedHalf};
 
 use super::channel::{Channel, Frame};
 use super::error::{ChannelError, TakeoverError};
+use super::oom_score::RaisedOomScore;
 use super::protocol::{self, Connection, Half, Message};
 use crate::failure::Failure;
 use crate::listener::{Listener, Port, PortLock};
@@ -44,7 +45,7 @@ fn channel_to_parent() -> io::Result<Option<Channel>> {
         return Ok(None);
     }
     let socket = io::stdin().as_fd().try_clone_to_owned()?;
-    Ok(Some(Channel::new(socket.into())))
+    Ok(Some(Channel::to_parent(socket.into())))
 }
 
 impl Takeover {
@@ -102,6 +103,7 @@ impl Takeover {
         self,
         directory: &ServiceDirectory,
     ) -> Result<Vec<MigratedConnection>, TakeoverError> {
+        let oom_score = RaisedOomScore::raise();
         self.0.send(&Message::Prepared)?;
         let mut migrated = Vec::new();
         loop {
@@ -114,9 +116,11 @@ impl Takeover {
             let mut fds = fds.into_iter();
             let mut unsent = &bytes[..];
             for connection in connections {
-                let unpacked = unpack(connection, &mut fds, &mut unsent, directory);
-                migrated.push(unpacked.ok_or(ChannelError::UnexpectedMessage)?);
+                migrated.push(unpack(connection, &mut fds, &mut unsent, directory)?);
             }
+        }
+        if let Some(oom_score) = oom_score {
+            oom_score.restore().map_err(ChannelError::Io)?;
         }
         self.wait_for_commit()?;
         Ok(migrated)
@@ -143,27 +147,28 @@ impl Takeover {
     }
 }
 
-/// Takes one connection's sockets from `fds` and its bytes from `unsent`. Returns `None` if the
-/// frame has too few of either.
+/// Takes one connection's sockets from `fds` and its bytes from `unsent`. It fails if the frame
+/// has too few of either.
 fn unpack(
     connection: Connection,
     fds: &mut impl Iterator<Item = OwnedFd>,
     unsent: &mut &[u8],
     directory: &ServiceDirectory,
-) -> Option<MigratedConnection> {
+) -> Result<MigratedConnection, ChannelError> {
     let service =
         directory.id_for_connection(&connection.service, connection.backend).unwrap_or(NO_SERVICE);
-    let client = fds.next()?;
+    let client = fds.next().ok_or(ChannelError::UnexpectedMessage)?;
     let Some(address) = connection.backend else {
-        return Some(MigratedConnection { service, client, backend: None });
+        return Ok(MigratedConnection { service, client, backend: None });
     };
-    let socket = fds.next()?;
+    let socket = fds.next().ok_or(ChannelError::UnexpectedMessage)?;
     let [from_client, from_backend] = connection.halves;
     let halves = [unpack_half(from_client, unsent)?, unpack_half(from_backend, unsent)?];
     let backend = MigratedBackend { address, socket, halves };
-    Some(MigratedConnection { service, client, backend: Some(backend) })
+    Ok(MigratedConnection { service, client, backend: Some(backend) })
 }
 
-fn unpack_half((length, ended): Half, unsent: &mut &[u8]) -> Option<MigratedHalf> {
-    Some(MigratedHalf { unsent: unsent.split_off(..length)?.to_vec(), ended })
+fn unpack_half((length, ended): Half, unsent: &mut &[u8]) -> Result<MigratedHalf, ChannelError> {
+    let bytes = unsent.split_off(..length).ok_or(ChannelError::UnexpectedMessage)?;
+    Ok(MigratedHalf::new(bytes, ended)?)
 }

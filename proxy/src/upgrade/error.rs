@@ -54,6 +54,8 @@ pub(crate) enum UpgradeError {
     NoBinary,
     #[error("hawser is process 1, so its container would end with it")]
     ProcessOne,
+    #[error("a worker did not pause in time")]
+    WorkerStuck,
     #[error("cannot run {}: {}", binary.display(), plain(source))]
     Spawn { binary: PathBuf, source: io::Error },
     #[error("{} did not take over: it did not answer in time", binary.display())]
@@ -72,6 +74,7 @@ impl Diagnostic for UpgradeError {
     fn remedy(&self) -> Option<String> {
         match self {
             Self::NoBinary => Some("name the new one with --binary".to_owned()),
+            Self::WorkerStuck => Some("see that hawser gets CPU time, and try again".to_owned()),
             Self::ProcessOne => Some("replace the container instead".to_owned()),
             _ => None,
         }

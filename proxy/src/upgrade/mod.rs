@@ -9,8 +9,10 @@
 mod channel;
 pub(crate) mod child;
 mod error;
+mod oom_score;
 pub(crate) mod parent;
 mod protocol;
+mod transfer;
 
 #[cfg(fuzzing)]
 pub(crate) use channel::fuzz_channel;

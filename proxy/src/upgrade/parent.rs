@@ -5,22 +5,30 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use hawser_dataplane::MigratedConnection;
 use hawser_net::text::{self, printable};
-use tokio::task::spawn_blocking;
+use tokio::sync::oneshot;
 
 use super::channel::Channel;
 use super::error::{ChannelError, UpgradeError};
-use super::protocol::{self, CONNECTIONS_PER_MESSAGE, Connection, Message};
-use crate::service::{ServiceDirectory, ServiceRegistry};
+use super::protocol::{self, Message};
+use super::transfer::send_connections;
+use crate::service::ServiceRegistry;
 
-/// This limits each wait while the child starts. The parent goes on serving meanwhile.
+/// This limits each of the two steps in which the child starts. The parent serves meanwhile.
 const START_TIMEOUT: Duration = Duration::from_secs(10);
-/// This limits each wait while connections are paused.
-const TRANSFER_TIMEOUT: Duration = Duration::from_secs(2);
+/// The pause ends within this time, whatever the child or a worker does.
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(4);
+/// This is added for each connection, so that the largest processes can be upgraded too.
+const PAUSE_TIMEOUT_PER_CONNECTION: Duration = Duration::from_micros(50);
+/// The pause blocks the health thread, which must go on feeding the packaged unit's watchdog.
+const PAUSE_TIMEOUT_MAX: Duration = Duration::from_secs(20);
+/// The last part of the pause's time is kept for waiting until a killed child is gone.
+const KILL_TIMEOUT: Duration = Duration::from_secs(1);
+const KILL_CHECK_INTERVAL: Duration = Duration::from_millis(1);
 
 /// The result of an upgrade that succeeded.
 pub(crate) struct Handover {
@@ -34,6 +42,14 @@ pub(crate) struct Handover {
 pub(crate) struct Migration {
     pub(crate) connections: usize,
     pub(crate) paused_for: Duration,
+}
+
+/// A child that has done everything that can fail, and waits for the connections.
+struct PreparedChild {
+    channel: Channel,
+    pid: u32,
+    version: String,
+    is_same_version: bool,
 }
 
 /// A message, with copies of the descriptors that it carries.
@@ -78,24 +94,28 @@ pub(crate) async fn hand_over(
         Ok(spawned) => spawned,
         Err(source) => return Err(UpgradeError::Spawn { binary, source }),
     };
-    let source = match run_protocol(Arc::new(channel), &mut child, services, admin_sockets).await {
-        Ok(handover) => return Ok(handover),
-        Err(error) => error,
-    };
-    let exit_status = kill(&mut child);
-    Err(match source.io_kind() {
-        Some(ErrorKind::WouldBlock | ErrorKind::TimedOut) => UpgradeError::ChildTimedOut { binary },
+    match start_child(channel, services, admin_sockets).await {
+        Ok(prepared) => pause_and_commit(prepared, child, binary, services),
+        Err(source) => {
+            let exit_status = kill(&mut child, Instant::now() + KILL_TIMEOUT);
+            reap(child);
+            Err(blame_child(binary, source, exit_status))
+        }
+    }
+}
+
+fn blame_child(binary: PathBuf, source: ChannelError, exit_status: String) -> UpgradeError {
+    match source.io_kind() {
+        Some(ErrorKind::TimedOut) => UpgradeError::ChildTimedOut { binary },
         Some(ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => {
             UpgradeError::ChildEnded { binary, exit_status }
         }
         _ => UpgradeError::ChildFailed { binary, source },
-    })
+    }
 }
 
 fn spawn_child(binary: &Path) -> io::Result<(Channel, Child)> {
     let (ours, theirs) = UnixStream::pair()?;
-    let channel = Channel::new(ours);
-    channel.set_timeout(START_TIMEOUT)?;
     let child = Command::new(binary)
         .args(std::env::args_os().skip(1))
         .env(protocol::CHILD_VARIABLE, "1")
@@ -103,31 +123,43 @@ fn spawn_child(binary: &Path) -> io::Result<(Channel, Child)> {
         .env_remove("WATCHDOG_PID")
         .stdin(OwnedFd::from(theirs))
         .spawn()?;
-    Ok((channel, child))
+    Ok((Channel::to_child(ours), child))
 }
 
-/// Waits until the child is gone, and returns how it ended.
-fn kill(child: &mut Child) -> String {
+/// Waits until the child is gone or `deadline` has come, and returns how it ended. A child that is
+/// still there is stuck in the kernel, and will never run its own code again.
+fn kill(child: &mut Child, deadline: Instant) -> String {
     let _ = child.kill();
-    match child.wait() {
-        Ok(status) => status.to_string(),
-        Err(error) => text::plain(&error),
+    loop {
+        match child.try_wait() {
+            Ok(Some(status)) => return status.to_string(),
+            Ok(None) if Instant::now() < deadline => thread::sleep(KILL_CHECK_INTERVAL),
+            Ok(None) => return "it was killed, and has yet to exit".to_owned(),
+            Err(error) => return text::plain(&error),
+        }
     }
 }
 
-async fn run_protocol(
-    channel: Arc<Channel>,
-    child: &mut Child,
+/// Keeps a killed child that is slow to exit from staying a zombie.
+fn reap(mut child: Child) {
+    if matches!(child.try_wait(), Ok(None)) {
+        let _ = thread::Builder::new().spawn(move || child.wait());
+    }
+}
+
+/// Takes the child up to `Prepared`, while this process serves.
+async fn start_child(
+    channel: Channel,
     services: &ServiceRegistry,
     admin_sockets: &[(String, BorrowedFd<'_>)],
-) -> Result<Handover, ChannelError> {
-    let hello = on_blocking_thread(&channel, Channel::receive).await?;
+) -> Result<PreparedChild, ChannelError> {
+    let (channel, hello) = on_own_thread(channel, Channel::receive).await?;
     let Message::Hello { handover, version, pid } = hello.message else {
         return Err(ChannelError::UnexpectedMessage);
     };
     let is_same_version = handover == protocol::version();
     let state = state_messages(services, admin_sockets, is_same_version).await?;
-    on_blocking_thread(&channel, move |channel| {
+    let (channel, ()) = on_own_thread(channel, move |channel| {
         for Outgoing { message, fds } in &state {
             let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
             channel.send_with(message, &fds, &[])?;
@@ -135,44 +167,84 @@ async fn run_protocol(
         channel.expect(&Message::Prepared)
     })
     .await?;
+    Ok(PreparedChild { channel, pid, version: printable(&version), is_same_version })
+}
 
-    // There is no `await` from here on, so no other task can change the services meanwhile.
-    channel.set_timeout(TRANSFER_TIMEOUT)?;
+/// This is not `async`, so no other task can change the services meanwhile.
+fn pause_and_commit(
+    PreparedChild { mut channel, pid, version, is_same_version }: PreparedChild,
+    mut child: Child,
+    binary: PathBuf,
+    services: &ServiceRegistry,
+) -> Result<Handover, UpgradeError> {
     let paused_at = Instant::now();
-    let connections = if is_same_version { services.pause() } else { Vec::new() };
-    if let Err(error) = transfer_and_commit(&channel, &services.directory(), &connections) {
-        roll_back(&channel, child, services, connections);
-        return Err(channel.unread_failure().unwrap_or(error));
+    let pause_deadline = paused_at + pause_timeout(services.connections());
+    let transfer_deadline = pause_deadline - KILL_TIMEOUT;
+    channel.set_deadline(transfer_deadline);
+
+    let paused = if is_same_version { services.pause(transfer_deadline) } else { Some(Vec::new()) };
+    let Some(mut connections) = paused else {
+        roll_back(&mut channel, &mut child, services, Vec::new(), pause_deadline);
+        reap(child);
+        return Err(UpgradeError::WorkerStuck);
+    };
+    if let Err(error) = transfer_and_commit(&channel, services, &mut connections) {
+        let exit_status =
+            roll_back(&mut channel, &mut child, services, connections, pause_deadline);
+        reap(child);
+        return Err(blame_child(binary, channel.unread_failure().unwrap_or(error), exit_status));
     }
     services.stop_accepting();
 
     let migration = Migration { connections: connections.len(), paused_for: paused_at.elapsed() };
-    let migration = is_same_version.then_some(migration);
-    Ok(Handover { pid, version: printable(&version), migration })
+    Ok(Handover { pid, version, migration: is_same_version.then_some(migration) })
 }
 
-/// Takes the paused connections back, after the child has failed or has stopped answering.
-fn roll_back(
+fn pause_timeout(connections: u32) -> Duration {
+    PAUSE_TIMEOUT_MAX.min(PAUSE_TIMEOUT + PAUSE_TIMEOUT_PER_CONNECTION * connections)
+}
+
+fn transfer_and_commit(
     channel: &Channel,
+    services: &ServiceRegistry,
+    connections: &mut [MigratedConnection],
+) -> Result<(), ChannelError> {
+    send_connections(channel, &services.directory(), connections)?;
+    channel.send(&Message::ConnectionsSent)?;
+    channel.expect(&Message::ConnectionsReceived)?;
+    channel.send(&Message::Commit)
+}
+
+/// Ends the pause by `deadline`, and returns how the child ended.
+fn roll_back(
+    channel: &mut Channel,
     child: &mut Child,
     services: &ServiceRegistry,
     connections: Vec<MigratedConnection>,
-) {
-    // The child has copies of the sockets, so it must be gone before we use them again.
-    kill(child);
+    deadline: Instant,
+) -> String {
+    // The child has copies of the sockets, and a socket that we close stays open until it is gone.
+    let exit_status = kill(child, deadline.min(Instant::now() + KILL_TIMEOUT));
     // The child may have been a wrapper script, and the real hawser may still run below it. That
     // one must not conclude from our silence that we died and left it the connections.
     channel.send_failure_now("the old process called it off");
     services.resume(connections);
+    exit_status
 }
 
-/// The channel blocks, and the health thread must go on probing while the child starts.
-async fn on_blocking_thread<T: Send + 'static>(
-    channel: &Arc<Channel>,
+/// The channel blocks, and the health thread must go on probing while the child starts. tokio's
+/// `spawn_blocking` would not do, because it panics if no thread can be started.
+async fn on_own_thread<T: Send + 'static>(
+    mut channel: Channel,
     exchange: impl FnOnce(&Channel) -> Result<T, ChannelError> + Send + 'static,
-) -> Result<T, ChannelError> {
-    let channel = Arc::clone(channel);
-    spawn_blocking(move || exchange(&channel)).await.map_err(io::Error::from)?
+) -> Result<(Channel, T), ChannelError> {
+    channel.set_deadline(Instant::now() + START_TIMEOUT);
+    let (sender, receiver) = oneshot::channel();
+    thread::Builder::new().name("upgrade".to_owned()).spawn(move || {
+        let result = exchange(&channel);
+        let _ = sender.send(result.map(|answer| (channel, answer)));
+    })?;
+    receiver.await.map_err(io::Error::other)?
 }
 
 /// Everything that the child needs in order to start, which is all but the connections.
@@ -215,42 +287,4 @@ async fn state_messages(
     }
     push(Message::StateSent { connections: services.connections() });
     Ok(messages)
-}
-
-fn transfer_and_commit(
-    channel: &Channel,
-    directory: &ServiceDirectory,
-    connections: &[MigratedConnection],
-) -> Result<(), ChannelError> {
-    for batch in connections.chunks(CONNECTIONS_PER_MESSAGE) {
-        send_connections(channel, directory, batch)?;
-    }
-    channel.send(&Message::ConnectionsSent)?;
-    channel.expect(&Message::ConnectionsReceived)?;
-    channel.send(&Message::Commit)
-}
-
-fn send_connections(
-    channel: &Channel,
-    directory: &ServiceDirectory,
-    batch: &[MigratedConnection],
-) -> Result<(), ChannelError> {
-    let mut connections = Vec::new();
-    let mut fds = Vec::new();
-    let mut unsent = Vec::new();
-    for migrated in batch {
-        let service = directory.name_of(migrated.service).unwrap_or_default();
-        let mut connection = Connection { service, backend: None, halves: [(0, false); 2] };
-        fds.push(migrated.client.as_fd());
-        if let Some(backend) = &migrated.backend {
-            fds.push(backend.socket.as_fd());
-            connection.backend = Some(backend.address);
-            for (index, half) in backend.halves.iter().enumerate() {
-                connection.halves[index] = (half.unsent.len(), half.ended);
-                unsent.extend_from_slice(&half.unsent);
-            }
-        }
-        connections.push(connection);
-    }
-    channel.send_with(&Message::Connections { connections }, &fds, &unsent)
 }

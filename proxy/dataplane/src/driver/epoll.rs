@@ -101,7 +101,7 @@ impl Driver for Epoll {
     fn arm(&mut self, socket: &Socket, interest: Interest) {
         let entry = &mut self.entries[socket.index()];
         match interest {
-            Interest::Accept | Interest::Receive | Interest::Readable => {
+            Interest::Accept | Interest::AcceptOnce | Interest::Receive | Interest::Readable => {
                 entry.input = Some(interest);
             }
             Interest::Connected | Interest::StateChanges => entry.output = Some(interest),
@@ -216,7 +216,7 @@ impl Driver for Epoll {
 impl Entry {
     /// Tells epoll about an interest that has just been armed, if it needs to know.
     fn register(&self, epoll: &OwnedFd, index: usize, interest: Interest) -> Result<(), Errno> {
-        let flags = if interest == Interest::Accept {
+        let flags = if matches!(interest, Interest::Accept | Interest::AcceptOnce) {
             EventFlags::IN | EventFlags::EXCLUSIVE
         } else if self.output.is_some() {
             INPUT | OUTPUT | EventFlags::ET
@@ -228,7 +228,7 @@ impl Entry {
             return epoll::add(epoll, &self.fd, data, flags);
         }
         match interest {
-            Interest::Accept | Interest::Receive => Ok(()),
+            Interest::Accept | Interest::AcceptOnce | Interest::Receive => Ok(()),
             // Modifying makes the kernel report the present state as a new edge.
             Interest::Readable | Interest::Connected | Interest::StateChanges => {
                 epoll::modify(epoll, &self.fd, data, flags)
@@ -253,7 +253,7 @@ impl Entry {
             return None;
         }
         let result = match self.input? {
-            Interest::Accept => self.accept(),
+            Interest::Accept | Interest::AcceptOnce => self.accept(),
             Interest::Receive => self.receive(buffer),
             _ => Ok(Event::Readable),
         };
@@ -265,8 +265,8 @@ impl Entry {
             }
             Err(errno) => Event::Failed(errno),
         };
-        // Only an accept stays armed after it has yielded an event.
-        if !matches!(event, Event::Accepted(_)) {
+        // Only `Accept` stays armed after it has yielded an event.
+        if !matches!((self.input, &event), (Some(Interest::Accept), Event::Accepted(_))) {
             self.input = None;
         }
         Some(event)

@@ -120,9 +120,13 @@ impl AsFd for Descriptor {
 pub(crate) enum Owner {
     Inbox,
     Timer,
+    /// The socket is the one at `index` among the service's listeners.
     Listener {
         service: u32,
+        index: u16,
     },
+    /// The descriptor is readable while any listener has a client waiting.
+    Backlog,
     /// The socket is that of the attempt at `index` in the dial in `slot`.
     Attempt {
         slot: Slot,
@@ -164,6 +168,9 @@ impl Leg {
 pub(crate) enum Interest {
     /// Yields `Accepted` for each client until a `Failed`, after which the socket must be closed.
     Accept,
+    /// Like `Accept`, but the socket must be closed in the turn of its first `Accepted`. Unlike
+    /// `Accept`, it does not hold up other workers' accepts while this worker is not running.
+    AcceptOnce,
     /// Yields one `Received` or `Failed`.
     Receive,
     /// Yields one `Readable`.

@@ -164,7 +164,7 @@ impl Uring {
                 return None;
             }
             (_, Err(errno)) => Event::Failed(errno),
-            (Interest::Accept, Ok(_)) => Event::Accepted(accepted?),
+            (Interest::Accept | Interest::AcceptOnce, Ok(_)) => Event::Accepted(accepted?),
             (Interest::Receive, Ok(_)) => Event::Received,
             (Interest::Readable, Ok(_)) => Event::Readable,
             (Interest::Connected | Interest::StateChanges, Ok(mask)) => {
@@ -190,7 +190,9 @@ impl Entry {
 
 fn side(interest: Interest) -> usize {
     match interest {
-        Interest::Accept | Interest::Receive | Interest::Readable => INPUT_SIDE,
+        Interest::Accept | Interest::AcceptOnce | Interest::Receive | Interest::Readable => {
+            INPUT_SIDE
+        }
         Interest::Connected | Interest::StateChanges => OUTPUT_SIDE,
     }
 }
@@ -208,6 +210,7 @@ fn decode_key(key: u64) -> (usize, usize) {
 fn operation(interest: Interest) -> Operation {
     match interest {
         Interest::Accept => Operation::Accept,
+        Interest::AcceptOnce => Operation::AcceptOnce,
         Interest::Receive => Operation::Receive,
         Interest::Readable => Operation::PollOnce(PollFlags::IN),
         Interest::Connected => Operation::PollOnce(PollFlags::OUT),

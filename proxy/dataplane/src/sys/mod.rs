@@ -2,10 +2,12 @@
 #![allow(unsafe_code)]
 
 mod buffer_ring;
+mod port_range;
 mod reuseport;
 mod ring;
 mod tcp_state;
 
+pub(crate) use port_range::use_whole_port_range;
 pub use reuseport::steer;
 pub(crate) use ring::{Completion, Operation, Ring};
 pub(crate) use tcp_state::{Acknowledgements, TcpState, has_undelivered, tcp_state};

@@ -29,6 +29,8 @@ const COMPLETIONS_PER_ENTRY: u32 = 4;
 pub(crate) enum Operation {
     /// Accepts until cancelled.
     Accept,
+    /// Accepts one client.
+    AcceptOnce,
     /// Receives once, when there is something to receive.
     Receive,
     /// Receives once without polling first, so it gets a buffer ahead of every `Receive` that is
@@ -96,6 +98,9 @@ impl Ring {
             Operation::Accept => {
                 opcode::AcceptMulti::new(fd).flags(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC).build()
             }
+            Operation::AcceptOnce => opcode::Accept::new(fd, ptr::null_mut(), ptr::null_mut())
+                .flags(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)
+                .build(),
             Operation::Receive => receive(RECV_POLL_FIRST),
             Operation::ReceiveFirst => receive(0),
             Operation::PollOnce(flags) => poll(flags).build(),
@@ -195,5 +200,9 @@ fn name_step(step: &str, error: &io::Error) -> io::Error {
 
 fn user_data(key: u64, operation: Operation) -> u64 {
     assert!(key < CANCEL_USER_DATA);
-    if matches!(operation, Operation::Accept) { key | ACCEPT_BIT } else { key }
+    if matches!(operation, Operation::Accept | Operation::AcceptOnce) {
+        key | ACCEPT_BIT
+    } else {
+        key
+    }
 }

@@ -55,7 +55,7 @@ impl<'a, D: Driver> Harness<'a, D> {
             counters: Arc::new([Default::default()]),
             routes: backends.iter().map(route_to).collect(),
         };
-        let plan = Plan { services: vec![service], mode: Mode::Serve };
+        let plan = Plan { services: vec![Arc::new(service)], mode: Mode::Serve };
         pool.publish(plan.clone());
         Self { pool, worker: Worker::new(pool.shared(), 0).unwrap(), plan, address, backends }
     }
@@ -99,11 +99,11 @@ impl<'a, D: Driver> Harness<'a, D> {
     }
 }
 
-fn open_listener() -> TcpListener {
+pub(super) fn open_listener() -> TcpListener {
     TcpListener::from(listen(([127, 0, 0, 1], 0).into(), false).unwrap())
 }
 
-fn route_to(backend: &TcpListener) -> Route {
+pub(super) fn route_to(backend: &TcpListener) -> Route {
     let address = backend.local_addr().unwrap();
     Route {
         backend: Arc::new(Backend::new(Address::Ip(address), 1, Instant::now())),

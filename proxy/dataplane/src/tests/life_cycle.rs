@@ -5,8 +5,8 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::ops::RangeInclusive;
-use std::sync::LazyLock;
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use socket2::SockRef;
@@ -194,7 +194,7 @@ fn open_pair(harness: &mut Harness<impl Driver>, rng: &mut Rng) -> Pair {
 }
 
 fn evict(harness: &mut Harness<impl Driver>, backend: usize, pairs: &mut [Pair]) {
-    harness.plan.services[0].routes[backend].evictions += 1;
+    Arc::make_mut(&mut harness.plan.services[0]).routes[backend].evictions += 1;
     harness.pool.publish(harness.plan.clone());
     let evictions = harness.plan.services[0].routes[backend].evictions;
     harness.turn_until("the plan", |harness| {
@@ -209,7 +209,7 @@ fn evict(harness: &mut Harness<impl Driver>, backend: usize, pairs: &mut [Pair])
 /// Exports every connection and imports it again, as an upgrade does.
 fn migrate(harness: &mut Harness<impl Driver>, pause_number: u32) {
     set_mode(harness, Mode::Pause(pause_number));
-    let connections = harness.pool.export_connections();
+    let connections = harness.pool.export_connections(Instant::now()).unwrap();
     let count = connections.len();
     set_mode(harness, Mode::Serve);
     harness.pool.import_connections(connections);

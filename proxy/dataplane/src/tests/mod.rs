@@ -4,3 +4,4 @@ mod allocations;
 mod drivers;
 mod harness;
 mod life_cycle;
+mod several_workers;

@@ -39,6 +39,7 @@ impl<'a> ConnectionTable<'a> {
     pub(super) fn free(&mut self, slot: Slot) {
         self.table.free(slot);
         self.worker.remove_load(1);
+        self.worker.counters.closes.add(1);
     }
 
     pub(super) fn put_dial(&mut self, slot: Slot, dial: Box<Dial>) {

@@ -21,6 +21,8 @@ use crate::table::Slot;
 /// How long a client waits for any backend before it is reset.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 const PARALLEL_ATTEMPTS_MAX: usize = 4;
+/// The most backends to try for one client, so that an outage of many does not multiply the work.
+const ATTEMPTS_MAX: usize = 16;
 
 /// One client's search for a backend. Between events it is stored in the connection table.
 pub(super) struct Dial {
@@ -28,7 +30,7 @@ pub(super) struct Dial {
     service: u32,
     client: Socket,
     started_at: Instant,
-    /// When the dial next needs attention. With `slot`, this is its key in `Dialer::deadlines`.
+    /// When the dial next needs attention. This begins its key in `Dialer::deadlines`.
     deadline: Instant,
     attempts: [Option<Attempt>; PARALLEL_ATTEMPTS_MAX],
     failures: Vec<FailedDial>,
@@ -80,8 +82,8 @@ pub(super) enum DialStatus {
 }
 
 pub(super) struct Dialer<'a> {
-    /// The deadline of every pending dial, except the one that is being handled.
-    deadlines: BTreeSet<(Instant, Slot)>,
+    /// The deadline, slot and service of every pending dial, except the one being handled.
+    deadlines: BTreeSet<(Instant, Slot, u32)>,
     /// The number of attempts over all dials. Each holds a descriptor.
     attempt_count: usize,
     /// How many attempts there may be beyond one for each dial.
@@ -164,19 +166,20 @@ impl<'a> Dialer<'a> {
         dial.client
     }
 
-    /// Returns the slots of the dials that are pending now, earliest deadline first.
-    pub(super) fn pending(&self) -> impl Iterator<Item = Slot> + use<> {
-        self.deadlines.clone().into_iter().map(|(_, slot)| slot)
+    /// Returns the slots of these services' pending dials, earliest deadline first.
+    pub(super) fn pending_in(&self, services: &[u32]) -> Vec<Slot> {
+        let dials = self.deadlines.iter().filter(|(_, _, service)| services.contains(service));
+        dials.map(|&(_, slot, _)| slot).collect()
     }
 
     /// Returns the slot of the dial with the earliest deadline, if that deadline has passed.
     pub(super) fn first_due(&self, now: Instant) -> Option<Slot> {
-        let &(deadline, slot) = self.deadlines.first()?;
+        let &(deadline, slot, _) = self.deadlines.first()?;
         if deadline <= now { Some(slot) } else { None }
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.deadlines.first().map(|&(deadline, _)| deadline)
+        self.deadlines.first().map(|&(deadline, ..)| deadline)
     }
 
     #[cfg(test)]
@@ -184,8 +187,13 @@ impl<'a> Dialer<'a> {
         self.attempt_count
     }
 
+    #[cfg(test)]
+    pub(super) fn dial_count(&self) -> usize {
+        self.deadlines.len()
+    }
+
     fn remove_deadline(&mut self, dial: &Dial) {
-        self.deadlines.remove(&(dial.deadline, dial.slot));
+        self.deadlines.remove(&(dial.deadline, dial.slot, dial.service));
     }
 
     /// Starts another attempt if one is due, and then sets the dial's next deadline or fails it.
@@ -215,7 +223,7 @@ impl<'a> Dialer<'a> {
             Some(all_slow_at) if all_slow_at > now => all_slow_at.min(timeout_at),
             _ => timeout_at,
         };
-        self.deadlines.insert((dial.deadline, dial.slot));
+        self.deadlines.insert((dial.deadline, dial.slot, dial.service));
         DialStatus::Pending(dial)
     }
 
@@ -227,8 +235,7 @@ impl<'a> Dialer<'a> {
         driver: &mut impl Driver,
         now: Instant,
     ) {
-        // Each failure rules out one backend, so this loop ends.
-        loop {
+        while dial.failures.len() + dial.attempts().count() < ATTEMPTS_MAX {
             let in_progress = dial.attempts().map(Attempt::backend);
             let chosen = routing.choose_backend(dial.service, in_progress, &dial.failures);
             let Some(backend) = chosen else { return };
@@ -325,7 +332,10 @@ impl<'a> Dialer<'a> {
         DialStatus::Connected(Established {
             backend: winner.backend(),
             legs: [dial.client, winner.into_socket()],
-            halves: [MigratedHalf::default(), MigratedHalf { unsent: early_bytes, ended: false }],
+            halves: [
+                MigratedHalf::default(),
+                MigratedHalf { unsent: early_bytes, ..MigratedHalf::default() },
+            ],
             has_responded: false,
         })
     }

@@ -21,7 +21,7 @@ use crate::migrated::MigratedConnection;
 use crate::pipe_pool::PipePool;
 use crate::plan::Mode;
 use crate::relay::{Progress, Relay, RelayIo};
-use crate::shared::{Client, Shared, WorkerHandle, WorkerMessage};
+use crate::shared::{Client, Shared, WorkerHandle};
 use crate::table::Slot;
 
 /// What was still lent out when a worker ended. Anything but zero is a bug.
@@ -55,12 +55,13 @@ pub(crate) struct Worker<'a, D> {
 
 impl<'a, D: Driver> Worker<'a, D> {
     pub(crate) fn new(shared: &'a Shared, index: usize) -> io::Result<Self> {
-        let Shared { settings, workers, canary, reports, .. } = shared;
+        let Shared { settings, workers, reports, .. } = shared;
         let handle = &workers[index];
         let mut driver = D::new(settings.sizes)?;
         let inbox_waker = driver.add(Descriptor::Shared(handle.inbox.waker()), Owner::Inbox);
         driver.arm(&inbox_waker, Interest::Readable);
         let timer = Timer::new(&mut driver)?;
+        let acceptor = Acceptor::new(index, workers.len(), reports, &mut driver)?;
         Ok(Self {
             shared,
             handle,
@@ -70,8 +71,8 @@ impl<'a, D: Driver> Worker<'a, D> {
             timer,
             now: Instant::now(),
             routing: RoutingTable::new(index, workers.len(), reports),
-            acceptor: Acceptor::new(reports),
-            dispatcher: Dispatcher::new(index, workers, settings.max_connections, canary, reports),
+            acceptor,
+            dispatcher: Dispatcher::new(shared, index, Instant::now()),
             dialer: Dialer::new(settings.extra_dials, reports),
             connections: ConnectionTable::new(handle),
             splices: SpliceQueue::default(),
@@ -114,6 +115,11 @@ impl<'a, D: Driver> Worker<'a, D> {
             self.on_event(owner, event);
             events += 1;
         }
+        if self.acceptor.must_requeue() {
+            for client in self.acceptor.requeue(events, &mut self.driver) {
+                self.on_client(client);
+            }
+        }
         self.splice_batch(events);
         let Self { connections, routing, pipes, driver, .. } = self;
         if self.evictor.is_active() {
@@ -130,7 +136,11 @@ impl<'a, D: Driver> Worker<'a, D> {
                 self.relay(slot, leg, |relay, io| relay.on_event(leg, &event, io));
             }
             Owner::Attempt { slot, index } => self.on_attempt_event(slot, index, &event),
-            Owner::Listener { service } => self.on_listener_event(service, event),
+            Owner::Listener { service, index } => self.on_listener_event(service, index, event),
+            Owner::Backlog => {
+                let check_at = self.acceptor.on_backlog(&mut self.driver, self.now);
+                self.wake_by(check_at);
+            }
             Owner::Inbox => self.on_inbox(),
             Owner::Timer => self.on_timer(),
             Owner::PendingClose => {}
@@ -138,16 +148,15 @@ impl<'a, D: Driver> Worker<'a, D> {
     }
 
     fn on_inbox(&mut self) {
-        // The messages are counted before the plan is read, so that none is newer than the plan.
-        let messages = self.handle.inbox.receive_all();
+        // These are counted before the plan is read, so that none is newer than the plan.
+        let clients = self.handle.inbox.receive_all();
+        let parked = self.handle.take_parked();
         self.apply_latest_plan();
-        // A paused worker leaves its messages for `WorkerPool::export_connections`.
-        if !matches!(self.routing.plan().mode, Mode::Pause(_)) {
-            for message in messages {
-                match message {
-                    WorkerMessage::Client(client) => self.start_dial(client),
-                    WorkerMessage::Migrated(connections) => self.import_connections(connections),
-                }
+        // A paused worker leaves them for `WorkerPool::export_connections`.
+        if !self.is_paused() {
+            self.import_connections(parked);
+            for client in clients {
+                self.start_dial(client);
             }
         }
         self.driver.arm(&self.inbox_waker, Interest::Readable);
@@ -157,12 +166,10 @@ impl<'a, D: Driver> Worker<'a, D> {
         let plan = self.shared.plan.load();
         let clients_served = self.handle.counters.connections.get();
         let Some(change) = self.routing.apply(&plan, clients_served) else { return };
-        if change.has_evictions {
-            self.evictor.activate();
-        }
+        self.evictor.activate(change.evicted);
         self.acceptor.update_listeners(&plan, &mut self.driver);
         // The new plan may have the backend that a dial has been waiting for.
-        for slot in self.dialer.pending() {
+        for slot in self.dialer.pending_in(&change.services) {
             self.resume_dial(slot);
         }
     }
@@ -170,6 +177,7 @@ impl<'a, D: Driver> Worker<'a, D> {
     fn on_timer(&mut self) {
         self.timer.acknowledge(&mut self.driver);
         self.acceptor.resume_if_due(self.routing.plan(), &mut self.driver, self.now);
+        self.take_over_from_starved_workers();
         // Resuming a dial ends it or moves its deadline into the future, so this loop ends.
         while let Some(slot) = self.dialer.first_due(self.now) {
             self.resume_dial(slot);
@@ -182,6 +190,7 @@ impl<'a, D: Driver> Worker<'a, D> {
         let deadlines = [
             self.dialer.next_deadline(),
             self.acceptor.next_deadline(),
+            self.dispatcher.next_deadline(),
             self.stall_detector.next_deadline(),
             self.flow_scanner.next_deadline(),
         ];
@@ -194,12 +203,11 @@ impl<'a, D: Driver> Worker<'a, D> {
         }
     }
 
-    fn on_listener_event(&mut self, service: u32, event: Event) {
+    fn on_listener_event(&mut self, service: u32, index: u16, event: Event) {
         match event {
             Event::Accepted(socket) => {
-                if let Some(client) = self.dispatcher.dispatch(Client { service, socket }) {
-                    self.start_dial(client);
-                }
+                self.acceptor.note_accepted(service, index);
+                self.on_client(Client { service, socket });
             }
             Event::Failed(errno) => {
                 let resume_at = self.acceptor.back_off(errno, self.now);
@@ -208,6 +216,33 @@ impl<'a, D: Driver> Worker<'a, D> {
             }
             _ => {}
         }
+    }
+
+    fn on_client(&mut self, client: Client) {
+        match self.dispatcher.dispatch(client, self.now) {
+            Some(client) => self.start_dial(client),
+            None => self.wake_by(self.dispatcher.next_deadline()),
+        }
+    }
+
+    /// Serves the clients that are waiting for a worker which is not running.
+    fn take_over_from_starved_workers(&mut self) {
+        for client in self.acceptor.take_overlooked_clients(&mut self.driver, self.now) {
+            self.on_client(client);
+        }
+        while let Some(starved) = self.dispatcher.next_starved_worker(self.now) {
+            // In a pause the pool empties the inboxes, and it must find every client there.
+            if !self.is_paused() {
+                for client in starved.inbox.drain() {
+                    starved.move_client_to(self.handle);
+                    self.start_dial(client);
+                }
+            }
+        }
+    }
+
+    fn is_paused(&self) -> bool {
+        matches!(self.routing.plan().mode, Mode::Pause(_))
     }
 
     fn start_dial(&mut self, client: Client) {
@@ -293,7 +328,7 @@ impl<'a, D: Driver> Worker<'a, D> {
         connections.close_session(slot, reset, routing, pipes, driver);
     }
 
-    /// Sends every connection to the pool, with its bytes in flight.
+    /// Parks every connection for the pool to take, with its bytes in flight.
     fn export_connections(&mut self) {
         self.driver.suspend_connections();
         // A receive that completes before its cancellation has bytes, which these turns relay or
@@ -304,11 +339,19 @@ impl<'a, D: Driver> Worker<'a, D> {
         let Self { connections, dialer, routing, pipes, driver, .. } = self;
         let exported = migration::export_all(connections, dialer, routing, pipes, driver, self.now);
         self.driver.resume_connections();
-        let sent = self.shared.exported.try_send(exported);
-        assert!(sent.is_ok(), "the queue has room for one message from each worker");
+        self.handle.park(exported);
+        // The turns above may have applied a later plan. This export serves for a later pause too.
+        self.routing.take_pause_request();
+        match self.routing.plan().mode {
+            Mode::Pause(number) => {
+                self.handle.complete_pause(number);
+                let _ = self.shared.pause_signals.try_send(());
+            }
+            _ => self.import_connections(self.handle.take_parked()),
+        }
     }
 
-    fn import_connections(&mut self, connections: Vec<MigratedConnection>) {
+    fn import_connections(&mut self, connections: impl Iterator<Item = MigratedConnection>) {
         for MigratedConnection { service, client, backend } in connections {
             let client = Client { service, socket: client };
             let Some(backend) = backend else {
@@ -356,7 +399,7 @@ impl<D: Driver> Worker<'_, D> {
     }
 
     pub(crate) fn dial_count(&self) -> usize {
-        self.dialer.pending().count()
+        self.dialer.dial_count()
     }
 
     pub(crate) fn attempt_count(&self) -> usize {

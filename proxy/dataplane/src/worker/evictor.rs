@@ -4,7 +4,7 @@
 //! So every client is reset first, and the backend legs and the descriptors are dealt with after.
 
 use super::connection_table::ConnectionTable;
-use super::routing_table::RoutingTable;
+use super::routing_table::{BackendId, RoutingTable};
 use crate::counters::ResetCause;
 use crate::driver::{Driver, Owner, Socket};
 use crate::pipe_pool::PipePool;
@@ -16,8 +16,8 @@ const EVICTIONS_PER_TURN: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Evictor {
-    /// Whether an evicted session may remain, or `pending_close` may not be empty.
-    is_active: bool,
+    /// The backends that may still have evicted sessions.
+    backends: Vec<BackendId>,
     pending_close: Vec<PendingClose>,
 }
 
@@ -28,13 +28,13 @@ struct PendingClose {
 }
 
 impl Evictor {
-    /// Tells the evictor that the plan has raised a backend's count of evictions.
-    pub(super) fn activate(&mut self) {
-        self.is_active = true;
+    /// Tells the evictor that the plan has raised these backends' counts of evictions.
+    pub(super) fn activate(&mut self, backends: Vec<BackendId>) {
+        self.backends.extend(backends);
     }
 
     pub(super) fn is_active(&self) -> bool {
-        self.is_active
+        !self.backends.is_empty() || !self.pending_close.is_empty()
     }
 
     /// Does one turn's share of the work.
@@ -46,9 +46,8 @@ impl Evictor {
         driver: &mut impl Driver,
     ) {
         for evicted in 0..EVICTIONS_PER_TURN {
-            let Some(slot) = next_to_evict(connections, routing) else {
+            let Some(slot) = self.next_to_evict(connections, routing) else {
                 self.close_pending(EVICTIONS_PER_TURN - evicted, driver);
-                self.is_active = !self.pending_close.is_empty();
                 return;
             };
             let session = connections.take_session(slot);
@@ -74,17 +73,22 @@ impl Evictor {
     pub(super) fn has_pending_close(&self) -> bool {
         !self.pending_close.is_empty()
     }
-}
 
-/// Looks only at each backend's oldest session: if that one began after the last eviction, so did
-/// all the others.
-fn next_to_evict(connections: &ConnectionTable, routing: &RoutingTable) -> Option<Slot> {
-    for (backend, route) in routing.backends() {
-        if let Some((slot, session)) = connections.oldest_session(backend)
-            && session.is_evicted(route)
-        {
-            return Some(slot);
+    /// Looks only at a backend's oldest session: if that one began after the last eviction, so did
+    /// all the others. A backend that has been forgotten meanwhile has no session.
+    fn next_to_evict(
+        &mut self,
+        connections: &ConnectionTable,
+        routing: &RoutingTable,
+    ) -> Option<Slot> {
+        while let Some(&backend) = self.backends.last() {
+            if let Some((slot, session)) = connections.oldest_session(backend)
+                && session.is_evicted(routing.route(backend))
+            {
+                return Some(slot);
+            }
+            self.backends.pop();
         }
+        None
     }
-    None
 }

@@ -4,6 +4,7 @@
 //! arguments, and returns what the event loop has to pass on, such as a deadline for the timer.
 
 mod acceptor;
+mod backlog_watch;
 mod connection_table;
 mod dial_attempt;
 mod dialer;

@@ -1,5 +1,6 @@
 //! A worker's view of the plan: its services, and what the worker knows of each backend.
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,7 +21,7 @@ const SYMPTOM_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Identifies a backend within one worker. It stays valid while the backend is in the plan, and
 /// from [`RoutingTable::acquire`] to [`RoutingTable::release`].
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct BackendId(u32);
 
 impl BackendId {
@@ -31,9 +32,13 @@ impl BackendId {
 
 pub(super) struct RoutingTable<'a> {
     plan: Arc<Plan>,
-    /// One entry for each of the plan's services, in the same order.
-    services: Vec<ServiceState>,
+    /// The plan's services, by their ids.
+    services: BTreeMap<u32, ServiceState>,
     backends: Slab<BackendState>,
+    /// The newest entry in `backends` for each service and address.
+    by_address: HashMap<(u32, Address), BackendId>,
+    /// The backends that are not in the plan, and are kept for their users.
+    unplanned: Vec<BackendId>,
     is_pause_requested: bool,
     worker_index: usize,
     worker_count: usize,
@@ -41,6 +46,7 @@ pub(super) struct RoutingTable<'a> {
 }
 
 struct ServiceState {
+    plan: Arc<ServicePlan>,
     /// One entry for each of the service's routes, in the same order.
     backends: Vec<BackendId>,
     rotation: usize,
@@ -54,13 +60,17 @@ struct BackendState {
     counters: Option<Arc<[CachePadded<ServiceCounters>]>>,
     /// The number of sessions and dial attempts.
     users: u32,
+    is_planned: bool,
     reported_at: [Option<Instant>; Symptom::COUNT],
 }
 
 /// What a new plan means for the rest of the worker.
+#[derive(Default)]
 pub(super) struct PlanChange {
-    /// Whether any backend has been evicted since the previous plan.
-    pub(super) has_evictions: bool,
+    /// The backends that have been evicted since the previous plan.
+    pub(super) evicted: Vec<BackendId>,
+    /// The ids of the services that were added, changed or removed.
+    pub(super) services: Vec<u32>,
 }
 
 impl<'a> RoutingTable<'a> {
@@ -71,8 +81,10 @@ impl<'a> RoutingTable<'a> {
     ) -> Self {
         Self {
             plan: Arc::default(),
-            services: Vec::new(),
+            services: BTreeMap::new(),
             backends: Slab::new(),
+            by_address: HashMap::new(),
+            unplanned: Vec::new(),
             is_pause_requested: false,
             worker_index,
             worker_count,
@@ -84,7 +96,8 @@ impl<'a> RoutingTable<'a> {
         &self.plan
     }
 
-    /// Makes `plan` the current plan. Returns `None` if it already was.
+    /// Makes `plan` the current plan. Returns `None` if it already was. It visits the backends of
+    /// only those services that have changed.
     ///
     /// `clients_served` seeds the rotation among equal backends, so that neither every worker nor
     /// every new plan starts with the same backend.
@@ -96,27 +109,25 @@ impl<'a> RoutingTable<'a> {
             self.is_pause_requested = true;
         }
         self.plan = Arc::clone(plan);
-        // These values remain only for the backends that have left the plan.
-        for (_, backend) in &mut self.backends {
-            backend.route.eligibility = Eligibility::Excluded;
-            backend.route.reachable_since = None;
-        }
 
-        let mut change = PlanChange { has_evictions: false };
+        let mut change = PlanChange::default();
         let rotation = self.worker_index + clients_served as usize;
-        self.services.clear();
+        let mut previous = std::mem::take(&mut self.services);
         for service in &plan.services {
-            let mut backends = Vec::with_capacity(service.routes.len());
-            for route in &service.routes {
-                backends.push(self.apply_route(service, route, &mut change));
-            }
-            self.services.push(ServiceState { backends, rotation });
+            let state = match previous.remove(&service.id) {
+                Some(state) if Arc::ptr_eq(&state.plan, service) => state,
+                outdated => {
+                    let backends = self.apply_service(service, outdated, &mut change);
+                    ServiceState { plan: Arc::clone(service), backends, rotation }
+                }
+            };
+            self.services.insert(service.id, state);
         }
-
-        let is_planned = |index: usize| {
-            self.services.iter().flat_map(|service| &service.backends).any(|id| id.index() == index)
-        };
-        self.backends.retain(|index, backend| backend.users > 0 || is_planned(index));
+        for (id, removed) in previous {
+            change.services.push(id);
+            self.take_out_of_plan(removed);
+        }
+        self.forget_unused_backends();
         Some(change)
     }
 
@@ -127,7 +138,7 @@ impl<'a> RoutingTable<'a> {
 
     /// Returns `None` if the service is not in the plan.
     pub(super) fn service(&self, id: u32) -> Option<&ServicePlan> {
-        self.plan.services.iter().find(|service| service.id == id)
+        Some(&self.services.get(&id)?.plan)
     }
 
     /// Returns this worker's counters for a service, or `None` if it is not in the plan.
@@ -142,9 +153,8 @@ impl<'a> RoutingTable<'a> {
         in_progress: impl Iterator<Item = BackendId> + Clone,
         failures: &[FailedDial],
     ) -> Option<BackendId> {
-        let position = self.plan.services.iter().position(|planned| planned.id == service)?;
-        let planned = &self.plan.services[position];
-        let state = &mut self.services[position];
+        let state = self.services.get_mut(&service)?;
+        let planned = &state.plan;
 
         let in_progress = in_progress.map(|id| &self.backends[id.index()].route);
         let is_usable = |route: &Route| route.eligibility == Eligibility::Usable;
@@ -172,10 +182,8 @@ impl<'a> RoutingTable<'a> {
         address: Address,
         now: Instant,
     ) -> BackendId {
-        for (index, backend) in &self.backends {
-            if backend.service == service && backend.route.backend.address == address {
-                return BackendId(index as u32);
-            }
+        if let Some(&id) = self.by_address.get(&(service, address)) {
+            return id;
         }
         let route = Route {
             backend: Arc::new(Backend::new(address, self.worker_count, now)),
@@ -186,12 +194,9 @@ impl<'a> RoutingTable<'a> {
             round_trip: Duration::ZERO,
             reachable_since: None,
         };
-        self.add(service, route, None)
-    }
-
-    /// Returns every backend, including those that have left the plan and still have users.
-    pub(super) fn backends(&self) -> impl Iterator<Item = (BackendId, &Route)> {
-        self.backends.iter().map(|(index, backend)| (BackendId(index as u32), &backend.route))
+        let id = self.add(service, route, None);
+        self.unplanned.push(id);
+        id
     }
 
     pub(super) fn route(&self, id: BackendId) -> &Route {
@@ -241,6 +246,31 @@ impl<'a> RoutingTable<'a> {
         });
     }
 
+    /// Returns the backend of each of the service's routes.
+    fn apply_service(
+        &mut self,
+        service: &ServicePlan,
+        outdated: Option<ServiceState>,
+        change: &mut PlanChange,
+    ) -> Vec<BackendId> {
+        change.services.push(service.id);
+        if let Some(outdated) = outdated {
+            self.take_out_of_plan(outdated);
+        }
+        service.routes.iter().map(|route| self.apply_route(service, route, change)).collect()
+    }
+
+    /// `apply_route` undoes this for each backend that the new plan still has.
+    fn take_out_of_plan(&mut self, service: ServiceState) {
+        for &id in &service.backends {
+            let backend = &mut self.backends[id.index()];
+            backend.is_planned = false;
+            backend.route.eligibility = Eligibility::Excluded;
+            backend.route.reachable_since = None;
+        }
+        self.unplanned.extend(service.backends);
+    }
+
     /// Updates the state of a route's backend, or adds it if the backend is new.
     fn apply_route(
         &mut self,
@@ -248,14 +278,35 @@ impl<'a> RoutingTable<'a> {
         route: &Route,
         change: &mut PlanChange,
     ) -> BackendId {
-        for (index, backend) in &mut self.backends {
-            if Arc::ptr_eq(&backend.route.backend, &route.backend) {
-                change.has_evictions |= backend.route.evictions != route.evictions;
-                backend.route = route.clone();
-                return BackendId(index as u32);
-            }
+        let id = match self.by_address.get(&(service.id, route.backend.address)) {
+            Some(&id) if Arc::ptr_eq(&self.route(id).backend, &route.backend) => id,
+            _ => self.add(service.id, route.clone(), Some(Arc::clone(&service.counters))),
+        };
+        let backend = &mut self.backends[id.index()];
+        if backend.route.evictions != route.evictions {
+            change.evicted.push(id);
         }
-        self.add(service.id, route.clone(), Some(Arc::clone(&service.counters)))
+        backend.route = route.clone();
+        backend.is_planned = true;
+        id
+    }
+
+    fn forget_unused_backends(&mut self) {
+        for id in std::mem::take(&mut self.unplanned) {
+            let Some(backend) = self.backends.get(id.index()) else { continue };
+            if backend.is_planned {
+                continue;
+            }
+            if backend.users > 0 {
+                self.unplanned.push(id);
+                continue;
+            }
+            let key = (backend.service, backend.route.backend.address);
+            if self.by_address.get(&key) == Some(&id) {
+                self.by_address.remove(&key);
+            }
+            self.backends.remove(id.index());
+        }
     }
 
     fn add(
@@ -264,8 +315,77 @@ impl<'a> RoutingTable<'a> {
         route: Route,
         counters: Option<Arc<[CachePadded<ServiceCounters>]>>,
     ) -> BackendId {
+        let key = (service, route.backend.address);
         let reported_at = [None; Symptom::COUNT];
-        let backend = BackendState { service, route, counters, users: 0, reported_at };
-        BackendId(self.backends.insert(backend) as u32)
+        let backend =
+            BackendState { service, route, counters, users: 0, is_planned: false, reported_at };
+        let id = BackendId(self.backends.insert(backend) as u32);
+        self.by_address.insert(key, id);
+        id
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use super::*;
+
+    fn service(id: u32, backends: u16) -> Arc<ServicePlan> {
+        let route = |port| {
+            let address = SocketAddr::from(([127, 0, 0, 1], port)).into();
+            Route {
+                backend: Arc::new(Backend::new(address, 1, Instant::now())),
+                target: DialTarget { dial: None, proxy: None },
+                rank: 0,
+                eligibility: Eligibility::Usable,
+                evictions: 0,
+                round_trip: Duration::ZERO,
+                reachable_since: None,
+            }
+        };
+        Arc::new(ServicePlan {
+            id,
+            listeners: Vec::new(),
+            least_connections: false,
+            settling: false,
+            counters: Arc::new([Default::default()]),
+            routes: (1..=backends).map(route).collect(),
+        })
+    }
+
+    #[test]
+    fn a_change_to_one_backend_visits_only_its_service() {
+        let reports = MessageQueue::new(1).unwrap();
+        let mut table = RoutingTable::new(0, 1, &reports);
+        let services = (0..64).map(|id| service(id, 256)).collect();
+        let mut plan = Plan { services, mode: Mode::Serve };
+        assert_eq!(table.apply(&Arc::new(plan.clone()), 0).unwrap().services.len(), 64);
+
+        Arc::make_mut(&mut plan.services[7]).routes[3].evictions += 1;
+        let change = table.apply(&Arc::new(plan), 0).unwrap();
+
+        assert_eq!(change.services, [7]);
+        assert!(change.evicted == [table.services[&7].backends[3]]);
+        assert_eq!((table.backends.len(), table.unplanned.len()), (64 * 256, 0));
+    }
+
+    #[test]
+    fn a_backend_that_has_left_the_plan_is_kept_only_while_it_has_users() {
+        let reports = MessageQueue::new(1).unwrap();
+        let mut table = RoutingTable::new(0, 1, &reports);
+        let plan_of = |services| Arc::new(Plan { services, mode: Mode::Serve });
+        table.apply(&plan_of(vec![service(0, 3)]), 0);
+        let used = table.services[&0].backends[0];
+        table.acquire(used);
+
+        // These are other backends at the same addresses.
+        table.apply(&plan_of(vec![service(0, 3)]), 0);
+        assert_eq!(table.route(used).eligibility, Eligibility::Excluded);
+        assert_eq!(table.backends.len(), 4);
+
+        table.release(used);
+        table.apply(&plan_of(Vec::new()), 0);
+        assert_eq!((table.backends.len(), table.by_address.len()), (0, 0));
     }
 }

@@ -64,6 +64,12 @@ fn add_process(families: &mut Families, pool: &WorkerPool) {
             &[worker],
             counters.connections.get(),
         );
+        families.counter(
+            "hawser_local_connections_total",
+            "Client connections taken on by the worker that accepted them.",
+            &[worker],
+            counters.local_connections.get(),
+        );
         let paths = [("copy", &counters.copied_bytes), ("splice", &counters.spliced_bytes)];
         for (path, bytes) in paths {
             families.counter(

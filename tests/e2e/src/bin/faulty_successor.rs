@@ -1,6 +1,6 @@
 //! A new release that goes wrong in the middle of an upgrade, or that listens in on one.
 //!
-//! `faulty_successor die|hang|babble MESSAGE` follows the hand-over until it is sent `MESSAGE`.
+//! `faulty_successor die|hang|babble|trickle MESSAGE` follows the hand-over until it is sent `MESSAGE`.
 //! `faulty_successor mute PROGRAM ARGS...` runs a real successor and drops its `received`.
 //! `faulty_successor trace PROGRAM ARGS...` runs a real successor and logs each `frame`.
 
@@ -8,6 +8,7 @@ use std::io::{Write, stderr, stdin};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{self, Command};
+use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Result, bail};
@@ -46,11 +47,21 @@ fn fail_at(old: &UnixStream, fault: &str, stage: &str) -> Result<()> {
     match fault {
         "die" => process::exit(3),
         "babble" => say(json!({"message": "nonsense"}))?,
+        "trickle" => trickle(old)?,
         _ => {}
     }
     loop {
         thread::park();
     }
+}
+
+/// Sends a message so slowly that it takes minutes, although no single wait is long.
+fn trickle(mut old: &UnixStream) -> Result<()> {
+    for byte in Frame::new(json!({"message": "received", "padding": " ".repeat(2000)})).encode() {
+        old.write_all(&[byte])?;
+        thread::sleep(Duration::from_millis(100));
+    }
+    Ok(())
 }
 
 /// Runs a successor and forwards the frames between it and the old process.

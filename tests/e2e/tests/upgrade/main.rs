@@ -1,5 +1,6 @@
 //! `hawser upgrade`: what the successor inherits, and what happens when the new binary fails.
 
+mod bounds;
 mod connections;
 mod edge_cases;
 mod health_state;
