@@ -118,7 +118,7 @@ pub(crate) struct NodeFlags {
 
 #[derive(Args, Clone, Debug, Default)]
 pub(crate) struct ProcessFlags {
-    /// Relay threads [default: one for each core; with --node, at most two]
+    /// Relay threads [default: one for each core; at most two with --node, or on loopback with a Kubernetes probe]
     #[arg(long, env = "HAWSER_WORKERS", value_name = "N", allow_negative_numbers = true, value_parser = values::workers)]
     pub(crate) workers: Option<usize>,
 

@@ -36,7 +36,7 @@ use self::validation::ValidationError;
 pub(crate) use self::values::{Listen, ValueError, redacted};
 use crate::log::LogFormat;
 
-/// The default with `--node`, which leaves the node's other cores to its pods.
+/// The default for a hawser that serves only its own node, which leaves the node's other cores to its pods.
 const NODE_WORKERS_MAX: usize = 2;
 /// The name of the service that flags, or a file without tables, describe.
 const DEFAULT_SERVICE_NAME: &str = "default";
@@ -73,6 +73,7 @@ impl Config {
             let service = config.build_service(DEFAULT_SERVICE_NAME, &flags.service)?;
             config.services.push(service);
         }
+        config.limit_default_workers(&flags.process);
         Ok(config)
     }
 
@@ -102,6 +103,7 @@ impl Config {
             })?);
         }
         config.check_addresses_across_services()?;
+        config.limit_default_workers(&top_level.flags().process);
         Ok(config)
     }
 
@@ -109,7 +111,6 @@ impl Config {
         let process = &flags.process;
         let node = NodeConfig::from_flags(flags)?;
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let default_workers = if node.is_some() { cores.min(NODE_WORKERS_MAX) } else { cores };
         let state_dir = match &node {
             Some(node) => Some(node.state_dir.clone()),
             None => process.state_dir.clone(),
@@ -117,7 +118,7 @@ impl Config {
         Ok(Self {
             services: Vec::new(),
             node,
-            workers: process.workers.unwrap_or(default_workers),
+            workers: process.workers.unwrap_or(cores),
             driver: process.io.unwrap_or_default(),
             max_connections: process.max_connections,
             state_dir,
@@ -127,6 +128,23 @@ impl Config {
             sizes: worker_sizes(process),
             log_format: process.log_format.unwrap_or_default(),
         })
+    }
+
+    /// Whether this is a Kubernetes node's own load balancer: with `--node`, or because it probes a
+    /// control plane and only this host can reach it.
+    pub(crate) fn serves_only_its_node(&self) -> bool {
+        let listen = self.services.iter().flat_map(|service| &service.listen);
+        let mut addresses = listen.flat_map(|listen| listen.addresses());
+        let is_local = addresses.all(|address| address.ip().is_loopback());
+        let is_kubernetes =
+            self.services.iter().any(|service| service.health.probe.is_kubernetes());
+        self.node.is_some() || (is_local && is_kubernetes)
+    }
+
+    fn limit_default_workers(&mut self, flags: &ProcessFlags) {
+        if flags.workers.is_none() && self.serves_only_its_node() {
+            self.workers = self.workers.min(NODE_WORKERS_MAX);
+        }
     }
 
     fn build_service(

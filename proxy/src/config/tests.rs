@@ -120,6 +120,22 @@ fn false_and_an_empty_list_override_the_top_of_the_file() {
 }
 
 #[test]
+fn a_kubernetes_service_on_loopback_gets_at_most_two_of_many_cores() {
+    let workers_on_64_cores = |listen: &str, probe: &str| {
+        let text = format!("listen = {listen}\nbackend = 'a:1'\nprobe = '{probe}'\nca = 'ca'");
+        let mut config = load(&[], &text).unwrap();
+        config.workers = 64;
+        config.limit_default_workers(&Default::default());
+        config.workers
+    };
+    assert_eq!(workers_on_64_cores("'localhost:6443'", "apiserver"), 2);
+    assert_eq!(workers_on_64_cores("'127.0.0.1:2379'", "etcd"), 2);
+    assert_eq!(workers_on_64_cores("['127.0.0.1:6443', '10.0.0.1:6443']", "apiserver"), 64);
+    assert_eq!(workers_on_64_cores("'127.0.0.1:443'", "https"), 64);
+    assert_eq!(load(&["--workers=8"], "node = true").unwrap().workers, 8);
+}
+
+#[test]
 fn a_relative_path_starts_at_the_files_directory() {
     let config = load(&[], "node = true\nstate-dir = 'state'\ncontrol = '@name'").unwrap();
     assert_eq!(config.state_dir, Some("/etc/state".into()));

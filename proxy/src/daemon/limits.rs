@@ -27,7 +27,7 @@ pub(crate) fn pool_settings(config: &Config) -> PoolSettings {
     let budget = Budget::new(raise_descriptor_limit(), config);
     PoolSettings {
         workers: config.workers,
-        pin: config.node.is_none(),
+        pin: !config.serves_only_its_node(),
         driver: config.driver.choice(),
         max_connections: budget.connections.min(config.max_connections.unwrap_or(u32::MAX)),
         extra_dials: budget.extra_dials_per_worker as usize,
