@@ -22,6 +22,10 @@ pub struct WorkerCounters {
     pub copied_bytes: Counter,
     /// Bytes relayed through a pipe, in both directions.
     pub spliced_bytes: Counter,
+    /// Results of accepts, receives and polls that io_uring delivered.
+    pub completions: Counter,
+    /// Receives that found every buffer in use, and had to wait for one.
+    pub buffer_shortages: Counter,
 }
 
 /// One worker's totals for one service.

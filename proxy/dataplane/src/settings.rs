@@ -1,5 +1,11 @@
 //! The settings that are fixed when the workers start.
 
+/// The most entries in the completion queues of all workers together. They take 16 bytes each, which
+/// newer kernels count against the user's limit on locked memory.
+const COMPLETION_ENTRIES_TOTAL_MAX: u32 = 65_536;
+/// No completion queue is made shorter than this for the sake of the total.
+const COMPLETION_ENTRIES_MIN: u32 = 1024;
+
 /// How many workers to start, and their limits.
 #[derive(Clone, Copy, Debug)]
 pub struct PoolSettings {
@@ -15,6 +21,18 @@ pub struct PoolSettings {
     pub extra_dials: usize,
     /// Each worker's share of kernel resources.
     pub sizes: WorkerSizes,
+}
+
+impl PoolSettings {
+    /// Returns `sizes`, with a completion queue that has an entry for each of a worker's sockets if
+    /// the limits allow. The kernel also sizes the table in which it looks up cancellations by it.
+    pub(crate) fn worker_sizes(&self) -> WorkerSizes {
+        let sockets = self.max_connections.saturating_mul(2);
+        let share = sockets.min(COMPLETION_ENTRIES_TOTAL_MAX) / self.workers as u32;
+        let completion_entries =
+            share.max(COMPLETION_ENTRIES_MIN).min(self.sizes.completion_entries);
+        WorkerSizes { completion_entries, ..self.sizes }
+    }
 }
 
 /// The kernel interface with which the workers wait for sockets.
@@ -34,6 +52,8 @@ pub enum DriverChoice {
 pub struct WorkerSizes {
     /// The length of the io_uring submission queue.
     pub ring_entries: u32,
+    /// The greatest length of the io_uring completion queue. A low connection limit shortens it.
+    pub completion_entries: u32,
     /// The number of io_uring receive buffers, which must be a power of two.
     pub buffers: u16,
     /// The most pipes to open for splicing. With none, every byte is copied.
@@ -42,6 +62,6 @@ pub struct WorkerSizes {
 
 impl Default for WorkerSizes {
     fn default() -> Self {
-        Self { ring_entries: 256, buffers: 64, pipes: 32 }
+        Self { ring_entries: 256, completion_entries: 16_384, buffers: 64, pipes: 32 }
     }
 }

@@ -214,6 +214,9 @@ fn worker_sizes(flags: &ProcessFlags) -> WorkerSizes {
     let defaults = WorkerSizes::default();
     WorkerSizes {
         ring_entries: flags.test_ring_entries.map_or(defaults.ring_entries, u32::from),
+        completion_entries: flags
+            .test_ring_entries
+            .map_or(defaults.completion_entries, |entries| 2 * u32::from(entries)),
         buffers: flags.test_buffers.unwrap_or(defaults.buffers),
         pipes: flags.test_pipes.map_or(defaults.pipes, usize::from),
     }

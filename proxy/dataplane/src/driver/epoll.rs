@@ -15,6 +15,7 @@ use slab::Slab;
 use super::interface::{
     BUFFER_BYTES, Descriptor, Driver, Event, Interest, Owner, PollMode, Socket,
 };
+use crate::counters::WorkerCounters;
 use crate::settings::WorkerSizes;
 
 const EVENTS_PER_TURN: usize = 256;
@@ -100,11 +101,10 @@ impl Driver for Epoll {
 
     fn arm(&mut self, socket: &Socket, interest: Interest) {
         let entry = &mut self.entries[socket.index()];
-        match interest {
-            Interest::Accept | Interest::AcceptOnce | Interest::Receive | Interest::Readable => {
-                entry.input = Some(interest);
-            }
-            Interest::Connected | Interest::StateChanges => entry.output = Some(interest),
+        if interest.is_input() {
+            entry.input = Some(interest);
+        } else {
+            entry.output = Some(interest);
         }
         match entry.register(&self.epoll, socket.index(), interest) {
             Ok(()) => entry.is_registered = true,
@@ -178,7 +178,7 @@ impl Driver for Epoll {
         Ok(())
     }
 
-    fn next_event(&mut self) -> Option<(Owner, Event)> {
+    fn next_event(&mut self, _: &WorkerCounters) -> Option<(Owner, Event)> {
         self.buffer.clear();
         while let Some(index) = self.ready.pop_front() {
             let Some(entry) = self.entries.get_mut(index) else { continue };

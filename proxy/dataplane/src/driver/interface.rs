@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 
+use crate::counters::WorkerCounters;
 use crate::settings::WorkerSizes;
 use crate::socket;
 use crate::table::Slot;
@@ -62,7 +63,7 @@ pub(crate) trait Driver: Sized {
     fn poll(&mut self, mode: PollMode) -> io::Result<()>;
 
     /// Returns the next event of this turn, or `None` if there are no more.
-    fn next_event(&mut self) -> Option<(Owner, Event)>;
+    fn next_event(&mut self, counters: &WorkerCounters) -> Option<(Owner, Event)>;
 
     /// Returns the bytes of the present event if it is `Event::Received`, and no bytes otherwise.
     fn received(&self) -> &[u8];
@@ -181,6 +182,12 @@ pub(crate) enum Interest {
     /// socket is closed. It is edge-triggered, because io_uring ends a plain poll at once on any
     /// socket that has received a FIN.
     StateChanges,
+}
+
+impl Interest {
+    pub(super) fn is_input(self) -> bool {
+        !matches!(self, Self::Connected | Self::StateChanges)
+    }
 }
 
 #[derive(Debug)]

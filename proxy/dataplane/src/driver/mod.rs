@@ -4,6 +4,7 @@
 mod epoll;
 mod interface;
 mod uring;
+mod uring_entry;
 
 pub(crate) use epoll::Epoll;
 pub(crate) use interface::{

@@ -1,5 +1,6 @@
 //! The io_uring driver.
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -10,38 +11,30 @@ use slab::Slab;
 use super::interface::{
     BUFFER_BYTES, Descriptor, Driver, Event, Interest, Owner, PollMode, Socket,
 };
+use super::uring_entry::{Entry, Input, Side, decode_key};
+use crate::counters::WorkerCounters;
 use crate::settings::WorkerSizes;
-use crate::sys::{Completion, Operation, Ring};
-
-const INPUT_SIDE: usize = 0;
-const OUTPUT_SIDE: usize = 1;
+use crate::sys::{Completion, Ring};
 
 pub(crate) struct Uring {
     ring: Ring,
     /// An entry stays until its last completion, so a completion's index is never stale.
     entries: Slab<Entry>,
+    /// The entries whose receive found no buffer, oldest first. An index may be stale.
+    parked: VecDeque<usize>,
     is_suspended: bool,
-}
-
-struct Entry {
-    fd: Descriptor,
-    owner: Owner,
-    /// The operations in flight, at `INPUT_SIDE` and `OUTPUT_SIDE`.
-    armed: [Option<Interest>; 2],
-    /// Whether the worker has closed the socket, which stays open until nothing is in flight.
-    is_closing: bool,
 }
 
 impl Driver for Uring {
     const NAME: &'static str = "uring";
 
     fn new(sizes: WorkerSizes) -> io::Result<Self> {
-        let ring = Ring::new(sizes.ring_entries, sizes.buffers, BUFFER_BYTES)?;
-        Ok(Self { ring, entries: Slab::new(), is_suspended: false })
+        let ring = Ring::new(sizes, BUFFER_BYTES)?;
+        Ok(Self { ring, entries: Slab::new(), parked: VecDeque::new(), is_suspended: false })
     }
 
     fn add(&mut self, fd: Descriptor, owner: Owner) -> Socket {
-        Socket::new(self.entries.insert(Entry { fd, owner, armed: [None; 2], is_closing: false }))
+        Socket::new(self.entries.insert(Entry::new(fd, owner)))
     }
 
     fn set_owner(&mut self, socket: &Socket, owner: Owner) {
@@ -53,21 +46,21 @@ impl Driver for Uring {
     }
 
     fn arm(&mut self, socket: &Socket, interest: Interest) {
-        self.start(socket.index(), interest, operation(interest));
+        self.arm_entry(socket.index(), interest);
     }
 
     fn close(&mut self, socket: Socket) {
         let entry = &mut self.entries[socket.index()];
         entry.is_closing = true;
-        entry.cancel(socket.index(), &mut self.ring);
-        self.remove_if_unarmed(socket.index());
+        entry.cancel_all(socket.index(), &mut self.ring);
+        self.remove_if_finished(socket.index());
     }
 
     fn suspend_connections(&mut self) {
         self.is_suspended = true;
-        for (index, entry) in &self.entries {
+        for (index, entry) in &mut self.entries {
             if entry.owner.is_connection() {
-                entry.cancel(index, &mut self.ring);
+                entry.cancel_all(index, &mut self.ring);
             }
         }
     }
@@ -77,29 +70,30 @@ impl Driver for Uring {
     }
 
     fn is_quiescent(&self) -> bool {
-        let is_busy =
-            |entry: &Entry| entry.is_closing || (entry.owner.is_connection() && entry.is_armed());
+        let is_busy = |entry: &Entry| {
+            entry.is_closing || (entry.owner.is_connection() && entry.has_any_in_flight())
+        };
         !self.entries.iter().any(|(_, entry)| is_busy(entry))
     }
 
     fn take(&mut self, socket: Socket) -> OwnedFd {
         let entry = self.entries.remove(socket.index());
-        assert_eq!(entry.armed, [None; 2]);
+        assert!(!entry.has_any_in_flight());
         entry.fd.into_owned()
     }
 
     fn poll(&mut self, mode: PollMode) -> io::Result<()> {
-        match mode {
-            PollMode::Wait => self.ring.submit_and_wait(1),
-            PollMode::NoWait => self.ring.submit_and_wait(0),
-        }
+        self.unpark_receives();
+        let may_sleep = mode == PollMode::Wait && self.parked.is_empty();
+        self.ring.submit_and_wait(if may_sleep { 1 } else { 0 })
     }
 
-    fn next_event(&mut self) -> Option<(Owner, Event)> {
+    fn next_event(&mut self, counters: &WorkerCounters) -> Option<(Owner, Event)> {
         // This loop ends, because the completion queue fills only during `poll`.
         loop {
             let completion = self.ring.next_completion()?;
-            if let Some(event) = self.on_completion(completion) {
+            counters.completions.add(1);
+            if let Some(event) = self.on_completion(completion, counters) {
                 return Some(event);
             }
         }
@@ -115,105 +109,125 @@ impl Driver for Uring {
 }
 
 impl Uring {
-    fn start(&mut self, index: usize, interest: Interest, operation: Operation) {
+    fn arm_entry(&mut self, index: usize, interest: Interest) {
         let entry = &mut self.entries[index];
         if self.is_suspended && entry.owner.is_connection() {
             return;
         }
-        let earlier = entry.armed[side(interest)].replace(interest);
-        debug_assert_eq!(earlier, None);
-        self.ring.start(encode_key(index, interest), entry.fd.as_fd(), operation);
+        if interest.is_input() {
+            entry.wanted = Some(interest);
+            entry.update_input(index, &mut self.ring);
+        } else {
+            entry.start_output(index, interest, &mut self.ring);
+        }
     }
 
-    fn remove_if_unarmed(&mut self, index: usize) {
-        if !self.entries[index].is_armed() {
+    fn remove_if_finished(&mut self, index: usize) {
+        if !self.entries[index].has_any_in_flight() {
             self.entries.remove(index);
         }
     }
 
+    /// Starts as many parked receives as there are buffers, all of which are free between turns.
+    /// If all were started, most would fail again, and each turn would cost time for every one.
+    fn unpark_receives(&mut self) {
+        let mut buffers_left = self.ring.buffer_count();
+        while buffers_left > 0
+            && let Some(index) = self.parked.pop_front()
+        {
+            if let Some(entry) = self.entries.get_mut(index)
+                && entry.unpark(index, Interest::Receive, &mut self.ring)
+            {
+                buffers_left -= 1;
+            }
+        }
+    }
+
     /// Returns `None` if the completion is of no concern to the worker.
-    fn on_completion(&mut self, completion: Completion) -> Option<(Owner, Event)> {
-        let Completion { key, result, accepted, is_still_armed } = completion;
-        let (index, side) = decode_key(key);
+    fn on_completion(
+        &mut self,
+        completion: Completion,
+        counters: &WorkerCounters,
+    ) -> Option<(Owner, Event)> {
+        let (index, side) = decode_key(completion.key);
         let entry = &mut self.entries[index];
         let owner = entry.owner;
-        let interest = entry.armed[side].expect("a completion belongs to an armed operation");
-        if !is_still_armed {
-            entry.armed[side] = None;
+        let interest = entry.in_flight(side).expect("a completion belongs to an operation");
+        if !completion.is_still_armed {
+            match side {
+                Side::Input => entry.input = Input::Idle,
+                Side::Output => entry.output = None,
+            }
         }
         if entry.is_closing {
-            self.remove_if_unarmed(index);
-            return accepted.map(|client| (owner, Event::Accepted(client)));
+            self.remove_if_finished(index);
+            return completion.accepted.map(|client| (owner, Event::Accepted(client)));
         }
-        // The kernel ends a multishot operation when the completion queue overflows.
-        let is_multishot = matches!(interest, Interest::Accept | Interest::StateChanges);
-        if is_multishot && !is_still_armed && result.is_ok() {
-            self.start(index, interest, operation(interest));
-        }
-        let event = match (interest, result) {
-            // The buffers ran out. All are back before the next submission, and the retry takes
-            // one ahead of the ordinary receives, so that this socket cannot starve.
-            (Interest::Receive, Err(Errno::NOBUFS)) => {
-                self.start(index, interest, Operation::ReceiveFirst);
-                return None;
-            }
-            // The kernel abandons a poll that it keeps waking in vain, although the socket is fine.
-            // A suspension's cancellations end here too, and `start` then does nothing.
-            (_, Err(Errno::AGAIN | Errno::INTR | Errno::CANCELED)) if !is_still_armed => {
-                self.start(index, interest, operation(interest));
-                return None;
-            }
-            (_, Err(errno)) => Event::Failed(errno),
-            (Interest::Accept | Interest::AcceptOnce, Ok(_)) => Event::Accepted(accepted?),
-            (Interest::Receive, Ok(_)) => Event::Received,
-            (Interest::Readable, Ok(_)) => Event::Readable,
-            (Interest::Connected | Interest::StateChanges, Ok(mask)) => {
-                let has_error = mask & u32::from(PollFlags::ERR.bits()) != 0;
-                if has_error { Event::ErrorPending } else { Event::Writable }
-            }
+        let event = match side {
+            Side::Input => self.on_input(index, interest, completion, counters),
+            Side::Output => self.on_output(index, interest, &completion),
         };
-        Some((owner, event))
-    }
-}
-
-impl Entry {
-    fn is_armed(&self) -> bool {
-        self.armed != [None; 2]
+        Some((owner, event?))
     }
 
-    fn cancel(&self, index: usize, ring: &mut Ring) {
-        for interest in self.armed.into_iter().flatten() {
-            ring.cancel(encode_key(index, interest), operation(interest));
+    fn on_input(
+        &mut self,
+        index: usize,
+        interest: Interest,
+        completion: Completion,
+        counters: &WorkerCounters,
+    ) -> Option<Event> {
+        let entry = &mut self.entries[index];
+        let is_wanted = entry.wanted == Some(interest);
+        let event = match (interest, completion.result) {
+            (_, Err(errno)) if is_interruption(errno) => None,
+            (Interest::Receive, Err(Errno::NOBUFS)) => {
+                counters.buffer_shortages.add(1);
+                entry.input = Input::Parked(interest);
+                self.parked.push_back(index);
+                None
+            }
+            (_, Err(errno)) => Some(Event::Failed(errno)),
+            (Interest::Accept | Interest::AcceptOnce, Ok(_)) => {
+                completion.accepted.map(Event::Accepted)
+            }
+            (Interest::Receive, Ok(_)) => Some(Event::Received),
+            (_, Ok(_)) if is_wanted => Some(Event::Readable),
+            (_, Ok(_)) => None,
+        };
+        // `Accept` stays armed. It is started again if the kernel has ended it, which happens
+        // when the completion queue overflows.
+        let stays_armed =
+            matches!((interest, &event), (_, None) | (Interest::Accept, Some(Event::Accepted(_))));
+        if !stays_armed && !completion.is_still_armed {
+            entry.wanted = None;
         }
+        entry.update_input(index, &mut self.ring);
+        event
     }
-}
 
-fn side(interest: Interest) -> usize {
-    match interest {
-        Interest::Accept | Interest::AcceptOnce | Interest::Receive | Interest::Readable => {
-            INPUT_SIDE
+    fn on_output(
+        &mut self,
+        index: usize,
+        interest: Interest,
+        completion: &Completion,
+    ) -> Option<Event> {
+        let event = match completion.result {
+            Err(errno) if is_interruption(errno) => None,
+            Err(errno) => return Some(Event::Failed(errno)),
+            Ok(mask) if mask & u32::from(PollFlags::ERR.bits()) != 0 => Some(Event::ErrorPending),
+            Ok(_) => Some(Event::Writable),
+        };
+        let stays_armed = event.is_none() || interest == Interest::StateChanges;
+        if stays_armed && !completion.is_still_armed {
+            self.arm_entry(index, interest);
         }
-        Interest::Connected | Interest::StateChanges => OUTPUT_SIDE,
+        event
     }
 }
 
-/// An operation's key is its entry's index, followed by one bit for its side.
-fn encode_key(index: usize, interest: Interest) -> u64 {
-    ((index << 1) | side(interest)) as u64
-}
-
-/// Returns the entry's index and the side.
-fn decode_key(key: u64) -> (usize, usize) {
-    ((key >> 1) as usize, (key & 1) as usize)
-}
-
-fn operation(interest: Interest) -> Operation {
-    match interest {
-        Interest::Accept => Operation::Accept,
-        Interest::AcceptOnce => Operation::AcceptOnce,
-        Interest::Receive => Operation::Receive,
-        Interest::Readable => Operation::PollOnce(PollFlags::IN),
-        Interest::Connected => Operation::PollOnce(PollFlags::OUT),
-        Interest::StateChanges => Operation::PollEdges(PollFlags::OUT),
-    }
+/// Returns whether an operation ended for a reason that says nothing about its socket. It was
+/// cancelled, or the kernel abandoned a poll that it kept waking in vain.
+fn is_interruption(errno: Errno) -> bool {
+    matches!(errno, Errno::AGAIN | Errno::INTR | Errno::CANCELED)
 }

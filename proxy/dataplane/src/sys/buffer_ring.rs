@@ -60,6 +60,10 @@ impl BufferRing {
         }
     }
 
+    pub(super) fn count(&self) -> usize {
+        usize::from(self.count)
+    }
+
     pub(super) fn is_lent(&self) -> bool {
         self.lent.is_some()
     }

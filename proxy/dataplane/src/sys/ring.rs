@@ -14,6 +14,7 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 
 use super::buffer_ring::{self, BufferRing};
+use crate::settings::WorkerSizes;
 
 /// Marks the `user_data` of accepts, whose results are descriptors.
 const ACCEPT_BIT: u64 = 1 << 63;
@@ -21,9 +22,6 @@ const ACCEPT_BIT: u64 = 1 << 63;
 const CANCEL_USER_DATA: u64 = u64::MAX >> 1;
 /// `IORING_RECVSEND_POLL_FIRST`: wait for the socket to be readable before trying to receive.
 const RECV_POLL_FIRST: u16 = 1;
-/// The size of the completion queue, as a multiple of the submission queue. Completions can far
-/// outnumber submissions, and the kernel holds back those that do not fit.
-const COMPLETIONS_PER_ENTRY: u32 = 4;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Operation {
@@ -62,26 +60,23 @@ pub(crate) struct Ring {
 
 impl Ring {
     /// Fails, naming the step, if the kernel denies io_uring or lacks a feature.
-    pub(crate) fn new(entries: u32, buffer_count: u16, buffer_size: usize) -> io::Result<Self> {
-        // Deferred task work is the newest feature used: a kernel that has it has the rest.
-        let ring: IoUring = IoUring::builder()
-            .setup_single_issuer()
-            .setup_defer_taskrun()
-            .setup_submit_all()
-            .setup_cqsize(entries * COMPLETIONS_PER_ENTRY)
-            .build(entries)
+    pub(crate) fn new(sizes: WorkerSizes, buffer_size: usize) -> io::Result<Self> {
+        // A low limit on locked memory may allow only a short completion queue. That is slower
+        // under load and loses nothing, because the kernel holds back what does not fit.
+        let ring = set_up(sizes.ring_entries, sizes.completion_entries)
+            .or_else(|_| set_up(sizes.ring_entries, 2 * sizes.ring_entries))
             .map_err(|error| name_step("io_uring_setup", &error))?;
         if !ring.params().is_feature_nodrop() {
             return Err(io::Error::other("this kernel's io_uring can drop completions"));
         }
-        let buffers = BufferRing::register(&ring.submitter(), buffer_count, buffer_size)
+        let buffers = BufferRing::register(&ring.submitter(), sizes.buffers, buffer_size)
             .map_err(|error| name_step("io_uring_register", &error))?;
         let mut enter_flags = EnterFlags::GETEVENTS;
         // Without this flag, an idle worker shows up as a core in iowait.
         enter_flags.set(EnterFlags::NO_IOWAIT, ring.params().is_feature_no_iowait());
         let mut ring = Self { ring, buffers, enter_flags, overflow: VecDeque::new() };
         // A seccomp profile can allow the set-up and still deny this.
-        ring.enter(0).map_err(|error| name_step("io_uring_enter", &error))?;
+        ring.enter(0, ring.enter_flags).map_err(|error| name_step("io_uring_enter", &error))?;
         Ok(ring)
     }
 
@@ -121,10 +116,11 @@ impl Ring {
     /// interrupted, or if the kernel takes no more entries until completions are reaped.
     pub(crate) fn submit_and_wait(&mut self, completions: u32) -> io::Result<()> {
         self.buffers.give_back();
-        // Each round moves a whole queue out of `overflow`, which nothing refills meanwhile.
+        // Each round moves a whole queue out of `overflow`, which nothing refills meanwhile. These
+        // rounds run no waiting receive, which would take a buffer ahead of a `ReceiveFirst`.
         while !self.overflow.is_empty() {
-            if self.enter(0)? == 0 {
-                return Ok(());
+            if self.enter(0, EnterFlags::empty())? == 0 {
+                return self.enter(0, self.enter_flags).map(drop);
             }
             while let Some(entry) = self.overflow.front().cloned() {
                 if !self.try_push(&entry) {
@@ -133,7 +129,7 @@ impl Ring {
                 self.overflow.pop_front();
             }
         }
-        self.enter(completions)?;
+        self.enter(completions, self.enter_flags)?;
         Ok(())
     }
 
@@ -163,6 +159,10 @@ impl Ring {
         self.buffers.bytes()
     }
 
+    pub(crate) fn buffer_count(&self) -> usize {
+        self.buffers.count()
+    }
+
     pub(crate) fn buffers_lent(&self) -> usize {
         if self.buffers.is_lent() { 1 } else { 0 }
     }
@@ -180,9 +180,9 @@ impl Ring {
     }
 
     /// Returns how many entries the kernel took.
-    fn enter(&mut self, wait_for: u32) -> io::Result<usize> {
+    fn enter(&mut self, wait_for: u32, flags: EnterFlags) -> io::Result<usize> {
         let queued = self.ring.submission().len() as u32;
-        let flags = self.enter_flags.bits();
+        let flags = flags.bits();
         // SAFETY: no argument is passed, and the flags ask for none.
         let entered =
             unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, wait_for, flags, None) };
@@ -192,6 +192,16 @@ impl Ring {
             _ => entered,
         }
     }
+}
+
+fn set_up(entries: u32, completion_entries: u32) -> io::Result<IoUring> {
+    // Deferred task work is the newest feature required: a kernel that has it has the rest.
+    IoUring::builder()
+        .setup_single_issuer()
+        .setup_defer_taskrun()
+        .setup_submit_all()
+        .setup_cqsize(completion_entries.max(entries))
+        .build(entries)
 }
 
 fn name_step(step: &str, error: &io::Error) -> io::Error {

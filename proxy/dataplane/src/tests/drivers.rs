@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 
+use crate::counters::WorkerCounters;
 use crate::driver::{Descriptor, Driver, Epoll, Interest, Owner, PollMode, Socket, Uring};
 use crate::settings::WorkerSizes;
 
@@ -28,7 +29,7 @@ fn a_closed_socket_that_lives_on_elsewhere_sends_no_events<D: Driver>() {
     peer.write_all(b"!").unwrap();
 
     driver.poll(PollMode::NoWait).unwrap();
-    assert!(driver.next_event().is_none());
+    assert!(driver.next_event(&WorkerCounters::default()).is_none());
 }
 
 fn arm_duplicate(driver: &mut impl Driver, stream: &UnixStream) -> Socket {

@@ -138,8 +138,10 @@ fn close_with_reset(stream: TcpStream) {
 fn run_seed<D: Driver>(seed: u64) {
     println!("TEST_SEED={seed}");
     let mut rng = Rng::with_seed(seed);
+    let ring_entries = 4 << rng.u8(..4);
     let pool = pool::<D>(WorkerSizes {
-        ring_entries: 4 << rng.u8(..4),
+        ring_entries,
+        completion_entries: ring_entries << rng.u8(..3),
         buffers: 1 << rng.u8(..4),
         pipes: rng.usize(..4),
     });

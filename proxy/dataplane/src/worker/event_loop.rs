@@ -57,7 +57,7 @@ impl<'a, D: Driver> Worker<'a, D> {
     pub(crate) fn new(shared: &'a Shared, index: usize) -> io::Result<Self> {
         let Shared { settings, workers, reports, .. } = shared;
         let handle = &workers[index];
-        let mut driver = D::new(settings.sizes)?;
+        let mut driver = D::new(settings.worker_sizes())?;
         let inbox_waker = driver.add(Descriptor::Shared(handle.inbox.waker()), Owner::Inbox);
         driver.arm(&inbox_waker, Interest::Readable);
         let timer = Timer::new(&mut driver)?;
@@ -111,7 +111,7 @@ impl<'a, D: Driver> Worker<'a, D> {
         self.now = Instant::now();
         self.handle.counters.turns.add(1);
         let mut events = 0;
-        while let Some((owner, event)) = self.driver.next_event() {
+        while let Some((owner, event)) = self.driver.next_event(&self.handle.counters) {
             self.on_event(owner, event);
             events += 1;
         }

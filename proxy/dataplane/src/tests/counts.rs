@@ -1,0 +1,40 @@
+//! The work that a message costs, in counts that do not depend on the machine or its load.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use super::harness::{Harness, pool};
+use crate::driver::{Driver, Uring};
+use crate::settings::WorkerSizes;
+
+const MESSAGE: [u8; 100] = [7; 100];
+
+fn connect_many(harness: &mut Harness<impl Driver>, count: usize) -> Vec<[TcpStream; 2]> {
+    (0..count).map(|_| harness.connect().0).collect()
+}
+
+/// Has every client send a message before the worker's next turn, and waits for all to arrive.
+fn send_on_all(harness: &mut Harness<impl Driver>, pairs: &[[TcpStream; 2]]) {
+    for pair in pairs {
+        (&pair[0]).write_all(&MESSAGE).unwrap();
+    }
+    for pair in pairs {
+        let mut received = 0;
+        harness.turn_until("a message", |_| {
+            received += (&pair[1]).read(&mut [0; MESSAGE.len()]).unwrap_or(0);
+            received == MESSAGE.len()
+        });
+    }
+}
+
+#[test]
+fn a_message_finds_the_buffers_exhausted_at_most_once() {
+    let pool = pool::<Uring>(WorkerSizes { buffers: 2, ..WorkerSizes::default() });
+    let mut harness = Harness::<Uring>::new(&pool);
+    let pairs = connect_many(&mut harness, 200);
+
+    send_on_all(&mut harness, &pairs);
+
+    let shortages = pool.counters().next().unwrap().buffer_shortages.get();
+    assert!((1..=200).contains(&shortages), "{shortages} shortages");
+}
