@@ -26,6 +26,14 @@ pub struct WorkerCounters {
     pub completions: Counter,
     /// Receives that found every buffer in use, and had to wait for one.
     pub buffer_shortages: Counter,
+    /// System calls that submitted several sends to io_uring.
+    pub send_batches: Counter,
+    /// The sends in those batches.
+    pub batched_sends: Counter,
+    /// Queued sends that their sink did not take whole.
+    pub short_sends: Counter,
+    /// Receives that arrived after their direction had stopped reading for a stalled reader.
+    pub late_receives: Counter,
 }
 
 /// One worker's totals for one service.

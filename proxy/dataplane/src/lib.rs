@@ -53,6 +53,7 @@ mod sys;
 mod table;
 #[cfg(test)]
 mod tests;
+mod unsent;
 mod worker;
 
 pub use counters::{

@@ -3,19 +3,18 @@
 //! A relay is two independent halves, each named for the leg that it reads. That leg is the half's
 //! source, and the other leg is its sink. A half copies small messages and splices bulk transfers.
 //!
-//! A half never reads while it has bytes unsent. That is the back-pressure, and it bounds what a
-//! stalled reader can cost to one buffer's or one pipe's worth of memory.
-
-use std::os::fd::BorrowedFd;
+//! A half stops reading when its sink is full. That is the back-pressure: a stalled reader costs one
+//! pipe, or a copy of the bytes that had been received by then.
 
 use rustix::io::Errno;
-use rustix::net::{SendFlags, Shutdown, send, shutdown};
+use rustix::net::{Shutdown, shutdown};
 use rustix::pipe::{SpliceFlags, splice};
 
 use crate::counters::WorkerCounters;
 use crate::driver::{BUFFER_BYTES, Driver, Event, Interest, Leg, Socket};
 use crate::migrated::MigratedHalf;
-use crate::pipe_pool::{Pipe, PipePool};
+use crate::pipe_pool::PipePool;
+use crate::unsent::Unsent;
 
 /// Copying is cheaper than splicing below about this size.
 const SHORT_SPLICE_BYTES: usize = 16 * 1024;
@@ -66,16 +65,6 @@ enum HalfState {
     /// The sink is full.
     Blocked(Unsent),
     Ended,
-}
-
-/// Bytes that were read from the source and that the sink has yet to take.
-enum Unsent {
-    /// The bytes are copied out, because a stalled reader must not hold one of the shared buffers.
-    Copied {
-        bytes: Box<[u8]>,
-        sent: u32,
-    },
-    Piped(Pipe),
 }
 
 /// A leg that has failed, and whose last bytes are still being passed on.
@@ -181,6 +170,13 @@ impl Relay {
     ) -> Progress {
         match event {
             Event::Received => self.copy(leg, io),
+            Event::SendShort => {
+                io.counters.short_sends.add(1);
+                self.send_received(leg, io).unwrap_or(Progress::Nothing)
+            }
+            Event::SendFailed(errno) => {
+                self.after_write(leg, Err(*errno), io).unwrap_or(Progress::Nothing)
+            }
             Event::Readable => {
                 self.half(leg).is_splice_ready = true;
                 Progress::SpliceReady
@@ -213,24 +209,46 @@ impl Relay {
 
     /// Sends on the bytes that the driver has just received.
     fn copy(&mut self, from: Leg, io: &mut RelayIo<impl Driver>) -> Progress {
-        let bytes = io.driver.received();
-        if bytes.is_empty() {
+        let len = io.driver.received().len();
+        io.counters.copied_bytes.add(len);
+        if !self.is_reading(from) {
+            return self.keep_late_bytes(from, io);
+        }
+        if len == 0 {
             return self.on_end_of_stream(from, io);
         }
-        io.counters.copied_bytes.add(bytes.len());
         // A receive that fills its buffer is the sign of a bulk transfer.
-        if bytes.len() == BUFFER_BYTES {
+        if len == BUFFER_BYTES {
             self.half(from).short_splices_left = SHORT_SPLICES_TO_COPY;
         }
-        let sink = io.driver.fd(self.socket(from.other()));
-        let unsent = match send_until_full(sink, bytes) {
-            Ok(sent) if sent < bytes.len() => {
-                Ok(Some(Unsent::Copied { bytes: bytes[sent..].into(), sent: 0 }))
-            }
-            Ok(_) => Ok(None),
-            Err(errno) => Err(errno),
+        if io.driver.queue_send(self.socket(from), self.socket(from.other())) {
+            self.arm_read(from, io);
+            return Progress::BytesRead;
+        }
+        self.send_received(from, io).unwrap_or(Progress::BytesRead)
+    }
+
+    /// Writes the present event's bytes at once. The result is that of `after_write`.
+    fn send_received(&mut self, from: Leg, io: &mut RelayIo<impl Driver>) -> Option<Progress> {
+        let unsent = Unsent::send(io.driver.fd(self.socket(from.other())), io.driver.received());
+        self.after_write(from, unsent, io)
+    }
+
+    /// Keeps what a receive that was already in flight has brought to a half that stopped reading.
+    /// The end of the stream needs no keeping, because the next receive finds it again.
+    fn keep_late_bytes(&mut self, from: Leg, io: &mut RelayIo<impl Driver>) -> Progress {
+        let bytes = io.driver.received();
+        if bytes.is_empty() {
+            return Progress::Nothing;
+        }
+        // A half that has ended with bytes still to come has lost its sink.
+        let HalfState::Blocked(unsent) = &mut self.half(from).state else {
+            return Progress::Nothing;
         };
-        self.after_write(from, unsent, io).unwrap_or(Progress::BytesRead)
+        io.counters.late_receives.add(1);
+        // A half splices only once its last receive has ended. If that were ever untrue, a reset
+        // would be better than a gap in the stream.
+        if unsent.append(bytes) { Progress::BytesRead } else { Progress::Failed(from) }
     }
 
     /// Moves bytes from the source to the sink through a pipe. With no pipe to be had, the half
@@ -282,30 +300,7 @@ impl Relay {
         unsent: Unsent,
         io: &mut RelayIo<impl Driver>,
     ) -> Result<Option<Unsent>, Errno> {
-        let sink = io.driver.fd(self.socket(from.other()));
-        match unsent {
-            Unsent::Copied { bytes, sent } => {
-                let sent = sent + send_until_full(sink, &bytes[sent as usize..])? as u32;
-                if (sent as usize) < bytes.len() {
-                    return Ok(Some(Unsent::Copied { bytes, sent }));
-                }
-                Ok(None)
-            }
-            Unsent::Piped(mut pipe) => {
-                let Ok(written) = splice_until_full(sink, &pipe) else {
-                    io.pipes.put(pipe);
-                    // A partial splice can swallow the socket's real error, so an EPIPE here does
-                    // not prove that a FIN came first. Every error counts as a reset.
-                    return Err(Errno::CONNRESET);
-                };
-                pipe.len -= written;
-                if pipe.len > 0 {
-                    return Ok(Some(Unsent::Piped(pipe)));
-                }
-                io.pipes.put(pipe);
-                Ok(None)
-            }
-        }
+        unsent.flush(io.driver.fd(self.socket(from.other())), io.pipes)
     }
 
     /// Arms the half's next step, given what a write left unsent. Returns `None` unless the write
@@ -319,7 +314,7 @@ impl Relay {
         match unsent {
             Ok(None) => self.arm_read(from, io),
             Ok(Some(unsent)) => {
-                self.half(from).state = HalfState::Blocked(unsent);
+                self.stop_reading(from, HalfState::Blocked(unsent), io);
                 // A RST is not held back for a slow reader. Bytes that do not fit are lost with it.
                 if let Some(fault) = self.fault {
                     return Some(Progress::Failed(fault.leg));
@@ -327,7 +322,7 @@ impl Relay {
                 self.monitor_both(from, io);
             }
             Err(errno) => {
-                self.half(from).state = HalfState::Ended;
+                self.stop_reading(from, HalfState::Ended, io);
                 // EPIPE means that a FIN came before the RST, so the end of that stream is real.
                 let fault = Fault { leg: from.other(), hides_reset: errno != Errno::PIPE };
                 return Some(self.on_fault(fault));
@@ -341,6 +336,12 @@ impl Relay {
         let interest =
             if half.short_splices_left > 0 { Interest::Readable } else { Interest::Receive };
         io.driver.arm(&half.source, interest);
+    }
+
+    fn stop_reading(&mut self, from: Leg, state: HalfState, io: &mut RelayIo<impl Driver>) {
+        let half = self.half(from);
+        half.state = state;
+        io.driver.disarm_input(&half.source);
     }
 
     /// Monitors a blocked half's source for a RST, and its sink for room.
@@ -361,7 +362,7 @@ impl Relay {
 
     /// Ends a half whose source has no more bytes, and passes on its FIN if it really sent one.
     fn on_end_of_stream(&mut self, from: Leg, io: &mut RelayIo<impl Driver>) -> Progress {
-        self.half(from).state = HalfState::Ended;
+        self.stop_reading(from, HalfState::Ended, io);
         if self.fault.is_none() && self.has_ended(from.other()) {
             // Closing the legs sends the last FIN.
             return Progress::Finished;
@@ -390,33 +391,4 @@ impl Relay {
         }
         Progress::Failed(first_leg)
     }
-}
-
-fn send_until_full(sink: BorrowedFd<'_>, bytes: &[u8]) -> Result<usize, Errno> {
-    write_until_full(bytes.len(), |done| send(sink, &bytes[done..], SendFlags::NOSIGNAL))
-}
-
-fn splice_until_full(sink: BorrowedFd<'_>, pipe: &Pipe) -> Result<usize, Errno> {
-    write_until_full(pipe.len, |done| {
-        splice(&pipe.read_end, None, sink, None, pipe.len - done, SpliceFlags::NONBLOCK)
-    })
-}
-
-/// Writes until `len` bytes are written or the sink is full, and returns how many were. It goes on
-/// after a short write, because only `EAGAIN` guarantees a later `Event::Writable`.
-fn write_until_full(
-    len: usize,
-    mut write: impl FnMut(usize) -> Result<usize, Errno>,
-) -> Result<usize, Errno> {
-    let mut done = 0;
-    while done < len {
-        match write(done) {
-            Ok(0) => return Err(Errno::IO),
-            Ok(written) => done += written,
-            Err(Errno::AGAIN) => break,
-            Err(Errno::INTR) => {}
-            Err(errno) => return Err(errno),
-        }
-    }
-    Ok(done)
 }

@@ -10,8 +10,8 @@ const RAISED_LIMIT_MAX: u64 = 1 << 20;
 /// A soft limit that was set higher is used up to this.
 const USED_LIMIT_MAX: u64 = 1 << 24;
 const RESERVED_MAX: u64 = 1024;
-/// A worker has a ring or an epoll instance, a waker, a timer and a spare descriptor.
-const DESCRIPTORS_PER_WORKER: u64 = 4;
+/// A worker has two rings or an epoll instance, a waker, a timer and a spare descriptor.
+const DESCRIPTORS_PER_WORKER: u64 = 5;
 const DESCRIPTORS_PER_PIPE: u64 = 2;
 const DESCRIPTORS_PER_CONNECTION: u64 = 2;
 /// There is at most one pipe for this many descriptors of the limit.

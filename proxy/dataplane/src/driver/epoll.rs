@@ -122,6 +122,14 @@ impl Driver for Epoll {
         }
     }
 
+    fn disarm_input(&mut self, socket: &Socket) {
+        self.entries[socket.index()].input = None;
+    }
+
+    fn queue_send(&mut self, _: &Socket, _: &Socket) -> bool {
+        false
+    }
+
     fn close(&mut self, socket: Socket) {
         let entry = self.entries.remove(socket.index());
         // Closing removes a socket from epoll only if no other descriptor refers to it.

@@ -36,6 +36,17 @@ pub(crate) trait Driver: Sized {
     /// Asks for the events that `interest` describes.
     fn arm(&mut self, socket: &Socket, interest: Interest);
 
+    /// Withdraws the socket's input interest. A receive that is in flight may still yield events
+    /// until the end of the next turn.
+    fn disarm_input(&mut self, socket: &Socket);
+
+    /// Offers the bytes of the present `Event::Received` on `source` for sending to `sink`. Returns
+    /// false if the caller must send them itself, in which case none of `source`'s are queued.
+    ///
+    /// The driver sends them later in this turn, and before any event of `source` other than more
+    /// bytes. `source` gets `SendShort` or `SendFailed` unless all were sent.
+    fn queue_send(&mut self, source: &Socket, sink: &Socket) -> bool;
+
     /// Cancels what is armed, and closes the socket once the kernel no longer refers to it.
     fn close(&mut self, socket: Socket);
 
@@ -65,7 +76,8 @@ pub(crate) trait Driver: Sized {
     /// Returns the next event of this turn, or `None` if there are no more.
     fn next_event(&mut self, counters: &WorkerCounters) -> Option<(Owner, Event)>;
 
-    /// Returns the bytes of the present event if it is `Event::Received`, and no bytes otherwise.
+    /// Returns the bytes of the present event if it is `Received` or `SendShort`, and no bytes
+    /// otherwise.
     fn received(&self) -> &[u8];
 
     /// Returns the number of receive buffers that hold an event's bytes.
@@ -164,7 +176,8 @@ impl Leg {
 }
 
 /// What to wait for. A socket may have one input interest (`Accept`, `Receive` or `Readable`) and
-/// one output interest (`Connected` or `StateChanges`) armed at a time.
+/// one output interest (`Connected` or `StateChanges`) armed at a time. Arming an input interest
+/// replaces the previous one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Interest {
     /// Yields `Accepted` for each client until a `Failed`, after which the socket must be closed.
@@ -196,6 +209,10 @@ pub(crate) enum Event {
     Accepted(OwnedFd),
     /// The bytes are in [`Driver::received`], which is empty at the end of the stream.
     Received,
+    /// The sink did not take all that was queued from this socket. [`Driver::received`] has the rest.
+    SendShort,
+    /// Sending what was queued from this socket failed, with an error that was pending on the sink.
+    SendFailed(Errno),
     Readable,
     /// The socket may have room. A write can still find it full.
     Writable,

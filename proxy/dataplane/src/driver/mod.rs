@@ -3,6 +3,7 @@
 
 mod epoll;
 mod interface;
+mod send_batch;
 mod uring;
 mod uring_entry;
 

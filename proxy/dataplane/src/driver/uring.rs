@@ -11,6 +11,7 @@ use slab::Slab;
 use super::interface::{
     BUFFER_BYTES, Descriptor, Driver, Event, Interest, Owner, PollMode, Socket,
 };
+use super::send_batch::SendBatch;
 use super::uring_entry::{Entry, Input, Side, decode_key};
 use crate::counters::WorkerCounters;
 use crate::settings::WorkerSizes;
@@ -22,6 +23,10 @@ pub(crate) struct Uring {
     entries: Slab<Entry>,
     /// The entries whose receive found no buffer, oldest first. An index may be stale.
     parked: VecDeque<usize>,
+    /// This is empty between turns, so no send is in flight when connections are evicted or exported.
+    sends: SendBatch,
+    /// A completion that was taken off the ring, and has to wait for the results of `sends`.
+    held: Option<Completion>,
     is_suspended: bool,
 }
 
@@ -29,8 +34,14 @@ impl Driver for Uring {
     const NAME: &'static str = "uring";
 
     fn new(sizes: WorkerSizes) -> io::Result<Self> {
-        let ring = Ring::new(sizes, BUFFER_BYTES)?;
-        Ok(Self { ring, entries: Slab::new(), parked: VecDeque::new(), is_suspended: false })
+        Ok(Self {
+            ring: Ring::new(sizes, BUFFER_BYTES)?,
+            entries: Slab::new(),
+            parked: VecDeque::new(),
+            sends: SendBatch::new(sizes.ring_entries)?,
+            held: None,
+            is_suspended: false,
+        })
     }
 
     fn add(&mut self, fd: Descriptor, owner: Owner) -> Socket {
@@ -49,7 +60,18 @@ impl Driver for Uring {
         self.arm_entry(socket.index(), interest);
     }
 
+    fn disarm_input(&mut self, socket: &Socket) {
+        let entry = &mut self.entries[socket.index()];
+        entry.wanted = None;
+        entry.update_input(socket.index(), &mut self.ring);
+    }
+
+    fn queue_send(&mut self, source: &Socket, sink: &Socket) -> bool {
+        self.sends.queue(source.index(), sink.index(), self.ring.received())
+    }
+
     fn close(&mut self, socket: Socket) {
+        self.sends.forget(socket.index());
         let entry = &mut self.entries[socket.index()];
         entry.is_closing = true;
         entry.cancel_all(socket.index(), &mut self.ring);
@@ -91,7 +113,22 @@ impl Driver for Uring {
     fn next_event(&mut self, counters: &WorkerCounters) -> Option<(Owner, Event)> {
         // This loop ends, because the completion queue fills only during `poll`.
         loop {
-            let completion = self.ring.next_completion()?;
+            if let Some((source, event)) = self.sends.next_unfinished() {
+                return Some((self.entries[source].owner, event));
+            }
+            let Some(completion) = self.held.take().or_else(|| self.ring.next_completion()) else {
+                if self.sends.is_empty() {
+                    return None;
+                }
+                self.send_batch(counters);
+                continue;
+            };
+            let (index, _) = decode_key(completion.key);
+            if self.sends.must_precede(index, !self.ring.received().is_empty()) {
+                self.held = Some(completion);
+                self.send_batch(counters);
+                continue;
+            }
             counters.completions.add(1);
             if let Some(event) = self.on_completion(completion, counters) {
                 return Some(event);
@@ -100,7 +137,7 @@ impl Driver for Uring {
     }
 
     fn received(&self) -> &[u8] {
-        self.ring.received()
+        self.sends.unsent().unwrap_or_else(|| self.ring.received())
     }
 
     fn buffers_lent(&self) -> usize {
@@ -120,6 +157,11 @@ impl Uring {
         } else {
             entry.start_output(index, interest, &mut self.ring);
         }
+    }
+
+    fn send_batch(&mut self, counters: &WorkerCounters) {
+        let entries = &self.entries;
+        self.sends.send(|index| entries[index].fd.as_fd(), counters);
     }
 
     fn remove_if_finished(&mut self, index: usize) {

@@ -5,9 +5,11 @@ mod buffer_ring;
 mod port_range;
 mod reuseport;
 mod ring;
+mod send_ring;
 mod tcp_state;
 
 pub(crate) use port_range::use_whole_port_range;
 pub use reuseport::steer;
 pub(crate) use ring::{Completion, Operation, Ring};
+pub(crate) use send_ring::SendRing;
 pub(crate) use tcp_state::{Acknowledgements, TcpState, has_undelivered, tcp_state};

@@ -1,4 +1,4 @@
-//! One thread's io_uring.
+//! The io_uring on which one thread accepts, receives and waits.
 //!
 //! No operation offered here points at the caller's memory, which is what makes it safe: the only
 //! memory that the kernel writes to is the ring's own buffers.
@@ -64,8 +64,7 @@ impl Ring {
         // A low limit on locked memory may allow only a short completion queue. That is slower
         // under load and loses nothing, because the kernel holds back what does not fit.
         let ring = set_up(sizes.ring_entries, sizes.completion_entries)
-            .or_else(|_| set_up(sizes.ring_entries, 2 * sizes.ring_entries))
-            .map_err(|error| name_step("io_uring_setup", &error))?;
+            .or_else(|_| set_up(sizes.ring_entries, 2 * sizes.ring_entries))?;
         if !ring.params().is_feature_nodrop() {
             return Err(io::Error::other("this kernel's io_uring can drop completions"));
         }
@@ -137,8 +136,7 @@ impl Ring {
     pub(crate) fn next_completion(&mut self) -> Option<Completion> {
         self.buffers.give_back();
         let entry = self.ring.completion().find(|entry| entry.user_data() != CANCEL_USER_DATA)?;
-        let result =
-            u32::try_from(entry.result()).map_err(|_| Errno::from_raw_os_error(-entry.result()));
+        let result = decode_result(entry.result());
         if let Some(id) = cqueue::buffer_select(entry.flags()) {
             // SAFETY: the completion was just taken off this ring, and is seen only once.
             unsafe { self.buffers.take(id, result.unwrap_or(0) as usize) };
@@ -186,15 +184,14 @@ impl Ring {
         // SAFETY: no argument is passed, and the flags ask for none.
         let entered =
             unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, wait_for, flags, None) };
-        match entered.as_ref().map_err(Errno::from_io_error) {
-            // These errors are temporary. The caller reaps the completions and tries again.
-            Err(Some(Errno::INTR | Errno::BUSY | Errno::AGAIN)) => Ok(0),
+        match entered {
+            Err(error) if is_temporary(&error) => Ok(0),
             _ => entered,
         }
     }
 }
 
-fn set_up(entries: u32, completion_entries: u32) -> io::Result<IoUring> {
+pub(super) fn set_up(entries: u32, completion_entries: u32) -> io::Result<IoUring> {
     // Deferred task work is the newest feature required: a kernel that has it has the rest.
     IoUring::builder()
         .setup_single_issuer()
@@ -202,6 +199,16 @@ fn set_up(entries: u32, completion_entries: u32) -> io::Result<IoUring> {
         .setup_submit_all()
         .setup_cqsize(completion_entries.max(entries))
         .build(entries)
+        .map_err(|error| name_step("io_uring_setup", &error))
+}
+
+/// Returns whether `io_uring_enter` may be tried again once the completions have been reaped.
+pub(super) fn is_temporary(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::INTR | Errno::BUSY | Errno::AGAIN))
+}
+
+pub(super) fn decode_result(result: i32) -> Result<u32, Errno> {
+    u32::try_from(result).map_err(|_| Errno::from_raw_os_error(-result))
 }
 
 fn name_step(step: &str, error: &io::Error) -> io::Error {

@@ -38,3 +38,16 @@ fn a_message_finds_the_buffers_exhausted_at_most_once() {
     let shortages = pool.counters().next().unwrap().buffer_shortages.get();
     assert!((1..=200).contains(&shortages), "{shortages} shortages");
 }
+
+#[test]
+fn messages_that_arrive_together_share_their_system_calls() {
+    let pool = pool::<Uring>(WorkerSizes::default());
+    let mut harness = Harness::<Uring>::new(&pool);
+    let pairs = connect_many(&mut harness, 50);
+
+    send_on_all(&mut harness, &pairs);
+
+    let counters = pool.counters().next().unwrap();
+    let (sends, batches) = (counters.batched_sends.get(), counters.send_batches.get());
+    assert!(sends >= 40 && batches <= 8, "{sends} sends in {batches} batches");
+}
