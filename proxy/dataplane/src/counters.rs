@@ -24,6 +24,8 @@ pub struct WorkerCounters {
     pub spliced_bytes: Counter,
     /// Results of accepts, receives and polls that io_uring delivered.
     pub completions: Counter,
+    /// Those of the completions that came from a multishot receive.
+    pub multishot_receives: Counter,
     /// Receives that found every buffer in use, and had to wait for one.
     pub buffer_shortages: Counter,
     /// System calls that submitted several sends to io_uring.

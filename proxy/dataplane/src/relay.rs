@@ -11,15 +11,11 @@ use rustix::net::{Shutdown, shutdown};
 use rustix::pipe::{SpliceFlags, splice};
 
 use crate::counters::WorkerCounters;
-use crate::driver::{BUFFER_BYTES, Driver, Event, Interest, Leg, Socket};
+use crate::driver::{Driver, Event, Interest, Leg, Socket};
 use crate::migrated::MigratedHalf;
 use crate::pipe_pool::PipePool;
+use crate::read_mode::ReadMode;
 use crate::unsent::Unsent;
-
-/// Copying is cheaper than splicing below about this size.
-const SHORT_SPLICE_BYTES: usize = 16 * 1024;
-/// Bulk transfers have short reads too, so it takes several in a row to go back to copying.
-const SHORT_SPLICES_TO_COPY: u8 = 4;
 
 /// What a relay borrows from its worker in order to move bytes.
 pub(crate) struct RelayIo<'a, D> {
@@ -52,13 +48,15 @@ pub(crate) struct Relay {
 struct Half {
     source: Socket,
     state: HalfState,
-    /// The half splices while this is above zero, and copies otherwise.
-    short_splices_left: u8,
+    mode: ReadMode,
     /// Whether `Interest::StateChanges` is armed on the source. Most connections never need it.
     is_monitored: bool,
     /// Whether the half is waiting for `splice_if_ready`. No read is armed meanwhile.
     is_splice_ready: bool,
 }
+
+// Every idle connection has two halves.
+const _: () = assert!(size_of::<Half>() <= 32);
 
 enum HalfState {
     Reading,
@@ -81,7 +79,7 @@ impl Half {
         Self {
             source,
             state: HalfState::Reading,
-            short_splices_left: 0,
+            mode: ReadMode::START,
             is_monitored: false,
             is_splice_ready: false,
         }
@@ -182,7 +180,7 @@ impl Relay {
                 Progress::SpliceReady
             }
             Event::Writable => self.retry_write(leg.other(), io),
-            Event::ErrorPending => self.on_fault(Fault { leg, hides_reset: false }),
+            Event::ErrorPending => self.on_fault(Fault { leg, hides_reset: false }, io),
             Event::Failed(_) | Event::Accepted(_) => Progress::Failed(leg),
         }
     }
@@ -217,10 +215,8 @@ impl Relay {
         if len == 0 {
             return self.on_end_of_stream(from, io);
         }
-        // A receive that fills its buffer is the sign of a bulk transfer.
-        if len == BUFFER_BYTES {
-            self.half(from).short_splices_left = SHORT_SPLICES_TO_COPY;
-        }
+        let half = self.half(from);
+        half.mode = half.mode.after_receive(io.driver.burst_bytes());
         if io.driver.queue_send(self.socket(from), self.socket(from.other())) {
             self.arm_read(from, io);
             return Progress::BytesRead;
@@ -255,7 +251,7 @@ impl Relay {
     /// goes back to copying.
     fn splice(&mut self, from: Leg, max_bytes: usize, io: &mut RelayIo<impl Driver>) -> Progress {
         let Some(mut pipe) = io.pipes.take() else {
-            self.half(from).short_splices_left = 0;
+            self.half(from).mode = ReadMode::START;
             self.arm_read(from, io);
             return Progress::Nothing;
         };
@@ -264,11 +260,10 @@ impl Relay {
         pipe.len = filled.unwrap_or(0);
         io.counters.spliced_bytes.add(pipe.len);
         let half = self.half(from);
-        half.short_splices_left = match filled {
+        half.mode = match filled {
             // A splice also stops at urgent data, so only a receive can tell that the stream ended.
-            Ok(0) => 0,
-            Ok(SHORT_SPLICE_BYTES..) => SHORT_SPLICES_TO_COPY,
-            Ok(_) | Err(Errno::AGAIN | Errno::INTR) => half.short_splices_left - 1,
+            Ok(0) => ReadMode::START,
+            Ok(_) | Err(Errno::AGAIN | Errno::INTR) => half.mode.after_splice(pipe.len),
             Err(_) => {
                 io.pipes.put(pipe);
                 return Progress::Failed(from);
@@ -325,22 +320,28 @@ impl Relay {
                 self.stop_reading(from, HalfState::Ended, io);
                 // EPIPE means that a FIN came before the RST, so the end of that stream is real.
                 let fault = Fault { leg: from.other(), hides_reset: errno != Errno::PIPE };
-                return Some(self.on_fault(fault));
+                return Some(self.on_fault(fault, io));
             }
         }
         None
     }
 
-    fn arm_read(&mut self, from: Leg, io: &mut RelayIo<impl Driver>) {
-        let half = self.half(from);
-        let interest =
-            if half.short_splices_left > 0 { Interest::Readable } else { Interest::Receive };
-        io.driver.arm(&half.source, interest);
+    fn arm_read<D: Driver>(&mut self, from: Leg, io: &mut RelayIo<D>) {
+        let interest = match self.halves[from as usize].mode {
+            ReadMode::Splice { .. } => Interest::Readable,
+            ReadMode::Multishot if D::HAS_MULTISHOT && self.fault.is_none() => {
+                self.monitor(from, io);
+                Interest::ReceiveMany
+            }
+            ReadMode::Multishot | ReadMode::Single { .. } => Interest::Receive,
+        };
+        io.driver.arm(self.socket(from), interest);
     }
 
     fn stop_reading(&mut self, from: Leg, state: HalfState, io: &mut RelayIo<impl Driver>) {
         let half = self.half(from);
         half.state = state;
+        half.mode = half.mode.after_full_sink();
         io.driver.disarm_input(&half.source);
     }
 
@@ -382,11 +383,15 @@ impl Relay {
 
     /// Records that a leg has failed. A server often sends an error message just before it resets,
     /// so a leg that is being read is read to its end before the reset is passed on.
-    fn on_fault(&mut self, fault: Fault) -> Progress {
+    fn on_fault(&mut self, fault: Fault, io: &mut RelayIo<impl Driver>) -> Progress {
         let first = self.fault.get_or_insert(fault);
         first.hides_reset |= fault.hides_reset;
         let first_leg = first.leg;
         if first_leg == fault.leg && self.is_reading(fault.leg) {
+            // A multishot receive may have missed the error, and a single one cannot.
+            if self.half(fault.leg).mode == ReadMode::Multishot {
+                self.arm_read(fault.leg, io);
+            }
             return Progress::Nothing;
         }
         Progress::Failed(first_leg)

@@ -54,14 +54,37 @@ pub struct WorkerSizes {
     pub ring_entries: u32,
     /// The greatest length of the io_uring completion queue. A low connection limit shortens it.
     pub completion_entries: u32,
-    /// The number of io_uring receive buffers, which must be a power of two.
+    /// The number of io_uring buffers for single receives, which must be a power of two.
     pub buffers: u16,
+    /// The most memory for multishot receives, which must be a power of two from 4 KiB to 64 MiB.
+    pub multishot_bytes: usize,
+    /// The optional features of io_uring that may be used.
+    pub features: RingFeatures,
     /// The most pipes to open for splicing. With none, every byte is copied.
     pub pipes: usize,
 }
 
 impl Default for WorkerSizes {
     fn default() -> Self {
-        Self { ring_entries: 256, completion_entries: 16_384, buffers: 64, pipes: 32 }
+        Self {
+            ring_entries: 256,
+            completion_entries: 16_384,
+            buffers: 64,
+            multishot_bytes: 4 << 20,
+            features: RingFeatures::All,
+            pipes: 32,
+        }
     }
+}
+
+/// Which optional features of io_uring a worker uses if the kernel has them. Tests use fewer, to run
+/// as on an older kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RingFeatures {
+    /// Incremental buffers and a limit on each multishot receive, as from Linux 6.17.
+    All,
+    /// Incremental buffers alone, as from Linux 6.12.
+    Incremental,
+    /// Neither, as on Linux 6.1.
+    Basic,
 }

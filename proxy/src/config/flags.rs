@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
-use hawser_dataplane::DriverChoice;
+use hawser_dataplane::{DriverChoice, RingFeatures};
 use hawser_health::{ProbeKind, Target};
 
 use super::values::{self, Listen};
@@ -158,6 +158,25 @@ pub(crate) struct ProcessFlags {
     pub(crate) test_buffers: Option<u16>,
     #[arg(long, hide = true)]
     pub(crate) test_pipes: Option<u8>,
+    #[arg(long, hide = true)]
+    pub(crate) test_ring_features: Option<TestRingFeatures>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum TestRingFeatures {
+    All,
+    Incremental,
+    Basic,
+}
+
+impl TestRingFeatures {
+    pub(super) fn features(self) -> RingFeatures {
+        match self {
+            Self::All => RingFeatures::All,
+            Self::Incremental => RingFeatures::Incremental,
+            Self::Basic => RingFeatures::Basic,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -27,8 +27,8 @@ use hawser_dataplane::WorkerSizes;
 
 use self::error::ConfigError;
 use self::file::ConfigFile;
-use self::flags::ProcessFlags;
 pub(crate) use self::flags::{Io, Reclaim, RunFlags, ServiceFlags};
+use self::flags::{ProcessFlags, TestRingFeatures};
 pub(crate) use self::node::{NodeConfig, NodeNote, NodeServices};
 pub(crate) use self::overrides::Overrides;
 pub(crate) use self::service::{ServiceConfig, Sharing};
@@ -218,6 +218,10 @@ fn worker_sizes(flags: &ProcessFlags) -> WorkerSizes {
             .test_ring_entries
             .map_or(defaults.completion_entries, |entries| 2 * u32::from(entries)),
         buffers: flags.test_buffers.unwrap_or(defaults.buffers),
+        multishot_bytes: flags.test_buffers.map_or(defaults.multishot_bytes, |buffers| {
+            (usize::from(buffers) * 4096).min(defaults.multishot_bytes)
+        }),
+        features: flags.test_ring_features.map_or(defaults.features, TestRingFeatures::features),
         pipes: flags.test_pipes.map_or(defaults.pipes, usize::from),
     }
 }

@@ -12,11 +12,10 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketFlags, accept_with, recv};
 use slab::Slab;
 
-use super::interface::{
-    BUFFER_BYTES, Descriptor, Driver, Event, Interest, Owner, PollMode, Socket,
-};
+use super::interface::{Descriptor, Driver, Event, Interest, Owner, PollMode, Socket};
 use crate::counters::WorkerCounters;
 use crate::settings::WorkerSizes;
+use crate::sys::BUFFER_BYTES;
 
 const EVENTS_PER_TURN: usize = 256;
 const ACCEPTS_PER_TURN: u8 = 32;
@@ -61,6 +60,7 @@ struct Entry {
 
 impl Driver for Epoll {
     const NAME: &'static str = "epoll";
+    const HAS_MULTISHOT: bool = false;
 
     fn new(_: WorkerSizes) -> io::Result<Self> {
         Ok(Self {
@@ -216,6 +216,10 @@ impl Driver for Epoll {
         &self.buffer
     }
 
+    fn burst_bytes(&self) -> usize {
+        self.buffer.len()
+    }
+
     fn buffers_lent(&self) -> usize {
         if self.buffer.is_empty() { 0 } else { 1 }
     }
@@ -236,7 +240,9 @@ impl Entry {
             return epoll::add(epoll, &self.fd, data, flags);
         }
         match interest {
-            Interest::Accept | Interest::AcceptOnce | Interest::Receive => Ok(()),
+            Interest::Accept | Interest::AcceptOnce | Interest::Receive | Interest::ReceiveMany => {
+                Ok(())
+            }
             // Modifying makes the kernel report the present state as a new edge.
             Interest::Readable | Interest::Connected | Interest::StateChanges => {
                 epoll::modify(epoll, &self.fd, data, flags)

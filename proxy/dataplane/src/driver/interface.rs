@@ -11,9 +11,6 @@ use crate::settings::WorkerSizes;
 use crate::socket;
 use crate::table::Slot;
 
-/// The size of a receive buffer.
-pub(crate) const BUFFER_BYTES: usize = 32 * 1024;
-
 /// Turns sockets into events.
 ///
 /// A driver owns its sockets. That lets it promise what the rest of the worker relies on: no event
@@ -22,6 +19,8 @@ pub(crate) const BUFFER_BYTES: usize = 32 * 1024;
 pub(crate) trait Driver: Sized {
     /// The driver's name in logs, in metrics and in the status.
     const NAME: &'static str;
+    /// Whether `Interest::ReceiveMany` may be armed.
+    const HAS_MULTISHOT: bool;
 
     fn new(sizes: WorkerSizes) -> io::Result<Self>;
 
@@ -79,6 +78,10 @@ pub(crate) trait Driver: Sized {
     /// Returns the bytes of the present event if it is `Received` or `SendShort`, and no bytes
     /// otherwise.
     fn received(&self) -> &[u8];
+
+    /// Returns the bytes of the present `Event::Received`, plus those that the same socket has
+    /// yielded directly before it in this turn.
+    fn burst_bytes(&self) -> usize;
 
     /// Returns the number of receive buffers that hold an event's bytes.
     fn buffers_lent(&self) -> usize;
@@ -175,9 +178,8 @@ impl Leg {
     }
 }
 
-/// What to wait for. A socket may have one input interest (`Accept`, `Receive` or `Readable`) and
-/// one output interest (`Connected` or `StateChanges`) armed at a time. Arming an input interest
-/// replaces the previous one.
+/// What to wait for. A socket may have one output interest (`Connected` or `StateChanges`) and one
+/// input interest (any other) armed at a time. Arming an input interest replaces the previous one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Interest {
     /// Yields `Accepted` for each client until a `Failed`, after which the socket must be closed.
@@ -187,6 +189,12 @@ pub(crate) enum Interest {
     AcceptOnce,
     /// Yields one `Received` or `Failed`.
     Receive,
+    /// Yields `Received` for each message, and is cheaper than a `Receive` for each. It may end at
+    /// any event, so it must be armed again after each, which costs nothing if it has not ended.
+    ///
+    /// Many kernels miss a RST that arrives together with bytes. So `StateChanges` must be armed
+    /// too, and after its `ErrorPending` the socket must be read with `Receive`.
+    ReceiveMany,
     /// Yields one `Readable`.
     Readable,
     /// Yields one `Writable` or `ErrorPending` when a connect ends.

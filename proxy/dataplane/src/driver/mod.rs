@@ -8,7 +8,5 @@ mod uring;
 mod uring_entry;
 
 pub(crate) use epoll::Epoll;
-pub(crate) use interface::{
-    BUFFER_BYTES, Descriptor, Driver, Event, Interest, Leg, Owner, PollMode, Socket,
-};
+pub(crate) use interface::{Descriptor, Driver, Event, Interest, Leg, Owner, PollMode, Socket};
 pub(crate) use uring::Uring;

@@ -11,9 +11,9 @@ use std::os::fd::BorrowedFd;
 use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
 
-use super::interface::{BUFFER_BYTES, Event};
+use super::interface::Event;
 use crate::counters::WorkerCounters;
-use crate::sys::SendRing;
+use crate::sys::{BUFFER_BYTES, SendRing};
 
 /// The most sends in one system call. The first message of a batch waits for the last to be read.
 const SENDS_PER_BATCH: u32 = 64;

@@ -8,9 +8,7 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use slab::Slab;
 
-use super::interface::{
-    BUFFER_BYTES, Descriptor, Driver, Event, Interest, Owner, PollMode, Socket,
-};
+use super::interface::{Descriptor, Driver, Event, Interest, Owner, PollMode, Socket};
 use super::send_batch::SendBatch;
 use super::uring_entry::{Entry, Input, Side, decode_key};
 use crate::counters::WorkerCounters;
@@ -22,7 +20,10 @@ pub(crate) struct Uring {
     /// An entry stays until its last completion, so a completion's index is never stale.
     entries: Slab<Entry>,
     /// The entries whose receive found no buffer, oldest first. An index may be stale.
-    parked: VecDeque<usize>,
+    parked_single: VecDeque<usize>,
+    parked_multishot: VecDeque<usize>,
+    /// The entry that last received in this turn, and how many bytes it has received in a row.
+    burst: (usize, usize),
     /// This is empty between turns, so no send is in flight when connections are evicted or exported.
     sends: SendBatch,
     /// A completion that was taken off the ring, and has to wait for the results of `sends`.
@@ -32,12 +33,15 @@ pub(crate) struct Uring {
 
 impl Driver for Uring {
     const NAME: &'static str = "uring";
+    const HAS_MULTISHOT: bool = true;
 
     fn new(sizes: WorkerSizes) -> io::Result<Self> {
         Ok(Self {
-            ring: Ring::new(sizes, BUFFER_BYTES)?,
+            ring: Ring::new(sizes)?,
             entries: Slab::new(),
-            parked: VecDeque::new(),
+            parked_single: VecDeque::new(),
+            parked_multishot: VecDeque::new(),
+            burst: (0, 0),
             sends: SendBatch::new(sizes.ring_entries)?,
             held: None,
             is_suspended: false,
@@ -106,7 +110,9 @@ impl Driver for Uring {
 
     fn poll(&mut self, mode: PollMode) -> io::Result<()> {
         self.unpark_receives();
-        let may_sleep = mode == PollMode::Wait && self.parked.is_empty();
+        self.burst = (0, 0);
+        let has_parked = !self.parked_single.is_empty() || !self.parked_multishot.is_empty();
+        let may_sleep = mode == PollMode::Wait && !has_parked;
         self.ring.submit_and_wait(if may_sleep { 1 } else { 0 })
     }
 
@@ -138,6 +144,10 @@ impl Driver for Uring {
 
     fn received(&self) -> &[u8] {
         self.sends.unsent().unwrap_or_else(|| self.ring.received())
+    }
+
+    fn burst_bytes(&self) -> usize {
+        self.burst.1
     }
 
     fn buffers_lent(&self) -> usize {
@@ -173,15 +183,11 @@ impl Uring {
     /// Starts as many parked receives as there are buffers, all of which are free between turns.
     /// If all were started, most would fail again, and each turn would cost time for every one.
     fn unpark_receives(&mut self) {
-        let mut buffers_left = self.ring.buffer_count();
-        while buffers_left > 0
-            && let Some(index) = self.parked.pop_front()
-        {
-            if let Some(entry) = self.entries.get_mut(index)
-                && entry.unpark(index, Interest::Receive, &mut self.ring)
-            {
-                buffers_left -= 1;
-            }
+        let Self { ring, entries, parked_single, parked_multishot, .. } = self;
+        unpark(parked_single, Interest::Receive, ring.single_buffer_count(), entries, ring);
+        if !parked_multishot.is_empty() {
+            let count = ring.grow_multishot_buffers();
+            unpark(parked_multishot, Interest::ReceiveMany, count, entries, ring);
         }
     }
 
@@ -223,17 +229,28 @@ impl Uring {
         let is_wanted = entry.wanted == Some(interest);
         let event = match (interest, completion.result) {
             (_, Err(errno)) if is_interruption(errno) => None,
-            (Interest::Receive, Err(Errno::NOBUFS)) => {
+            (Interest::Receive | Interest::ReceiveMany, Err(Errno::NOBUFS)) => {
                 counters.buffer_shortages.add(1);
                 entry.input = Input::Parked(interest);
-                self.parked.push_back(index);
+                if interest == Interest::Receive {
+                    self.parked_single.push_back(index);
+                } else {
+                    self.parked_multishot.push_back(index);
+                }
                 None
             }
             (_, Err(errno)) => Some(Event::Failed(errno)),
             (Interest::Accept | Interest::AcceptOnce, Ok(_)) => {
                 completion.accepted.map(Event::Accepted)
             }
-            (Interest::Receive, Ok(_)) => Some(Event::Received),
+            (Interest::Receive | Interest::ReceiveMany, Ok(len)) => {
+                if interest == Interest::ReceiveMany {
+                    counters.multishot_receives.add(1);
+                }
+                let earlier = if self.burst.0 == index { self.burst.1 } else { 0 };
+                self.burst = (index, earlier + len as usize);
+                Some(Event::Received)
+            }
             (_, Ok(_)) if is_wanted => Some(Event::Readable),
             (_, Ok(_)) => None,
         };
@@ -265,6 +282,24 @@ impl Uring {
             self.arm_entry(index, interest);
         }
         event
+    }
+}
+
+/// Starts the oldest `count` of the receives in `parked`.
+fn unpark(
+    parked: &mut VecDeque<usize>,
+    interest: Interest,
+    count: usize,
+    entries: &mut Slab<Entry>,
+    ring: &mut Ring,
+) {
+    let mut started = 0;
+    while started < count
+        && let Some(index) = parked.pop_front()
+    {
+        if entries.get_mut(index).is_some_and(|entry| entry.unpark(index, interest, ring)) {
+            started += 1;
+        }
     }
 }
 

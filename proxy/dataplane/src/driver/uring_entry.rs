@@ -82,7 +82,9 @@ impl Entry {
         if self.input != Input::Parked(interest) {
             return false;
         }
-        self.start_input(index, interest, Operation::ReceiveFirst, ring);
+        let is_single = interest == Interest::Receive;
+        let operation = if is_single { Operation::ReceiveFirst } else { operation(interest) };
+        self.start_input(index, interest, operation, ring);
         true
     }
 
@@ -128,6 +130,7 @@ fn operation(interest: Interest) -> Operation {
         Interest::Accept => Operation::Accept,
         Interest::AcceptOnce => Operation::AcceptOnce,
         Interest::Receive => Operation::Receive,
+        Interest::ReceiveMany => Operation::ReceiveMany,
         Interest::Readable => Operation::PollOnce(PollFlags::IN),
         Interest::Connected => Operation::PollOnce(PollFlags::OUT),
         Interest::StateChanges => Operation::PollEdges(PollFlags::OUT),

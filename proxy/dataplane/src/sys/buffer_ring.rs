@@ -7,8 +7,20 @@ use io_uring::Submitter;
 use io_uring::types::BufRingEntry;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
-/// The id under which the buffers are registered, and by which a receive asks for one.
-pub(super) const GROUP: u16 = 0;
+/// `IOU_PBUF_RING_INC`: a receive takes only the part of a buffer that it fills.
+const INCREMENTAL_FLAG: u16 = 2;
+
+/// The shape of a [`BufferRing`].
+#[derive(Clone, Copy)]
+pub(super) struct BufferLayout {
+    /// The id under which the buffers are registered, and by which a receive asks for one.
+    pub(super) group: u16,
+    /// The most buffers, which must be a power of two.
+    pub(super) count: u16,
+    pub(super) size: usize,
+    /// Whether successive receives share a buffer. That needs Linux 6.12.
+    pub(super) is_incremental: bool,
+}
 
 /// An io_uring provided-buffer ring.
 ///
@@ -17,75 +29,91 @@ pub(super) const GROUP: u16 = 0;
 pub(super) struct BufferRing {
     entries: *mut BufRingEntry,
     memory: *mut u8,
-    count: u16,
-    size: usize,
+    layout: BufferLayout,
     tail: u16,
-    /// The buffer that the kernel has filled and that has not been given back to it.
-    lent: Option<FilledBuffer>,
+    /// How much of each buffer in use has been filled. The others have never been touched.
+    filled: Vec<usize>,
+    /// The bytes that the kernel has written and that have not been given back to it.
+    lent: Option<Chunk>,
 }
 
 #[derive(Clone, Copy)]
-struct FilledBuffer {
+struct Chunk {
     id: u16,
+    offset: usize,
     len: usize,
+    /// Whether the kernel is done with the whole buffer.
+    is_last: bool,
 }
 
 impl BufferRing {
-    pub(super) fn register(ring: &Submitter<'_>, count: u16, size: usize) -> io::Result<Self> {
+    /// Registers a ring that has no buffer in use yet.
+    pub(super) fn register(ring: &Submitter<'_>, layout: BufferLayout) -> io::Result<Self> {
+        let BufferLayout { group, count, size, is_incremental } = layout;
         assert!(count.is_power_of_two() && u32::try_from(size).is_ok());
         let entries = map(usize::from(count) * size_of::<BufRingEntry>())?.cast::<BufRingEntry>();
-        let memory = map(usize::from(count) * size)?;
+        let flags = if is_incremental { INCREMENTAL_FLAG } else { 0 };
         // SAFETY: `entries` is page-aligned, has room for `count` entries and is never unmapped.
-        unsafe { ring.register_buf_ring_with_flags(entries as u64, count, GROUP, 0) }?;
-        let mut buffers = Self { entries, memory, count, size, tail: 0, lent: None };
-        for id in 0..count {
-            buffers.provide(id);
-        }
-        Ok(buffers)
+        unsafe { ring.register_buf_ring_with_flags(entries as u64, count, group, flags) }?;
+        let memory = map(usize::from(count) * size)?;
+        let filled = Vec::with_capacity(usize::from(count));
+        Ok(Self { entries, memory, layout, tail: 0, filled, lent: None })
     }
 
-    /// Takes the buffer that a completion named.
+    /// Puts more buffers to use, until they hold `bytes` in all or none is left.
+    pub(super) fn grow_to(&mut self, bytes: usize) {
+        let count = bytes.div_ceil(self.layout.size).min(usize::from(self.layout.count));
+        for id in self.filled.len()..count {
+            self.filled.push(0);
+            self.provide(id as u16);
+        }
+    }
+
+    /// Returns the size of all the buffers that are in use.
+    pub(super) fn capacity(&self) -> usize {
+        self.filled.len() * self.layout.size
+    }
+
+    /// Takes the bytes that a completion named. `has_more` is its `IORING_CQE_F_BUF_MORE`.
     ///
     /// # Safety
-    /// `id` and `len` must come from a completion of this ring that was not passed here before.
-    pub(super) unsafe fn take(&mut self, id: u16, len: usize) {
-        assert!(id < self.count && len <= self.size && self.lent.is_none());
-        self.lent = Some(FilledBuffer { id, len });
+    /// Every completion that names a buffer of this ring must be passed here exactly once, in the
+    /// order in which the kernel filled the buffer.
+    pub(super) unsafe fn take(&mut self, id: u16, len: usize, has_more: bool) {
+        let filled = &mut self.filled[usize::from(id)];
+        let offset = *filled;
+        assert!(offset + len <= self.layout.size && self.lent.is_none());
+        *filled = if has_more { offset + len } else { 0 };
+        self.lent = Some(Chunk { id, offset, len, is_last: !has_more });
     }
 
-    /// Gives the buffer that was last taken back to the kernel, if that has not been done yet.
+    /// Ends the loan of the bytes that were last taken, if that has not been done yet.
     pub(super) fn give_back(&mut self) {
-        if let Some(buffer) = self.lent.take() {
-            self.provide(buffer.id);
+        if let Some(chunk) = self.lent.take()
+            && chunk.is_last
+        {
+            self.provide(chunk.id);
         }
     }
 
-    pub(super) fn count(&self) -> usize {
-        usize::from(self.count)
-    }
-
-    pub(super) fn is_lent(&self) -> bool {
-        self.lent.is_some()
-    }
-
-    pub(super) fn bytes(&self) -> &[u8] {
-        let Some(FilledBuffer { id, len }) = self.lent else { return &[] };
-        // SAFETY: the range is inside the mapping (checked in `take`), and the kernel leaves a
-        // buffer alone until `give_back`, which needs `&mut self` and so ends this borrow.
-        unsafe { std::slice::from_raw_parts(self.address(id), len) }
+    pub(super) fn lent_bytes(&self) -> Option<&[u8]> {
+        let Chunk { id, offset, len, .. } = self.lent?;
+        // SAFETY: the range is inside the mapping (checked in `take`). The kernel writes only after
+        // it, until `give_back`, which needs `&mut self` and so ends this borrow.
+        Some(unsafe { std::slice::from_raw_parts(self.address(id).wrapping_add(offset), len) })
     }
 
     fn address(&self, id: u16) -> *mut u8 {
-        self.memory.wrapping_add(usize::from(id) * self.size)
+        self.memory.wrapping_add(usize::from(id) * self.layout.size)
     }
 
     fn provide(&mut self, id: u16) {
-        let index = usize::from(self.tail & (self.count - 1));
+        let index = usize::from(self.tail & (self.layout.count - 1));
         // SAFETY: the index is below `count`. There are as many entries as buffers, so the kernel
         // is done with this one, and it reads the ring only while this thread is in a system call.
         let entry = unsafe { &mut *self.entries.add(index) };
         entry.set_addr(self.address(id) as u64);
-        entry.set_len(self.size as u32);
+        entry.set_len(self.layout.size as u32);
         entry.set_bid(id);
         self.tail = self.tail.wrapping_add(1);
         // SAFETY: `entries` is the registered ring, and the one new entry was just filled in.

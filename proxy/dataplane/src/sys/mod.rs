@@ -3,12 +3,14 @@
 
 mod buffer_ring;
 mod port_range;
+mod receive_buffers;
 mod reuseport;
 mod ring;
 mod send_ring;
 mod tcp_state;
 
 pub(crate) use port_range::use_whole_port_range;
+pub(crate) use receive_buffers::BUFFER_BYTES;
 pub use reuseport::steer;
 pub(crate) use ring::{Completion, Operation, Ring};
 pub(crate) use send_ring::SendRing;

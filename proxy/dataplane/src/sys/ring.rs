@@ -13,15 +13,20 @@ use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 
-use super::buffer_ring::{self, BufferRing};
-use crate::settings::WorkerSizes;
+use super::receive_buffers::{MULTISHOT_GROUP, ReceiveBuffers, SINGLE_GROUP};
+use crate::settings::{RingFeatures, WorkerSizes};
 
 /// Marks the `user_data` of accepts, whose results are descriptors.
 const ACCEPT_BIT: u64 = 1 << 63;
+/// Marks the `user_data` of multishot receives, which have buffers of their own.
+const MULTISHOT_BIT: u64 = 1 << 62;
 /// The `user_data` of cancellations, whose results say nothing about their targets.
-const CANCEL_USER_DATA: u64 = u64::MAX >> 1;
+const CANCEL_USER_DATA: u64 = u64::MAX >> 2;
 /// `IORING_RECVSEND_POLL_FIRST`: wait for the socket to be readable before trying to receive.
 const RECV_POLL_FIRST: u16 = 1;
+/// Where the kernel can, it ends a multishot receive after this many bytes. The worker can stop one
+/// only between turns, so this bounds what it takes from a source whose reader has stalled.
+const MULTISHOT_LIMIT_BYTES: u32 = 64 * 1024;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Operation {
@@ -34,6 +39,8 @@ pub(crate) enum Operation {
     /// Receives once without polling first, so it gets a buffer ahead of every `Receive` that is
     /// submitted with it.
     ReceiveFirst,
+    /// Receives until cancelled, out of buffers or at its limit. It begins without polling.
+    ReceiveMany,
     /// Completes once, when the socket is ready.
     PollOnce(PollFlags),
     /// Reports the present state, then every change, until cancelled.
@@ -52,7 +59,9 @@ pub(crate) struct Completion {
 
 pub(crate) struct Ring {
     ring: IoUring,
-    buffers: BufferRing,
+    buffers: ReceiveBuffers,
+    /// The limit on a multishot receive, or zero for none.
+    multishot_limit: u32,
     enter_flags: EnterFlags,
     /// The entries that did not fit in the submission queue, at most a few for each socket.
     overflow: VecDeque<squeue::Entry>,
@@ -60,23 +69,25 @@ pub(crate) struct Ring {
 
 impl Ring {
     /// Fails, naming the step, if the kernel denies io_uring or lacks a feature.
-    pub(crate) fn new(sizes: WorkerSizes, buffer_size: usize) -> io::Result<Self> {
+    pub(crate) fn new(sizes: WorkerSizes) -> io::Result<Self> {
         // A low limit on locked memory may allow only a short completion queue. That is slower
         // under load and loses nothing, because the kernel holds back what does not fit.
-        let ring = set_up(sizes.ring_entries, sizes.completion_entries)
+        let mut ring = set_up(sizes.ring_entries, sizes.completion_entries)
             .or_else(|_| set_up(sizes.ring_entries, 2 * sizes.ring_entries))?;
         if !ring.params().is_feature_nodrop() {
             return Err(io::Error::other("this kernel's io_uring can drop completions"));
         }
-        let buffers = BufferRing::register(&ring.submitter(), sizes.buffers, buffer_size)
+        // A seccomp profile can allow the set-up and still deny this.
+        let has_limit = supports_receive_limit(&mut ring)
+            .map_err(|error| name_step("io_uring_enter", &error))?
+            && sizes.features == RingFeatures::All;
+        let multishot_limit = if has_limit { MULTISHOT_LIMIT_BYTES } else { 0 };
+        let buffers = ReceiveBuffers::register(&ring.submitter(), sizes, has_limit)
             .map_err(|error| name_step("io_uring_register", &error))?;
         let mut enter_flags = EnterFlags::GETEVENTS;
         // Without this flag, an idle worker shows up as a core in iowait.
         enter_flags.set(EnterFlags::NO_IOWAIT, ring.params().is_feature_no_iowait());
-        let mut ring = Self { ring, buffers, enter_flags, overflow: VecDeque::new() };
-        // A seccomp profile can allow the set-up and still deny this.
-        ring.enter(0, ring.enter_flags).map_err(|error| name_step("io_uring_enter", &error))?;
-        Ok(ring)
+        Ok(Self { ring, buffers, multishot_limit, enter_flags, overflow: VecDeque::new() })
     }
 
     /// Queues an operation. `fd` must stay open until the operation's last completion, or the
@@ -84,7 +95,7 @@ impl Ring {
     pub(crate) fn start(&mut self, key: u64, fd: BorrowedFd<'_>, operation: Operation) {
         let fd = Fd(fd.as_raw_fd());
         let receive = |priority| {
-            let entry = opcode::Recv::new(fd, ptr::null_mut(), 0).buf_group(buffer_ring::GROUP);
+            let entry = opcode::Recv::new(fd, ptr::null_mut(), 0).buf_group(SINGLE_GROUP);
             entry.ioprio(priority).build().flags(squeue::Flags::BUFFER_SELECT)
         };
         let poll = |flags: PollFlags| opcode::PollAdd::new(fd, flags.bits().into());
@@ -97,6 +108,7 @@ impl Ring {
                 .build(),
             Operation::Receive => receive(RECV_POLL_FIRST),
             Operation::ReceiveFirst => receive(0),
+            Operation::ReceiveMany => receive_many(fd, self.multishot_limit),
             Operation::PollOnce(flags) => poll(flags).build(),
             Operation::PollEdges(flags) => poll(flags).multi(true).build(),
         };
@@ -138,8 +150,14 @@ impl Ring {
         let entry = self.ring.completion().find(|entry| entry.user_data() != CANCEL_USER_DATA)?;
         let result = decode_result(entry.result());
         if let Some(id) = cqueue::buffer_select(entry.flags()) {
-            // SAFETY: the completion was just taken off this ring, and is seen only once.
-            unsafe { self.buffers.take(id, result.unwrap_or(0) as usize) };
+            let is_multishot = entry.user_data() & MULTISHOT_BIT != 0;
+            let buffers =
+                if is_multishot { &mut self.buffers.multishot } else { &mut self.buffers.single };
+            let len = result.unwrap_or(0) as usize;
+            // SAFETY: the completion was just taken off this ring and is seen only once, and the bit
+            // names its set of buffers. Only multishot receives share a buffer, and the kernel posts
+            // their completions in the order in which they received.
+            unsafe { buffers.take(id, len, cqueue::buffer_more(entry.flags())) };
         }
         let is_accept = entry.user_data() & ACCEPT_BIT != 0;
         let accepted = if is_accept && result.is_ok() {
@@ -148,21 +166,28 @@ impl Ring {
         } else {
             None
         };
-        let key = entry.user_data() & !ACCEPT_BIT;
+        let key = entry.user_data() & !(ACCEPT_BIT | MULTISHOT_BIT);
         Some(Completion { key, result, accepted, is_still_armed: cqueue::more(entry.flags()) })
     }
 
     /// Returns the bytes that the last completion received, which may be none.
     pub(crate) fn received(&self) -> &[u8] {
-        self.buffers.bytes()
+        self.buffers.lent_bytes().unwrap_or_default()
     }
 
-    pub(crate) fn buffer_count(&self) -> usize {
-        self.buffers.count()
+    /// Returns how many single receives can get a buffer at once.
+    pub(crate) fn single_buffer_count(&self) -> usize {
+        self.buffers.single_count()
+    }
+
+    /// Adds buffers for multishot receives if any are left, and returns how many small messages
+    /// then fit at once.
+    pub(crate) fn grow_multishot_buffers(&mut self) -> usize {
+        self.buffers.grow_multishot()
     }
 
     pub(crate) fn buffers_lent(&self) -> usize {
-        if self.buffers.is_lent() { 1 } else { 0 }
+        if self.buffers.lent_bytes().is_some() { 1 } else { 0 }
     }
 
     fn push(&mut self, entry: squeue::Entry) {
@@ -191,6 +216,20 @@ impl Ring {
     }
 }
 
+fn receive_many(fd: Fd, limit: u32) -> squeue::Entry {
+    opcode::RecvMulti::new(fd, MULTISHOT_GROUP).total_len(limit).build()
+}
+
+/// Returns whether the kernel can limit a multishot receive, as Linux 6.17 can. An older one finds
+/// the request invalid before it notices that the descriptor is. The ring must be empty.
+fn supports_receive_limit(ring: &mut IoUring) -> io::Result<bool> {
+    // SAFETY: the entry refers to no memory.
+    unsafe { ring.submission().push(&receive_many(Fd(-1), 1)) }.map_err(io::Error::other)?;
+    ring.submit_and_wait(1)?;
+    let result = ring.completion().next().map(|entry| decode_result(entry.result()));
+    Ok(result == Some(Err(Errno::BADF)))
+}
+
 pub(super) fn set_up(entries: u32, completion_entries: u32) -> io::Result<IoUring> {
     // Deferred task work is the newest feature required: a kernel that has it has the rest.
     IoUring::builder()
@@ -217,9 +256,9 @@ fn name_step(step: &str, error: &io::Error) -> io::Error {
 
 fn user_data(key: u64, operation: Operation) -> u64 {
     assert!(key < CANCEL_USER_DATA);
-    if matches!(operation, Operation::Accept | Operation::AcceptOnce) {
-        key | ACCEPT_BIT
-    } else {
-        key
+    match operation {
+        Operation::Accept | Operation::AcceptOnce => key | ACCEPT_BIT,
+        Operation::ReceiveMany => key | MULTISHOT_BIT,
+        _ => key,
     }
 }

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use super::harness::{Harness, pool};
 use crate::driver::{Driver, Uring};
-use crate::settings::WorkerSizes;
+use crate::settings::{RingFeatures, WorkerSizes};
 
 const MESSAGE: [u8; 100] = [7; 100];
 
@@ -50,4 +50,26 @@ fn messages_that_arrive_together_share_their_system_calls() {
     let counters = pool.counters().next().unwrap();
     let (sends, batches) = (counters.batched_sends.get(), counters.send_batches.get());
     assert!(sends >= 40 && batches <= 8, "{sends} sends in {batches} batches");
+}
+
+#[test]
+fn a_small_message_costs_one_completion_once_its_connection_is_known_to_be_busy() {
+    for features in [RingFeatures::All, RingFeatures::Incremental, RingFeatures::Basic] {
+        let pool = pool::<Uring>(WorkerSizes { features, ..WorkerSizes::default() });
+        let mut harness = Harness::<Uring>::new(&pool);
+        let pairs = connect_many(&mut harness, 200);
+        for _ in 0..10 {
+            send_on_all(&mut harness, &pairs);
+        }
+        let counters = harness.counters();
+        let before = (counters.multishot_receives.get(), counters.completions.get());
+
+        for _ in 0..5 {
+            send_on_all(&mut harness, &pairs);
+        }
+
+        // A few messages lie across the end of a buffer, and the timer fires now and then.
+        assert!(counters.multishot_receives.get() - before.0 >= 1000, "{features:?}");
+        assert!(counters.completions.get() - before.1 < 1100, "{features:?}");
+    }
 }

@@ -8,8 +8,11 @@ use std::time::{Duration, Instant};
 
 use hawser_net::egress::DialTarget;
 use hawser_net::{Address, Eligibility};
+use socket2::SockRef;
 
+use crate::counters::WorkerCounters;
 use crate::driver::{Driver, PollMode};
+use crate::migrated::MigratedConnection;
 use crate::plan::{Backend, Mode, Plan, Route, ServicePlan};
 use crate::pool::WorkerPool;
 use crate::settings::{DriverChoice, PoolSettings, WorkerSizes};
@@ -58,6 +61,35 @@ impl<'a, D: Driver> Harness<'a, D> {
         let plan = Plan { services: vec![Arc::new(service)], mode: Mode::Serve };
         pool.publish(plan.clone());
         Self { pool, worker: Worker::new(pool.shared(), 0).unwrap(), plan, address, backends }
+    }
+
+    pub(super) fn counters(&self) -> &'a WorkerCounters {
+        self.pool.counters().next().unwrap()
+    }
+
+    /// Makes the worker find a client's socket full soon after that client stops reading. It
+    /// applies to the clients that connect later.
+    pub(super) fn shorten_send_queues(&self) {
+        SockRef::from(&*self.plan.services[0].listeners[0]).set_tcp_notsent_lowat(4096).unwrap();
+    }
+
+    /// Pauses the worker and takes its connections, as an upgrade does.
+    pub(super) fn export(&mut self, pause_number: u32) -> Vec<MigratedConnection> {
+        self.set_mode(Mode::Pause(pause_number));
+        self.pool.export_connections(Instant::now()).unwrap()
+    }
+
+    pub(super) fn import(&mut self, connections: Vec<MigratedConnection>) {
+        let count = connections.len();
+        self.set_mode(Mode::Serve);
+        self.pool.import_connections(connections);
+        self.turn_until("the import", |harness| harness.worker.connection_count() >= count);
+    }
+
+    fn set_mode(&mut self, mode: Mode) {
+        self.plan.mode = mode;
+        self.pool.publish(self.plan.clone());
+        self.turn_until("the plan", |harness| harness.worker.plan().mode == mode);
     }
 
     #[track_caller]

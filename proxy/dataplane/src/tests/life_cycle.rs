@@ -1,22 +1,22 @@
 //! Opens, uses, resets, evicts and migrates connections in a random order, and checks four things:
 //! no end gets a wrong byte, no truncated stream ends in a FIN, an undisturbed stream arrives
-//! whole, and nothing leaks. `TEST_SEED` replays one seed.
+//! whole, and nothing leaks. `TEST_SEED` replays one seed, or runs a range such as `100-400`.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fastrand::Rng;
 use socket2::SockRef;
 
 use super::harness::{Harness, pool};
 use crate::driver::{Driver, Epoll, PollMode, Uring};
-use crate::plan::Mode;
-use crate::settings::WorkerSizes;
+use crate::settings::{RingFeatures, WorkerSizes};
 
-const SEEDS: u64 = 60;
+const SEEDS: u64 = 30;
 const STEPS: usize = 400;
 const WRITE_BYTES_MAX: usize = 1 << 20;
 
@@ -29,22 +29,51 @@ static PAYLOAD: LazyLock<Vec<u8>> = LazyLock::new(|| {
 
 #[test]
 fn holds_on_uring() {
-    for seed in seeds() {
-        run_seed::<Uring>(seed);
-    }
+    holds_on_uring_with(RingFeatures::All);
+}
+
+#[test]
+fn holds_on_uring_with_no_receive_limit() {
+    holds_on_uring_with(RingFeatures::Incremental);
+}
+
+#[test]
+fn holds_on_uring_with_plain_buffers() {
+    holds_on_uring_with(RingFeatures::Basic);
 }
 
 #[test]
 fn holds_on_epoll() {
-    for seed in seeds() {
-        run_seed::<Epoll>(seed);
+    for seed in chosen_seeds().unwrap_or(1..=SEEDS) {
+        run_seed::<Epoll>(seed, RingFeatures::All, &mut Coverage::new());
     }
 }
 
-fn seeds() -> RangeInclusive<u64> {
-    let Ok(seed) = std::env::var("TEST_SEED") else { return 1..=SEEDS };
-    let seed = seed.parse().expect("TEST_SEED is a number");
-    seed..=seed
+fn holds_on_uring_with(features: RingFeatures) {
+    let first = 1 + SEEDS * features as u64;
+    let mut coverage = Coverage::new();
+    for seed in chosen_seeds().unwrap_or(first..=first + SEEDS - 1) {
+        run_seed::<Uring>(seed, features, &mut coverage);
+    }
+    println!("{coverage:#?}");
+    // One seed that is being replayed need not take every path.
+    if chosen_seeds().is_none() {
+        assert!(coverage.values().all(|&count| count > 0), "a path was never taken");
+    }
+}
+
+fn chosen_seeds() -> Option<RangeInclusive<u64>> {
+    let text = std::env::var("TEST_SEED").ok()?;
+    let (first, last) = text.split_once('-').unwrap_or((&text, &text));
+    let parse = |number: &str| number.parse().expect("TEST_SEED is a number, or FIRST-LAST");
+    Some(parse(first)..=parse(last))
+}
+
+/// How often each of the worker's rare paths was taken.
+type Coverage = BTreeMap<&'static str, u64>;
+
+fn count(coverage: &mut Coverage, path: &'static str, times: u64) {
+    *coverage.entry(path).or_default() += times;
 }
 
 /// The client's or the server's end of a connection.
@@ -135,7 +164,7 @@ fn close_with_reset(stream: TcpStream) {
     SockRef::from(&stream).set_linger(Some(Duration::ZERO)).unwrap();
 }
 
-fn run_seed<D: Driver>(seed: u64) {
+fn run_seed<D: Driver>(seed: u64, features: RingFeatures, coverage: &mut Coverage) {
     println!("TEST_SEED={seed}");
     let mut rng = Rng::with_seed(seed);
     let ring_entries = 4 << rng.u8(..4);
@@ -143,9 +172,14 @@ fn run_seed<D: Driver>(seed: u64) {
         ring_entries,
         completion_entries: ring_entries << rng.u8(..3),
         buffers: 1 << rng.u8(..4),
+        multishot_bytes: 4096 << rng.u8(..8),
+        features,
         pipes: rng.usize(..4),
     });
     let mut harness = Harness::<D>::new(&pool);
+    if rng.bool() {
+        harness.shorten_send_queues();
+    }
     let mut pairs = Vec::new();
     let mut buffer = vec![0; WRITE_BYTES_MAX];
     for step in 0..STEPS {
@@ -156,8 +190,16 @@ fn run_seed<D: Driver>(seed: u64) {
         let pair = pairs.iter_mut().rev().nth(age);
         match (rng.u8(..100), pair) {
             (0..5, _) | (_, None) => pairs.push(open_pair(&mut harness, &mut rng)),
-            (5, _) => evict(&mut harness, side, &mut pairs),
-            (6..8, _) => migrate(&mut harness, step as u32),
+            (5, _) => {
+                write_on_all(&mut pairs, &mut rng);
+                let sends = evict(&mut harness, side, &mut pairs);
+                count(coverage, "sends batched during an eviction", sends);
+            }
+            (6..8, _) => {
+                write_on_all(&mut pairs, &mut rng);
+                let sends = migrate(&mut harness, step as u32);
+                count(coverage, "sends batched during an export", sends);
+            }
             (8..10, _) => close_with_reset(TcpStream::connect(harness.address).unwrap()),
             (10..12, Some(pair)) => pair.reset(side),
             (12..16, Some(pair)) => pair.ends[side].half_close(),
@@ -165,6 +207,13 @@ fn run_seed<D: Driver>(seed: u64) {
             (50..65, Some(pair)) => {
                 pair.read(side, &mut buffer[..size]);
             }
+            (65..69, _) => {
+                for _ in 0..5 {
+                    write_on_all(&mut pairs, &mut rng);
+                    harness.worker.step(PollMode::NoWait);
+                }
+            }
+            (69, _) => pairs.push(open_stalled_pair(&mut harness, &mut rng)),
             _ => harness.worker.step(PollMode::NoWait),
         }
     }
@@ -178,7 +227,32 @@ fn run_seed<D: Driver>(seed: u64) {
         }
         harness.turn_until("a connection to end", |_| pair.read_both(&mut buffer));
     }
+    let counters = harness.counters();
+    count(coverage, "multishot receives", counters.multishot_receives.get());
+    count(coverage, "exhausted buffers", counters.buffer_shortages.get());
+    count(coverage, "short sends", counters.short_sends.get());
+    count(coverage, "receives after a reader stalled", counters.late_receives.get());
+    count(coverage, "spliced bytes", counters.spliced_bytes.get());
     assert_nothing_leaks(harness);
+}
+
+/// Sends a small message from both ends of the newest connections, for the worker's next turn.
+fn write_on_all(pairs: &mut [Pair], rng: &mut Rng) {
+    for end in pairs.iter_mut().rev().take(6).flat_map(|pair| &mut pair.ends) {
+        end.write(rng.usize(1..2000));
+    }
+}
+
+/// Opens a connection whose server sends what its client does not read yet: messages that earn a
+/// multishot receive and are too small to start splicing, and then a burst.
+fn open_stalled_pair(harness: &mut Harness<impl Driver>, rng: &mut Rng) -> Pair {
+    let mut pair = open_pair(harness, rng);
+    for message in 0..rng.usize(6..16) {
+        pair.ends[1].write(if message < 6 { 100 } else { rng.usize(1..30_000) });
+        harness.worker.step(PollMode::NoWait);
+    }
+    pair.ends[1].write(200_000);
+    pair
 }
 
 fn open_pair(harness: &mut Harness<impl Driver>, rng: &mut Rng) -> Pair {
@@ -195,7 +269,9 @@ fn open_pair(harness: &mut Harness<impl Driver>, rng: &mut Rng) -> Pair {
     Pair { ends, backend, may_be_reset: false, is_evicted: false }
 }
 
-fn evict(harness: &mut Harness<impl Driver>, backend: usize, pairs: &mut [Pair]) {
+/// Returns how many sends were batched until the end of the turn in which the eviction began.
+fn evict(harness: &mut Harness<impl Driver>, backend: usize, pairs: &mut [Pair]) -> u64 {
+    let sends_before = harness.counters().batched_sends.get();
     Arc::make_mut(&mut harness.plan.services[0]).routes[backend].evictions += 1;
     harness.pool.publish(harness.plan.clone());
     let evictions = harness.plan.services[0].routes[backend].evictions;
@@ -206,22 +282,16 @@ fn evict(harness: &mut Harness<impl Driver>, backend: usize, pairs: &mut [Pair])
         pair.may_be_reset = true;
         pair.is_evicted = true;
     }
+    harness.counters().batched_sends.get() - sends_before
 }
 
-/// Exports every connection and imports it again, as an upgrade does.
-fn migrate(harness: &mut Harness<impl Driver>, pause_number: u32) {
-    set_mode(harness, Mode::Pause(pause_number));
-    let connections = harness.pool.export_connections(Instant::now()).unwrap();
-    let count = connections.len();
-    set_mode(harness, Mode::Serve);
-    harness.pool.import_connections(connections);
-    harness.turn_until("the import", |harness| harness.worker.connection_count() >= count);
-}
-
-fn set_mode(harness: &mut Harness<impl Driver>, mode: Mode) {
-    harness.plan.mode = mode;
-    harness.pool.publish(harness.plan.clone());
-    harness.turn_until("the plan", |harness| harness.worker.plan().mode == mode);
+/// Returns how many sends were batched between the request to pause and the export.
+fn migrate(harness: &mut Harness<impl Driver>, pause_number: u32) -> u64 {
+    let sends_before = harness.counters().batched_sends.get();
+    let connections = harness.export(pause_number);
+    let sends = harness.counters().batched_sends.get() - sends_before;
+    harness.import(connections);
+    sends
 }
 
 fn assert_nothing_leaks(mut harness: Harness<impl Driver>) {

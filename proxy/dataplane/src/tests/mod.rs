@@ -5,4 +5,5 @@ mod counts;
 mod drivers;
 mod harness;
 mod life_cycle;
+mod multishot;
 mod several_workers;
