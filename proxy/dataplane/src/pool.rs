@@ -87,6 +87,11 @@ impl WorkerPool {
         self.shared.settings.max_connections
     }
 
+    /// Returns whether the workers may poll before they sleep.
+    pub fn may_busy_poll(&self) -> bool {
+        self.shared.settings.busy_poll
+    }
+
     /// Wakes every worker, which raises its [`WorkerCounters::turns`] unless it is stuck.
     pub fn wake(&self) {
         for worker in &self.shared.workers {

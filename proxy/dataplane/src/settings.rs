@@ -15,6 +15,8 @@ pub struct PoolSettings {
     pub pin: bool,
     /// How the workers wait for sockets.
     pub driver: DriverChoice,
+    /// Whether a worker may poll briefly for its next event before it sleeps, while that pays.
+    pub busy_poll: bool,
     /// The limit on open connections over all workers. Further clients are reset.
     pub max_connections: u32,
     /// How many dial attempts a worker may have in progress beyond one for each waiting client.

@@ -58,6 +58,7 @@ impl TomlWriter {
     fn process(&mut self, config: &Config) {
         self.key("workers", config.workers as i64);
         self.choice("io", config.driver);
+        self.choice("busy-poll", config.busy_poll);
         self.key("max-connections", limits::pool_settings(config).max_connections);
         self.path("state-dir", config.state_dir.as_deref());
         self.path("control", config.control.as_deref());

@@ -126,6 +126,10 @@ pub(crate) struct ProcessFlags {
     #[arg(long, env = "HAWSER_IO", value_name = "DRIVER")]
     pub(crate) io: Option<Io>,
 
+    /// Whether workers poll briefly before they sleep [default: auto]
+    #[arg(long, env = "HAWSER_BUSY_POLL", value_name = "WHEN")]
+    pub(crate) busy_poll: Option<BusyPoll>,
+
     /// Refuse clients beyond this many [default: what the limit on open files allows]
     #[arg(long, env = "HAWSER_MAX_CONNECTIONS", value_name = "N", allow_negative_numbers = true, value_parser = values::max_connections)]
     pub(crate) max_connections: Option<u32>,
@@ -217,6 +221,15 @@ impl Io {
             Self::Epoll => DriverChoice::Epoll,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum BusyPoll {
+    /// Only while that pays, and never under a CPU quota
+    #[default]
+    Auto,
+    /// Never
+    Off,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -57,6 +57,7 @@ const TOP_LEVEL_KEYS: &[Key] = &[
     key!("node-config", node.node_config, path()),
     key!("workers", process.workers, single(values::workers)),
     key!("io", process.io, choice()),
+    key!("busy-poll", process.busy_poll, choice()),
     key!("max-connections", process.max_connections, single(values::max_connections)),
     key!("state-dir", process.state_dir, path()),
     key!("control", process.control, path()),

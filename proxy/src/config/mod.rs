@@ -27,7 +27,7 @@ use hawser_dataplane::WorkerSizes;
 
 use self::error::ConfigError;
 use self::file::ConfigFile;
-pub(crate) use self::flags::{Io, Reclaim, RunFlags, ServiceFlags};
+pub(crate) use self::flags::{BusyPoll, Io, Reclaim, RunFlags, ServiceFlags};
 use self::flags::{ProcessFlags, TestRingFeatures};
 pub(crate) use self::node::{NodeConfig, NodeNote, NodeServices};
 pub(crate) use self::overrides::Overrides;
@@ -48,6 +48,7 @@ pub(crate) struct Config {
     pub(crate) node: Option<NodeConfig>,
     pub(crate) workers: usize,
     pub(crate) driver: Io,
+    pub(crate) busy_poll: BusyPoll,
     pub(crate) max_connections: Option<u32>,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) control: Option<PathBuf>,
@@ -120,6 +121,7 @@ impl Config {
             node,
             workers: process.workers.unwrap_or(cores),
             driver: process.io.unwrap_or_default(),
+            busy_poll: process.busy_poll.unwrap_or_default(),
             max_connections: process.max_connections,
             state_dir,
             control: process.control.clone(),
@@ -173,6 +175,7 @@ impl Config {
         let mut changed = ChangedKeys::default();
         changed.restore("workers", &mut self.workers, &running.workers);
         changed.restore("io", &mut self.driver, &running.driver);
+        changed.restore("busy-poll", &mut self.busy_poll, &running.busy_poll);
         changed.restore("max-connections", &mut self.max_connections, &running.max_connections);
         changed.restore("control", &mut self.control, &running.control);
         changed.restore("metrics", &mut self.metrics, &running.metrics);

@@ -223,6 +223,7 @@ fn log_start(pool: &WorkerPool) {
         driver,
         reason,
         workers = pool.workers(),
+        busy_poll = pool.may_busy_poll(),
         "hawser {version} runs {} on {driver}: {reason}",
         count(pool.workers(), "worker")
     );

@@ -3,7 +3,8 @@
 use hawser_dataplane::{PoolSettings, WorkerSizes};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::config::Config;
+use super::cpu_quota;
+use crate::config::{BusyPoll, Config};
 
 /// hawser raises its soft limit no higher than this.
 const RAISED_LIMIT_MAX: u64 = 1 << 20;
@@ -29,6 +30,7 @@ pub(crate) fn pool_settings(config: &Config) -> PoolSettings {
         workers: config.workers,
         pin: !config.serves_only_its_node(),
         driver: config.driver.choice(),
+        busy_poll: config.busy_poll == BusyPoll::Auto && !cpu_quota::applies(),
         max_connections: budget.connections.min(config.max_connections.unwrap_or(u32::MAX)),
         extra_dials: budget.extra_dials_per_worker as usize,
         sizes: WorkerSizes { pipes: budget.pipes_per_worker as usize, ..config.sizes },

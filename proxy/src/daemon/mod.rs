@@ -1,6 +1,7 @@
 //! The running proxy. The workers have threads of their own, and everything else runs on the
 //! health thread, beside the main loop.
 
+mod cpu_quota;
 mod instance;
 pub(crate) mod limits;
 mod main_loop;

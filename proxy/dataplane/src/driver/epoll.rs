@@ -186,6 +186,11 @@ impl Driver for Epoll {
         Ok(())
     }
 
+    fn try_poll(&mut self) -> io::Result<bool> {
+        self.poll(PollMode::NoWait)?;
+        Ok(!self.ready.is_empty())
+    }
+
     fn next_event(&mut self, _: &WorkerCounters) -> Option<(Owner, Event)> {
         self.buffer.clear();
         while let Some(index) = self.ready.pop_front() {

@@ -72,6 +72,10 @@ pub(crate) trait Driver: Sized {
     /// Collects the events for one turn.
     fn poll(&mut self, mode: PollMode) -> io::Result<()>;
 
+    /// Collects the events for one turn if there are any, without waiting, and returns whether there
+    /// may be. It is cheap enough to call in a loop.
+    fn try_poll(&mut self) -> io::Result<bool>;
+
     /// Returns the next event of this turn, or `None` if there are no more.
     fn next_event(&mut self, counters: &WorkerCounters) -> Option<(Owner, Event)>;
 

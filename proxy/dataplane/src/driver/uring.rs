@@ -111,9 +111,15 @@ impl Driver for Uring {
     fn poll(&mut self, mode: PollMode) -> io::Result<()> {
         self.unpark_receives();
         self.burst = (0, 0);
-        let has_parked = !self.parked_single.is_empty() || !self.parked_multishot.is_empty();
-        let may_sleep = mode == PollMode::Wait && !has_parked;
+        let may_sleep = mode == PollMode::Wait && !self.has_parked();
         self.ring.submit_and_wait(if may_sleep { 1 } else { 0 })
+    }
+
+    fn try_poll(&mut self) -> io::Result<bool> {
+        if self.has_parked() || self.ring.has_work_for_kernel() {
+            self.poll(PollMode::NoWait)?;
+        }
+        Ok(self.ring.has_completions())
     }
 
     fn next_event(&mut self, counters: &WorkerCounters) -> Option<(Owner, Event)> {
@@ -178,6 +184,10 @@ impl Uring {
         if !self.entries[index].has_any_in_flight() {
             self.entries.remove(index);
         }
+    }
+
+    fn has_parked(&self) -> bool {
+        !self.parked_single.is_empty() || !self.parked_multishot.is_empty()
     }
 
     /// Starts as many parked receives as there are buffers, all of which are free between turns.

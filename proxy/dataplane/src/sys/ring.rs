@@ -144,6 +144,17 @@ impl Ring {
         Ok(())
     }
 
+    /// Returns whether `submit_and_wait` has anything to submit or to complete. It reads only memory
+    /// that is shared with the kernel.
+    pub(crate) fn has_work_for_kernel(&mut self) -> bool {
+        let queue = self.ring.submission();
+        queue.taskrun() || queue.cq_overflow() || !queue.is_empty() || !self.overflow.is_empty()
+    }
+
+    pub(crate) fn has_completions(&mut self) -> bool {
+        !self.ring.completion().is_empty()
+    }
+
     /// Returns the next completion, and gives the previous one's buffer back to the kernel.
     pub(crate) fn next_completion(&mut self) -> Option<Completion> {
         self.buffers.give_back();
@@ -235,6 +246,7 @@ pub(super) fn set_up(entries: u32, completion_entries: u32) -> io::Result<IoUrin
     IoUring::builder()
         .setup_single_issuer()
         .setup_defer_taskrun()
+        .setup_taskrun_flag()
         .setup_submit_all()
         .setup_cqsize(completion_entries.max(entries))
         .build(entries)

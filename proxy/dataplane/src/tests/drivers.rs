@@ -32,6 +32,29 @@ fn a_closed_socket_that_lives_on_elsewhere_sends_no_events<D: Driver>() {
     assert!(driver.next_event(&WorkerCounters::default()).is_none());
 }
 
+#[test]
+fn polling_finds_an_event_only_when_there_is_one_on_uring() {
+    polling_finds_an_event_only_when_there_is_one::<Uring>();
+}
+
+#[test]
+fn polling_finds_an_event_only_when_there_is_one_on_epoll() {
+    polling_finds_an_event_only_when_there_is_one::<Epoll>();
+}
+
+fn polling_finds_an_event_only_when_there_is_one<D: Driver>() {
+    let mut driver = D::new(WorkerSizes::default()).unwrap();
+    let (socket, mut peer) = UnixStream::pair().unwrap();
+    arm_duplicate(&mut driver, &socket);
+    assert!(!driver.try_poll().unwrap());
+
+    peer.write_all(b"!").unwrap();
+
+    assert!(driver.try_poll().unwrap());
+    assert!(driver.next_event(&WorkerCounters::default()).is_some());
+    assert!(!driver.try_poll().unwrap());
+}
+
 fn arm_duplicate(driver: &mut impl Driver, stream: &UnixStream) -> Socket {
     let duplicate = stream.try_clone().unwrap();
     let socket = driver.add(Descriptor::Owned(duplicate.into()), Owner::Timer);

@@ -38,6 +38,7 @@ pub(super) fn pool<D: Driver>(sizes: WorkerSizes) -> WorkerPool {
         workers: 1,
         pin: false,
         driver: DriverChoice::Auto,
+        busy_poll: true,
         max_connections: 1000,
         extra_dials: 4,
         sizes,

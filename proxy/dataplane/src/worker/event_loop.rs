@@ -4,6 +4,7 @@ use std::io;
 use std::time::Instant;
 
 use super::acceptor::Acceptor;
+use super::busy_poll::BusyPoll;
 use super::connection_table::{Connection, ConnectionTable};
 use super::dialer::{DialStatus, Dialer};
 use super::dispatcher::Dispatcher;
@@ -15,6 +16,7 @@ use super::session::{Established, Session};
 use super::splice_queue::{Splice, SpliceQueue};
 use super::stall_detector::StallDetector;
 use super::timer::Timer;
+use super::waiter;
 use crate::counters::ResetCause;
 use crate::driver::{Descriptor, Driver, Event, Interest, Leg, Owner, PollMode, Socket};
 use crate::migrated::MigratedConnection;
@@ -47,6 +49,7 @@ pub(crate) struct Worker<'a, D> {
     dispatcher: Dispatcher<'a>,
     dialer: Dialer<'a>,
     connections: ConnectionTable<'a>,
+    busy_poll: BusyPoll,
     splices: SpliceQueue,
     evictor: Evictor,
     stall_detector: StallDetector,
@@ -75,6 +78,7 @@ impl<'a, D: Driver> Worker<'a, D> {
             dispatcher: Dispatcher::new(shared, index, Instant::now()),
             dialer: Dialer::new(settings.extra_dials, reports),
             connections: ConnectionTable::new(handle),
+            busy_poll: BusyPoll::new(Instant::now()),
             splices: SpliceQueue::default(),
             evictor: Evictor::default(),
             stall_detector: StallDetector::default(),
@@ -106,8 +110,13 @@ impl<'a, D: Driver> Worker<'a, D> {
 
     /// Handles the events that are ready, and then a bounded share of each background task.
     fn turn(&mut self, mode: PollMode) {
+        let polled = if mode == PollMode::Wait && self.shared.settings.busy_poll {
+            waiter::wait(&mut self.busy_poll, &mut self.driver, &self.handle.counters)
+        } else {
+            self.driver.poll(mode)
+        };
         // A worker without its driver can serve nobody, and the panic ends the process.
-        self.driver.poll(mode).expect("waiting for sockets failed");
+        polled.expect("waiting for sockets failed");
         self.now = Instant::now();
         self.handle.counters.turns.add(1);
         let mut events = 0;
@@ -133,6 +142,9 @@ impl<'a, D: Driver> Worker<'a, D> {
     fn on_event(&mut self, owner: Owner, event: Event) {
         match owner {
             Owner::Leg { slot, leg } => {
+                if matches!(event, Event::Received) {
+                    self.busy_poll.on_message(slot);
+                }
                 self.relay(slot, leg, |relay, io| relay.on_event(leg, &event, io));
             }
             Owner::Attempt { slot, index } => self.on_attempt_event(slot, index, &event),
@@ -291,6 +303,7 @@ impl<'a, D: Driver> Worker<'a, D> {
     fn splice_batch(&mut self, events: usize) {
         for _ in 0..self.splices.batch_size(events) {
             let Some(Splice { slot, leg, max_bytes }) = self.splices.pop() else { return };
+            self.busy_poll.on_other_work();
             self.relay(slot, leg, |relay, io| relay.splice_if_ready(leg, max_bytes, io));
         }
     }

@@ -5,6 +5,7 @@
 
 mod acceptor;
 mod backlog_watch;
+mod busy_poll;
 mod connection_table;
 mod dial_attempt;
 mod dialer;
@@ -21,6 +22,7 @@ mod session;
 mod splice_queue;
 mod stall_detector;
 mod timer;
+mod waiter;
 
 pub use dispatcher::CANARY_GREETING;
 pub use event_loop::Leaks;

@@ -2,6 +2,7 @@
 
 mod backpressure;
 mod balance;
+mod busy_poll;
 mod dial;
 mod driver_choice;
 mod eviction;
