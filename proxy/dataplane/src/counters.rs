@@ -36,6 +36,8 @@ pub struct WorkerCounters {
     pub short_sends: Counter,
     /// Receives that arrived after their direction had stopped reading for a stalled reader.
     pub late_receives: Counter,
+    /// Times that the timer had a transfer read below its low-water mark.
+    pub tail_releases: Counter,
     /// Times that the worker polled for an event instead of sleeping at once.
     pub busy_polls: Counter,
 }

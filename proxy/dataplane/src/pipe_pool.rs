@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 
-pub(crate) const PIPE_BYTES: usize = 512 * 1024;
+pub(crate) const PIPE_BYTES: usize = 1024 * 1024;
 
 pub(crate) struct Pipe {
     pub(crate) read_end: OwnedFd,

@@ -11,6 +11,17 @@ const SHORT_SPLICE_BYTES: usize = 16 * 1024;
 /// Bulk transfers have short reads too, so it takes several in a row to go back to copying.
 const SHORT_SPLICES_TO_COPY: u8 = 4;
 
+/// A long transfer is read only when this much has gathered, which makes for fewer wake-ups.
+pub(crate) const LOW_WATER_BYTES: u32 = 512 * 1024;
+/// The mark is set once this much has been spliced with no byte coming the other way. A protocol
+/// that waits for replies or for window updates would be slowed by it, and never gets that far.
+const ONE_WAY_BYTES_TO_MARK: usize = 4 * 1024 * 1024;
+/// Those bytes are counted in units of this size, so that the count fits in one byte.
+const ONE_WAY_UNIT_BYTES: usize = ONE_WAY_BYTES_TO_MARK / 128;
+/// The mark is removed after this many releases in a row with no splice of `LONG_SPLICE_BYTES`.
+const RELEASES_TO_UNMARK: u8 = 8;
+const LONG_SPLICE_BYTES: usize = 64 * 1024;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ReadMode {
     /// The half copies, with one receive for each message.
@@ -21,19 +32,29 @@ pub(crate) enum ReadMode {
     Multishot,
     Splice {
         short_in_a_row: u8,
+        one_way_units: u8,
+    },
+    /// The half splices, and its source has a low-water mark. A timer releases what lies below it.
+    LowWater {
+        releases: u8,
     },
 }
 
 impl ReadMode {
     pub(crate) const START: Self = Self::Single { small_in_a_row: 0 };
+    const SPLICE: Self = Self::Splice { short_in_a_row: 0, one_way_units: 0 };
+
+    pub(crate) fn has_low_water_mark(self) -> bool {
+        matches!(self, Self::LowWater { .. })
+    }
 
     /// `burst_bytes` is how much the source has just yielded at once.
     pub(crate) fn after_receive(self, burst_bytes: usize) -> Self {
         match self {
             // The multishot receive that led to splicing may still be delivering.
-            Self::Splice { .. } => self,
+            Self::Splice { .. } | Self::LowWater { .. } => self,
             // Enough to fill a buffer is the sign of a bulk transfer.
-            _ if burst_bytes >= BUFFER_BYTES => Self::Splice { short_in_a_row: 0 },
+            _ if burst_bytes >= BUFFER_BYTES => Self::SPLICE,
             Self::Multishot => self,
             Self::Single { .. } if burst_bytes > SMALL_MESSAGE_BYTES => Self::START,
             Self::Single { small_in_a_row } if small_in_a_row + 1 < SMALL_MESSAGES_TO_MULTISHOT => {
@@ -46,13 +67,43 @@ impl ReadMode {
     /// `bytes` is zero if the source had nothing to read.
     pub(crate) fn after_splice(self, bytes: usize) -> Self {
         match self {
-            Self::Splice { .. } if bytes >= SHORT_SPLICE_BYTES => {
-                Self::Splice { short_in_a_row: 0 }
+            Self::LowWater { .. } if bytes >= LONG_SPLICE_BYTES => Self::LowWater { releases: 0 },
+            Self::LowWater { .. } => self,
+            Self::Splice { one_way_units, .. } if bytes >= SHORT_SPLICE_BYTES => {
+                let units = usize::from(one_way_units) + bytes / ONE_WAY_UNIT_BYTES;
+                if units * ONE_WAY_UNIT_BYTES >= ONE_WAY_BYTES_TO_MARK {
+                    return Self::LowWater { releases: 0 };
+                }
+                Self::Splice { short_in_a_row: 0, one_way_units: units as u8 }
             }
-            Self::Splice { short_in_a_row } if short_in_a_row + 1 < SHORT_SPLICES_TO_COPY => {
-                Self::Splice { short_in_a_row: short_in_a_row + 1 }
+            Self::Splice { short_in_a_row, one_way_units }
+                if short_in_a_row + 1 < SHORT_SPLICES_TO_COPY =>
+            {
+                Self::Splice { short_in_a_row: short_in_a_row + 1, one_way_units }
             }
             _ => Self::START,
+        }
+    }
+
+    /// The timer has released the bytes below the mark.
+    pub(crate) fn after_release(self) -> Self {
+        match self {
+            Self::LowWater { releases } if releases + 1 < RELEASES_TO_UNMARK => {
+                Self::LowWater { releases: releases + 1 }
+            }
+            Self::LowWater { .. } => Self::SPLICE,
+            _ => self,
+        }
+    }
+
+    /// The connection's other half has read bytes.
+    pub(crate) fn after_reply(self) -> Self {
+        match self {
+            Self::Splice { short_in_a_row, .. } => {
+                Self::Splice { short_in_a_row, one_way_units: 0 }
+            }
+            Self::LowWater { .. } => Self::SPLICE,
+            _ => self,
         }
     }
 
@@ -90,5 +141,29 @@ mod tests {
 
         assert!(is_splicing(after(&[1, 1, 1, 20_000, 1, 0, 1])));
         assert_eq!(after(&[1, 0, 1, 1]), ReadMode::START);
+    }
+
+    #[test]
+    fn only_a_long_one_way_transfer_gets_a_low_water_mark() {
+        let mut one_way = ReadMode::SPLICE;
+        let mut with_replies = ReadMode::SPLICE;
+        for splice in 1..=100 {
+            one_way = one_way.after_splice(1 << 20);
+            with_replies = with_replies.after_splice(1 << 20);
+            assert_eq!(one_way.has_low_water_mark(), splice >= 4);
+            assert!(!with_replies.has_low_water_mark());
+            with_replies = with_replies.after_reply();
+        }
+        assert!(!one_way.after_reply().has_low_water_mark());
+    }
+
+    #[test]
+    fn the_mark_stays_only_while_the_transfer_is_fast() {
+        let after_releases_of = |bytes| {
+            let marked = ReadMode::LowWater { releases: 0 };
+            (0..RELEASES_TO_UNMARK).fold(marked, |mode, _| mode.after_release().after_splice(bytes))
+        };
+        assert!(after_releases_of(100_000).has_low_water_mark());
+        assert!(!after_releases_of(20_000).has_low_water_mark());
     }
 }

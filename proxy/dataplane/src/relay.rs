@@ -14,7 +14,8 @@ use crate::counters::WorkerCounters;
 use crate::driver::{Driver, Event, Interest, Leg, Socket};
 use crate::migrated::MigratedHalf;
 use crate::pipe_pool::PipePool;
-use crate::read_mode::ReadMode;
+use crate::read_mode::{LOW_WATER_BYTES, ReadMode};
+use crate::sys;
 use crate::unsent::Unsent;
 
 /// What a relay borrows from its worker in order to move bytes.
@@ -48,11 +49,10 @@ pub(crate) struct Relay {
 struct Half {
     source: Socket,
     state: HalfState,
+    /// Only `set_mode` changes this, so that the socket's low-water mark always agrees with it.
     mode: ReadMode,
     /// Whether `Interest::StateChanges` is armed on the source. Most connections never need it.
     is_monitored: bool,
-    /// Whether the half is waiting for `splice_if_ready`. No read is armed meanwhile.
-    is_splice_ready: bool,
 }
 
 // Every idle connection has two halves.
@@ -60,6 +60,8 @@ const _: () = assert!(size_of::<Half>() <= 32);
 
 enum HalfState {
     Reading,
+    /// The half is waiting for `splice_if_ready`.
+    SpliceReady,
     /// The sink is full.
     Blocked(Unsent),
     Ended,
@@ -76,21 +78,28 @@ struct Fault {
 
 impl Half {
     fn new(source: Socket) -> Self {
-        Self {
-            source,
-            state: HalfState::Reading,
-            mode: ReadMode::START,
-            is_monitored: false,
-            is_splice_ready: false,
+        Self { source, state: HalfState::Reading, mode: ReadMode::START, is_monitored: false }
+    }
+
+    fn set_mode(&mut self, mode: ReadMode, driver: &impl Driver) {
+        if mode.has_low_water_mark() != self.mode.has_low_water_mark() {
+            let bytes = if mode.has_low_water_mark() { LOW_WATER_BYTES } else { 1 };
+            // After a failure the mode stays as it is, so a mark is never left without its timer.
+            if sys::set_low_water_mark(driver.fd(&self.source), bytes).is_err() {
+                return;
+            }
         }
+        self.mode = mode;
     }
 
     /// Ends the half and takes out its unsent bytes.
-    fn export(&mut self, pipes: &mut PipePool) -> MigratedHalf {
+    fn export(&mut self, pipes: &mut PipePool, driver: &impl Driver) -> MigratedHalf {
+        // The mark belongs to the socket, and the next process would know nothing of it.
+        self.set_mode(ReadMode::START, driver);
         let mut half = MigratedHalf::default();
         match std::mem::replace(&mut self.state, HalfState::Ended) {
             HalfState::Ended => half.ended = true,
-            HalfState::Reading => {}
+            HalfState::Reading | HalfState::SpliceReady => {}
             HalfState::Blocked(Unsent::Copied { bytes, sent }) => {
                 half.unsent = bytes.into_vec();
                 half.unsent.drain(..sent as usize);
@@ -129,9 +138,13 @@ impl Relay {
 
     /// Takes out what another relay needs to carry on, after which this one can only be closed.
     /// Returns `None` if the connection has already failed.
-    pub(crate) fn export(&mut self, pipes: &mut PipePool) -> Option<[MigratedHalf; 2]> {
-        let from_client = self.half(Leg::Client).export(pipes);
-        let from_backend = self.half(Leg::Backend).export(pipes);
+    pub(crate) fn export(
+        &mut self,
+        pipes: &mut PipePool,
+        driver: &impl Driver,
+    ) -> Option<[MigratedHalf; 2]> {
+        let from_client = self.half(Leg::Client).export(pipes, driver);
+        let from_backend = self.half(Leg::Backend).export(pipes, driver);
         if self.fault.is_some() {
             return None;
         }
@@ -153,7 +166,7 @@ impl Relay {
     }
 
     pub(crate) fn is_reading(&self, leg: Leg) -> bool {
-        matches!(self.halves[leg as usize].state, HalfState::Reading)
+        matches!(self.halves[leg as usize].state, HalfState::Reading | HalfState::SpliceReady)
     }
 
     pub(crate) fn has_ended(&self, leg: Leg) -> bool {
@@ -175,10 +188,7 @@ impl Relay {
             Event::SendFailed(errno) => {
                 self.after_write(leg, Err(*errno), io).unwrap_or(Progress::Nothing)
             }
-            Event::Readable => {
-                self.half(leg).is_splice_ready = true;
-                Progress::SpliceReady
-            }
+            Event::Readable => self.announce_splice(leg),
             Event::Writable => self.retry_write(leg.other(), io),
             Event::ErrorPending => self.on_fault(Fault { leg, hides_reset: false }, io),
             Event::Failed(_) | Event::Accepted(_) => Progress::Failed(leg),
@@ -194,11 +204,47 @@ impl Relay {
         io: &mut RelayIo<impl Driver>,
     ) -> Progress {
         let half = self.half(leg);
-        if !half.is_splice_ready {
+        if !matches!(half.state, HalfState::SpliceReady) {
             return Progress::Nothing;
         }
-        half.is_splice_ready = false;
+        half.state = HalfState::Reading;
         self.splice(leg, max_bytes, io)
+    }
+
+    /// Returns whether the caller must call `release_tail` for this leg at short intervals.
+    pub(crate) fn has_low_water_mark(&self, leg: Leg) -> bool {
+        self.halves[leg as usize].mode.has_low_water_mark()
+    }
+
+    /// Has the bytes that lie below a leg's low-water mark spliced, since no more may follow.
+    /// Returns `None` if the leg has no mark.
+    pub(crate) fn release_tail(
+        &mut self,
+        leg: Leg,
+        io: &mut RelayIo<impl Driver>,
+    ) -> Option<Progress> {
+        if !self.has_low_water_mark(leg) {
+            return None;
+        }
+        io.counters.tail_releases.add(1);
+        let half = self.half(leg);
+        half.set_mode(half.mode.after_release(), io.driver);
+        Some(self.announce_splice(leg))
+    }
+
+    fn announce_splice(&mut self, leg: Leg) -> Progress {
+        let half = self.half(leg);
+        if !matches!(half.state, HalfState::Reading) {
+            return Progress::Nothing;
+        }
+        half.state = HalfState::SpliceReady;
+        Progress::SpliceReady
+    }
+
+    /// Tells the other half that the half `from` has read bytes.
+    fn note_reply(&mut self, from: Leg, driver: &impl Driver) {
+        let other = self.half(from.other());
+        other.set_mode(other.mode.after_reply(), driver);
     }
 
     fn half(&mut self, leg: Leg) -> &mut Half {
@@ -216,7 +262,8 @@ impl Relay {
             return self.on_end_of_stream(from, io);
         }
         let half = self.half(from);
-        half.mode = half.mode.after_receive(io.driver.burst_bytes());
+        half.set_mode(half.mode.after_receive(io.driver.burst_bytes()), io.driver);
+        self.note_reply(from, io.driver);
         if io.driver.queue_send(self.socket(from), self.socket(from.other())) {
             self.arm_read(from, io);
             return Progress::BytesRead;
@@ -251,7 +298,7 @@ impl Relay {
     /// goes back to copying.
     fn splice(&mut self, from: Leg, max_bytes: usize, io: &mut RelayIo<impl Driver>) -> Progress {
         let Some(mut pipe) = io.pipes.take() else {
-            self.half(from).mode = ReadMode::START;
+            self.half(from).set_mode(ReadMode::START, io.driver);
             self.arm_read(from, io);
             return Progress::Nothing;
         };
@@ -260,7 +307,7 @@ impl Relay {
         pipe.len = filled.unwrap_or(0);
         io.counters.spliced_bytes.add(pipe.len);
         let half = self.half(from);
-        half.mode = match filled {
+        let mode = match filled {
             // A splice also stops at urgent data, so only a receive can tell that the stream ended.
             Ok(0) => ReadMode::START,
             Ok(_) | Err(Errno::AGAIN | Errno::INTR) => half.mode.after_splice(pipe.len),
@@ -269,7 +316,12 @@ impl Relay {
                 return Progress::Failed(from);
             }
         };
-        let progress = if pipe.len > 0 { Progress::BytesRead } else { Progress::Nothing };
+        half.set_mode(mode, io.driver);
+        let mut progress = Progress::Nothing;
+        if pipe.len > 0 {
+            self.note_reply(from, io.driver);
+            progress = Progress::BytesRead;
+        }
         let unsent = self.flush(from, Unsent::Piped(pipe), io);
         self.after_write(from, unsent, io).unwrap_or(progress)
     }
@@ -328,7 +380,7 @@ impl Relay {
 
     fn arm_read<D: Driver>(&mut self, from: Leg, io: &mut RelayIo<D>) {
         let interest = match self.halves[from as usize].mode {
-            ReadMode::Splice { .. } => Interest::Readable,
+            ReadMode::Splice { .. } | ReadMode::LowWater { .. } => Interest::Readable,
             ReadMode::Multishot if D::HAS_MULTISHOT && self.fault.is_none() => {
                 self.monitor(from, io);
                 Interest::ReceiveMany
@@ -341,7 +393,7 @@ impl Relay {
     fn stop_reading(&mut self, from: Leg, state: HalfState, io: &mut RelayIo<impl Driver>) {
         let half = self.half(from);
         half.state = state;
-        half.mode = half.mode.after_full_sink();
+        half.set_mode(half.mode.after_full_sink(), io.driver);
         io.driver.disarm_input(&half.source);
     }
 

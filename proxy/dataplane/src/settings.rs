@@ -74,7 +74,7 @@ impl Default for WorkerSizes {
             buffers: 64,
             multishot_bytes: 4 << 20,
             features: RingFeatures::All,
-            pipes: 32,
+            pipes: 16,
         }
     }
 }

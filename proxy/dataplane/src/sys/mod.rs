@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod buffer_ring;
+mod low_water;
 mod port_range;
 mod receive_buffers;
 mod reuseport;
@@ -9,6 +10,7 @@ mod ring;
 mod send_ring;
 mod tcp_state;
 
+pub(crate) use low_water::set_low_water_mark;
 pub(crate) use port_range::use_whole_port_range;
 pub(crate) use receive_buffers::BUFFER_BYTES;
 pub use reuseport::steer;

@@ -214,6 +214,13 @@ fn run_seed<D: Driver>(seed: u64, features: RingFeatures, coverage: &mut Coverag
                 }
             }
             (69, _) => pairs.push(open_stalled_pair(&mut harness, &mut rng)),
+            (70, Some(pair)) if rng.u8(..4) == 0 => {
+                for _ in 0..20 {
+                    pair.ends[side].write(WRITE_BYTES_MAX / 4);
+                    harness.worker.step(PollMode::NoWait);
+                    pair.read(1 - side, &mut buffer);
+                }
+            }
             _ => harness.worker.step(PollMode::NoWait),
         }
     }
@@ -232,6 +239,7 @@ fn run_seed<D: Driver>(seed: u64, features: RingFeatures, coverage: &mut Coverag
     count(coverage, "exhausted buffers", counters.buffer_shortages.get());
     count(coverage, "short sends", counters.short_sends.get());
     count(coverage, "receives after a reader stalled", counters.late_receives.get());
+    count(coverage, "tails released", counters.tail_releases.get());
     count(coverage, "spliced bytes", counters.spliced_bytes.get());
     assert_nothing_leaks(harness);
 }

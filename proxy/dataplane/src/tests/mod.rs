@@ -5,5 +5,6 @@ mod counts;
 mod drivers;
 mod harness;
 mod life_cycle;
+mod low_water;
 mod multishot;
 mod several_workers;

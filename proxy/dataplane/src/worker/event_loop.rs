@@ -144,6 +144,7 @@ impl<'a, D: Driver> Worker<'a, D> {
             Owner::Leg { slot, leg } => {
                 if matches!(event, Event::Received) {
                     self.busy_poll.on_message(slot);
+                    self.splices.on_message(self.now);
                 }
                 self.relay(slot, leg, |relay, io| relay.on_event(leg, &event, io));
             }
@@ -194,6 +195,7 @@ impl<'a, D: Driver> Worker<'a, D> {
         while let Some(slot) = self.dialer.first_due(self.now) {
             self.resume_dial(slot);
         }
+        self.release_tails();
         self.stall_detector.check_if_due(&mut self.connections, &mut self.routing, self.now);
         let next_scan =
             self.flow_scanner.start_if_due(&self.connections, &mut self.pipes, self.now);
@@ -203,6 +205,7 @@ impl<'a, D: Driver> Worker<'a, D> {
             self.dialer.next_deadline(),
             self.acceptor.next_deadline(),
             self.dispatcher.next_deadline(),
+            self.splices.next_deadline(),
             self.stall_detector.next_deadline(),
             self.flow_scanner.next_deadline(),
         ];
@@ -302,10 +305,23 @@ impl<'a, D: Driver> Worker<'a, D> {
 
     fn splice_batch(&mut self, events: usize) {
         for _ in 0..self.splices.batch_size(events) {
-            let Some(Splice { slot, leg, max_bytes }) = self.splices.pop() else { return };
+            let Some(Splice { slot, leg, max_bytes }) = self.splices.pop(self.now) else { return };
             self.busy_poll.on_other_work();
             self.relay(slot, leg, |relay, io| relay.splice_if_ready(leg, max_bytes, io));
+            let session = self.connections.session_mut(slot);
+            if session.is_some_and(|session| session.relay.has_low_water_mark(leg)) {
+                let next_release = self.splices.on_marked(slot, leg, self.now);
+                self.timer.wake_by(next_release, &self.driver);
+            }
         }
+    }
+
+    fn release_tails(&mut self) {
+        let counters = &self.handle.counters;
+        let mut io = RelayIo { driver: &mut self.driver, pipes: &mut self.pipes, counters };
+        self.splices.release_if_due(self.now, |slot, leg| {
+            self.connections.session_mut(slot)?.relay.release_tail(leg, &mut io)
+        });
     }
 
     /// Runs `operation` on the relay in `slot`, if there is one, and acts on the result.
@@ -409,6 +425,14 @@ impl<D: Driver> Worker<'_, D> {
 
     pub(crate) fn is_idle(&self) -> bool {
         self.connections.is_empty() && !self.evictor.is_active() && self.driver.is_quiescent()
+    }
+
+    pub(crate) fn has_low_water_mark(&mut self) -> bool {
+        self.connections.slots().into_iter().any(|slot| {
+            self.connections.session_mut(slot).is_some_and(|session| {
+                [Leg::Client, Leg::Backend].iter().any(|&leg| session.relay.has_low_water_mark(leg))
+            })
+        })
     }
 
     pub(crate) fn dial_count(&self) -> usize {

@@ -53,7 +53,7 @@ fn export_session(
     pipes: &mut PipePool,
     driver: &mut impl Driver,
 ) -> Option<MigratedConnection> {
-    let Some(halves) = session.relay.export(pipes) else {
+    let Some(halves) = session.relay.export(pipes, driver) else {
         session.close(Some(ResetCause::ByBackend), routing, pipes, driver);
         return None;
     };
