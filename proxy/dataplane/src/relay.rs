@@ -34,6 +34,8 @@ pub(crate) enum Progress {
     BytesRead,
     /// The leg has bytes to splice. The caller must call `splice_if_ready` when it has time.
     SpliceReady,
+    /// The leg's FIN was passed on. The caller must call `monitor_ended` before long.
+    HalfClosed,
     /// Both halves have ended and every byte was passed on. The caller must close both legs.
     Finished,
     /// The given leg was reset or timed out. The caller must reset the other.
@@ -209,6 +211,15 @@ impl Relay {
         }
         half.state = HalfState::Reading;
         self.splice(leg, max_bytes, io)
+    }
+
+    /// Watches for a RST on the legs that have sent their FIN, and so are no longer read.
+    pub(crate) fn monitor_ended(&mut self, io: &mut RelayIo<impl Driver>) {
+        for leg in [Leg::Client, Leg::Backend] {
+            if self.has_ended(leg) {
+                self.monitor(leg, io);
+            }
+        }
     }
 
     /// Returns whether the caller must call `release_tail` for this leg at short intervals.
@@ -429,8 +440,7 @@ impl Relay {
         if source_fault.is_some() {
             return Progress::Failed(from);
         }
-        self.monitor(from, io);
-        Progress::Nothing
+        Progress::HalfClosed
     }
 
     /// Records that a leg has failed. A server often sends an error message just before it resets,

@@ -118,9 +118,8 @@ impl Ring {
     /// Queues a cancellation. The operation still ends with its own completion, which may be a
     /// success.
     pub(crate) fn cancel(&mut self, key: u64, operation: Operation) {
-        self.push(
-            opcode::AsyncCancel::new(user_data(key, operation)).build().user_data(CANCEL_USER_DATA),
-        );
+        let entry = opcode::AsyncCancel::new(user_data(key, operation)).build();
+        self.push(entry.flags(squeue::Flags::SKIP_SUCCESS).user_data(CANCEL_USER_DATA));
     }
 
     /// Submits what is queued, and waits for `completions` completions. It returns early if it is

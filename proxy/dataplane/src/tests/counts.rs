@@ -73,3 +73,23 @@ fn a_small_message_costs_one_completion_once_its_connection_is_known_to_be_busy(
         assert!(counters.completions.get() - before.1 < 1100, "{features:?}");
     }
 }
+
+#[test]
+fn a_short_connection_costs_six_completions() {
+    let pool = pool::<Uring>(WorkerSizes::default());
+    let mut harness = Harness::<Uring>::new(&pool);
+
+    for _ in 0..100 {
+        let ([mut client, mut server], _) = harness.connect();
+        server.write_all(b"!").unwrap();
+        harness.turn_until("the response", |_| client.read(&mut [0]).is_ok());
+        drop(client);
+        harness.turn_until("the FIN", |_| server.read(&mut [0]).is_ok());
+        drop(server);
+        harness.turn_until("the end", |harness| harness.worker.is_idle());
+    }
+
+    // They are the accept, the connect, and a message and a FIN each way. The timer adds a few.
+    let completions = harness.counters().completions.get();
+    assert!((600..750).contains(&completions), "{completions}");
+}

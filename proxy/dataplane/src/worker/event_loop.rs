@@ -1,7 +1,7 @@
 //! A worker's event loop. It takes no lock and waits for nothing but its own driver.
 
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::acceptor::Acceptor;
 use super::busy_poll::BusyPoll;
@@ -25,6 +25,10 @@ use crate::plan::Mode;
 use crate::relay::{Progress, Relay, RelayIo};
 use crate::shared::{Client, Shared, WorkerHandle};
 use crate::table::Slot;
+
+/// The longest that a half-closed connection goes without being monitored for a RST. Most end long
+/// before, and are spared the cost. A write to the leg finds the RST at once in any case.
+const HALF_CLOSE_MONITOR_DELAY: Duration = Duration::from_millis(250);
 
 /// What was still lent out when a worker ended. Anything but zero is a bug.
 pub struct Leaks {
@@ -51,6 +55,8 @@ pub(crate) struct Worker<'a, D> {
     connections: ConnectionTable<'a>,
     busy_poll: BusyPoll,
     splices: SpliceQueue,
+    /// The sessions that were half-closed since the timer last fired. Most slots will be stale.
+    half_closed: Vec<Slot>,
     evictor: Evictor,
     stall_detector: StallDetector,
     flow_scanner: FlowScanner<'a>,
@@ -80,6 +86,7 @@ impl<'a, D: Driver> Worker<'a, D> {
             connections: ConnectionTable::new(handle),
             busy_poll: BusyPoll::new(Instant::now()),
             splices: SpliceQueue::default(),
+            half_closed: Vec::new(),
             evictor: Evictor::default(),
             stall_detector: StallDetector::default(),
             flow_scanner: FlowScanner::new(reports),
@@ -196,6 +203,7 @@ impl<'a, D: Driver> Worker<'a, D> {
             self.resume_dial(slot);
         }
         self.release_tails();
+        self.monitor_half_closed();
         self.stall_detector.check_if_due(&mut self.connections, &mut self.routing, self.now);
         let next_scan =
             self.flow_scanner.start_if_due(&self.connections, &mut self.pipes, self.now);
@@ -324,6 +332,16 @@ impl<'a, D: Driver> Worker<'a, D> {
         });
     }
 
+    fn monitor_half_closed(&mut self) {
+        let counters = &self.handle.counters;
+        let mut io = RelayIo { driver: &mut self.driver, pipes: &mut self.pipes, counters };
+        for slot in self.half_closed.drain(..) {
+            if let Some(session) = self.connections.session_mut(slot) {
+                session.relay.monitor_ended(&mut io);
+            }
+        }
+    }
+
     /// Runs `operation` on the relay in `slot`, if there is one, and acts on the result.
     fn relay(
         &mut self,
@@ -342,6 +360,10 @@ impl<'a, D: Driver> Worker<'a, D> {
                 self.wake_by(next_check);
             }
             Progress::BytesRead => session.on_backend_bytes(&self.routing, self.now),
+            Progress::HalfClosed => {
+                self.half_closed.push(slot);
+                self.timer.wake_by(self.now + HALF_CLOSE_MONITOR_DELAY, &self.driver);
+            }
             Progress::Finished => self.close_session(slot, None),
             Progress::Failed(Leg::Client) => self.close_session(slot, Some(ResetCause::ByClient)),
             Progress::Failed(Leg::Backend) => {
