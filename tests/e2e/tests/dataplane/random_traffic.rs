@@ -6,8 +6,8 @@ use std::thread;
 
 use fastrand::Rng;
 use hawser_e2e::traffic::{Outcome, Plan, play, seeded_rng};
-use hawser_e2e::{HawserExt, Link, Server, on_both_drivers, proxy};
-use hawser_rig::{Driver, WAIT_TIMEOUT, wait_until};
+use hawser_e2e::{BackgroundLoad, HawserExt, Link, Server, on_both_drivers, proxy};
+use hawser_rig::{Driver, Event, Hawser, Upgradable, WAIT_TIMEOUT, wait_until};
 
 on_both_drivers!(
     arrives_intact,
@@ -19,6 +19,37 @@ on_both_drivers!(
 
 const TINY: &str = "--workers 1 --test-ring-entries 4 --test-buffers 2 --test-pipes 2";
 const CLIENTS: usize = 24;
+
+/// Defines the tests of io_uring with only the features that `--test-ring-features` names.
+macro_rules! with_ring_features {
+    ($($features:ident),+) => {$(
+        mod $features {
+            const FLAG: &str = concat!("--test-ring-features=", stringify!($features));
+
+            #[test]
+            fn arrives_intact_beside_a_stalled_reader() {
+                super::arrives_intact_beside_a_stalled_reader(FLAG);
+            }
+
+            #[test]
+            fn arrives_intact_across_upgrades() {
+                super::arrives_intact_across_upgrades(FLAG);
+            }
+        }
+    )+};
+}
+
+with_ring_features!(all, incremental, basic);
+
+#[test]
+fn is_a_correct_prefix_when_evicted_with_no_receive_limit() {
+    run_with_evictions(Driver::Uring, &format!("{TINY} --test-ring-features incremental"));
+}
+
+#[test]
+fn is_a_correct_prefix_when_evicted_with_plain_buffers() {
+    run_with_evictions(Driver::Uring, &format!("{TINY} --test-ring-features basic"));
+}
 
 fn arrives_intact(driver: Driver) {
     run_undisturbed(driver, "--workers 2");
@@ -40,28 +71,96 @@ fn is_a_correct_prefix_when_evicted_from_a_tiny_ring(driver: Driver) {
     run_with_evictions(driver, TINY);
 }
 
+fn arrives_intact_beside_a_stalled_reader(features: &str) {
+    let server = Server::start();
+    let hawser =
+        proxy(Driver::Uring, [&server], &format!("--probe none {TINY} {features}")).start();
+    let mut stalled = stall_after_small_messages(hawser.address());
+    send_in_one_batch(&hawser);
+
+    play_random_plans(hawser.address(), 4);
+
+    stalled.catch_up();
+    drop(stalled);
+    hawser.stop_cleanly();
+    assert_took_rare_paths(&hawser.events_named("worker_stopped")[0]);
+}
+
+fn arrives_intact_across_upgrades(features: &str) {
+    let server = Server::start();
+    let flags = format!("--listen 127.0.0.1:0 --probe none {TINY} {features}");
+    let hawser = Upgradable::start(proxy(Driver::Uring, [&server], &flags), "");
+    let mut stalled = stall_after_small_messages(hawser.address());
+    send_in_one_batch(&hawser);
+    let background_load = BackgroundLoad::open(hawser.address(), 50);
+
+    for _ in 0..5 {
+        hawser.upgrade();
+    }
+
+    background_load.finish();
+    stalled.catch_up();
+    stalled.assert_works();
+    let is_totals = |event: &Event| event.is("worker_stopped");
+    assert_took_rare_paths(&hawser.wait_for_event("a worker's totals", WAIT_TIMEOUT, is_totals));
+}
+
+/// The small messages earn a multishot receive. With `TINY`, its buffers are too small to show a
+/// bulk transfer, so it is still in use when the client's socket fills.
+fn stall_after_small_messages(proxy: SocketAddr) -> Link {
+    let mut link = Link::open_narrow(proxy);
+    for _ in 0..10 {
+        link.server.send(100);
+        link.client.receive(100);
+    }
+    link.server.send_until_stalled();
+    link
+}
+
+fn send_in_one_batch(hawser: &Hawser) {
+    let mut links: Vec<Link> = (0..4).map(|_| Link::open(hawser.address())).collect();
+    hawser.freeze();
+    for link in &mut links {
+        link.client.send(100);
+    }
+    hawser.thaw();
+    for link in &mut links {
+        link.catch_up();
+    }
+}
+
+#[track_caller]
+fn assert_took_rare_paths(worker_stopped: &Event) {
+    for counter in ["multishot_receives", "buffer_shortages", "batched_sends", "short_sends"] {
+        assert!(worker_stopped.number(counter) > 0, "no {counter}: {worker_stopped:?}");
+    }
+}
+
 fn run_undisturbed(driver: Driver, flags: &str) {
-    let mut rng = seeded_rng();
     let servers = [Server::start(), Server::start()];
     let hawser = proxy(driver, &servers, &format!("--probe none {flags}")).start();
-    let address = hawser.address();
     let descriptors = hawser.descriptors();
 
+    play_random_plans(hawser.address(), 12);
+
+    hawser.wait_for_descriptors(descriptors);
+    hawser.stop_cleanly();
+}
+
+fn play_random_plans(proxy: SocketAddr, plans_per_client: usize) {
+    let mut rng = seeded_rng();
     thread::scope(|scope| {
         for _ in 0..CLIENTS {
             let mut rng = rng.fork();
             scope.spawn(move || {
-                for _ in 0..12 {
+                for _ in 0..plans_per_client {
                     let plan = Plan::random(&mut rng);
-                    let outcome = play(Link::open(address), plan, &AtomicBool::new(false));
+                    let outcome = play(Link::open(proxy), plan, &AtomicBool::new(false));
                     assert_eq!(outcome.unwrap(), Outcome::AsPlanned, "{plan:?}");
                 }
             });
         }
     });
-
-    hawser.wait_for_descriptors(descriptors);
-    hawser.stop_cleanly();
 }
 
 /// Two of three backends fail in turn during long transfers. Meanwhile, short connections keep
