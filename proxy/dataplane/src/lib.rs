@@ -15,7 +15,7 @@
 //! | kept, or passed to a worker with fewer connections | `worker/dispatcher.rs` |
 //! | dialled | `worker/dialer.rs`, with one `worker/dial_attempt.rs` for each backend tried |
 //! | given a backend | `worker/routing_table.rs`, by the rules in `balance.rs` |
-//! | relayed | `relay.rs`; bulk transfers wait their turn in `worker/splice_queue.rs` |
+//! | relayed | `relay.rs`, in a mode from `read_mode.rs`; bulk transfers wait their turn in `worker/splice_queue.rs` |
 //! | reported when its backend does not respond | `worker/stall_detector.rs` |
 //! | kept alive, or reset when the network has lost it | `worker/flow_scanner.rs` |
 //! | evicted | `worker/evictor.rs` |
