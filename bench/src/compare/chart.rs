@@ -49,7 +49,7 @@ pub(super) fn svg(report: &Report) -> String {
 
 fn bars(row: &Row) -> Vec<Bar<'_>> {
     let bars = row.series.iter().filter_map(|series| {
-        let ratio = Spread::of_ratios(&series.samples, &row.series[0].samples)?;
+        let ratio = row.ratio(series, &row.series[0])?;
         Some(Bar { name: &series.name, role: series.role, ratio })
     });
     bars.collect()
@@ -61,6 +61,7 @@ fn panel(title: &str, bars: &[Bar]) -> String {
     for (index, Bar { name, role, ratio }) in bars.iter().enumerate() {
         let colour = match role {
             Role::Subject => "#0969da",
+            Role::Fallback => "#80ccff",
             Role::Competitor => "#8c959f",
             Role::Reference => "#d0d7de",
         };

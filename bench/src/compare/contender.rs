@@ -11,6 +11,8 @@ pub(super) struct Contender {
     pub(super) kind: Kind,
     pub(super) role: Role,
     pub(super) program: PathBuf,
+    /// Further arguments for `hawser run`.
+    pub(super) arguments: Vec<String>,
     /// The value of `--peers` that selects it, or `None` for a hawser under test.
     pub(super) peer: Option<Peer>,
 }
@@ -25,10 +27,18 @@ pub(super) enum Kind {
 /// How a contender counts towards the targets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
-    /// A hawser under test. The targets apply to it.
+    /// A hawser on io_uring. The targets apply to it.
     Subject,
+    /// A hawser on epoll. It has the same absolute limits, and must only equal the peers.
+    Fallback,
     /// A peer that can count as the best peer.
     Competitor,
     /// A peer that is only shown for comparison.
     Reference,
+}
+
+impl Role {
+    pub(super) fn is_hawser(self) -> bool {
+        matches!(self, Self::Subject | Self::Fallback)
+    }
 }

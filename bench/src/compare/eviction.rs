@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, ensure};
 use hawser_rig::{Hawser, WAIT_TIMEOUT};
 
-use super::choices::{Peer, Workload};
+use super::choices::{Method, Peer, Workload};
 use super::contender::{Contender, Kind};
 use super::placement::Placement;
 use super::proxy::Proxy;
@@ -25,7 +25,7 @@ const HEALTHY_PORT: usize = 1;
 const STATE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) fn measure_many(testbed: &Testbed, report: &mut Report) -> anyhow::Result<()> {
-    let contenders = testbed.contenders.for_workload(Workload::Evict);
+    let contenders = testbed.contenders.for_workload(Workload::Evict, Method::InTurn);
     let title = "Evicting 5,000 connections";
     let mut row = Row::new(title, "ms", &contenders, &[Target::RatioTo(Peer::Haproxy, 0.6)]);
     for index in interleave(testbed.options.eviction_rounds(), contenders.len()) {
@@ -43,7 +43,7 @@ pub(super) fn measure_many(testbed: &Testbed, report: &mut Report) -> anyhow::Re
 }
 
 pub(super) fn measure_few(testbed: &Testbed, report: &mut Report) -> anyhow::Result<()> {
-    let contenders = testbed.contenders.for_workload(Workload::EvictFew);
+    let contenders = testbed.contenders.for_workload(Workload::EvictFew, Method::InTurn);
     let title = "Evicting 10 among 9,000, over 10 among 100";
     let mut row = Row::new(title, "ratio", &contenders, &[Target::AtMost(2.0)]);
     for index in interleave(testbed.options.eviction_rounds(), contenders.len()) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::choices::{Peer, Workload};
+use super::choices::{Method, Peer, Workload};
 use super::contender::{Contender, Kind};
 use super::proxy::Proxy;
 use super::report::{Report, Row, Target};
@@ -26,7 +26,7 @@ struct Cost {
 }
 
 pub(super) fn measure(testbed: &Testbed, report: &mut Report) -> anyhow::Result<()> {
-    let contenders = testbed.contenders.for_workload(Workload::Idle);
+    let contenders = testbed.contenders.for_workload(Workload::Idle, Method::InTurn);
     let row =
         |title: String, unit, limit| Row::new(title, unit, &contenders, &[Target::AtMost(limit)]);
     let mut levels = LEVELS.map(|(_, name)| {

@@ -12,7 +12,7 @@ use hawser_rig::kube::{ControlPlane, User};
 use hawser_rig::{Https, Process, WAIT_TIMEOUT, command, run};
 use serde_json::json;
 
-use super::choices::Workload;
+use super::choices::{Method, Workload};
 use super::contender::Contender;
 use super::perf::{RECORDING_TIME, Recording};
 use super::placement::{HealthCheck, Placement};
@@ -26,6 +26,7 @@ const WATCHED: &str = "/api/v1/namespaces/kube-node-lease/configmaps";
 /// This is about the size of a Pod.
 const OBJECT_BYTES: usize = 6000;
 const LISTED_OBJECTS: usize = 500;
+const ROUNDS: u32 = 15;
 const EVENTS_PER_ROUND: usize = 50;
 /// The measurement starts after this delay, to leave out a new proxy's handshakes and first probes.
 const IDLE_SETTLING: Duration = Duration::from_secs(3);
@@ -97,7 +98,7 @@ impl Cluster {
 }
 
 fn kubectl(testbed: &Testbed, cluster: &Cluster, report: &mut Report) -> anyhow::Result<()> {
-    let contenders = testbed.contenders.for_workload(Workload::Kubectl);
+    let contenders = testbed.contenders.for_workload(Workload::Kubectl, Method::InTurn);
     let plane = &cluster.plane;
     let server = plane.servers[0].address();
     let mut writer = plane.connect(&plane.admin, server);
@@ -117,7 +118,7 @@ fn kubectl(testbed: &Testbed, cluster: &Cluster, report: &mut Report) -> anyhow:
     let row = |title, unit| Row::new(title, unit, &contenders, &[Target::RatioToBest(1.0)]);
     let mut lists = row("kubectl list of 3 MB: CPU", "ms");
     let mut events = row("kubectl watch: CPU per event", "us");
-    for index in interleave(testbed.options.rounds, proxies.len()) {
+    for index in interleave(testbed.options.rounds_or(ROUNDS), proxies.len()) {
         let meter = proxies[index].meter();
         let at_start = meter.cpu()?;
         cluster.list(testbed, &proxies[index])?;
@@ -201,7 +202,7 @@ fn random_text(length: usize) -> String {
 }
 
 fn idle_process(testbed: &Testbed, cluster: &Cluster, report: &mut Report) -> anyhow::Result<()> {
-    let contenders = testbed.contenders.for_workload(Workload::IdleProcess);
+    let contenders = testbed.contenders.for_workload(Workload::IdleProcess, Method::InTurn);
     let proxies = cluster.start_proxies(testbed, &contenders, cluster.plane.addresses())?;
     for hawser in proxies.iter().filter_map(Proxy::hawser) {
         cluster.plane.wait_until_all_ready(hawser);

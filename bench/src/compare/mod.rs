@@ -1,10 +1,14 @@
-//! `hawser-bench compare` measures hawser and other proxies, in interleaved rounds on one core.
+//! `hawser-bench compare` measures hawser and other proxies, on one core, in turn or at the same time.
 
+mod accepts;
+mod at_once;
 mod chart;
 mod choices;
 mod contender;
 mod eviction;
+mod growth;
 mod idle;
+mod in_turn;
 mod kube;
 mod options;
 mod peer_config;
@@ -15,10 +19,10 @@ mod programs;
 mod proxy;
 mod render;
 mod report;
+mod scenario;
 mod selection;
 mod stats;
 mod testbed;
-mod traffic;
 mod upgrade;
 mod workers;
 
@@ -27,7 +31,7 @@ use std::time::Instant;
 
 use anyhow::{Context, ensure};
 
-use self::choices::{Workload, name_of};
+use self::choices::{Method, Workload, name_of};
 pub(crate) use self::options::Options;
 use self::report::Report;
 use self::testbed::Testbed;
@@ -35,21 +39,29 @@ use crate::meter;
 
 pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     ensure!(rustix::process::geteuid().is_root(), "network namespaces need root");
+    let measurements = options.measurements();
+    ensure!(!measurements.is_empty(), "--workloads, --skip and --method leave nothing to measure");
     let mut report = Report::new(meter::describe_machine());
     let testbed = Testbed::new(options, &mut report)?;
 
     let mut cluster = None;
-    for workload in options.workloads() {
+    for (workload, method) in measurements {
         let start = Instant::now();
-        eprint!("{}: ", name_of(&workload));
+        let earlier_rows = report.rows.len();
+        eprint!("{}, {}: ", name_of(&workload), name_of(&method));
         let outcome = match workload {
+            Workload::Instrument => at_once::check_instrument(&testbed, &mut report),
+            _ if method == Method::AtOnce => at_once::measure(&testbed, workload, &mut report),
             Workload::Kubectl | Workload::IdleProcess => {
                 kube::measure(&testbed, workload, &mut cluster, &mut report)
             }
             _ => testbed.host.enter(|| measure_on_loopback(&testbed, workload, &mut report)),
         };
         eprintln!(" {:.0?}", start.elapsed());
+        // A long run shows its verdicts as it goes, so that little is lost if it is cut short.
+        eprint!("{}", render::progress(&report.rows[earlier_rows..]));
         if let Err(error) = outcome {
+            eprintln!("    not measured: {error:#}");
             report.fail(format!("{}: {error:#}", name_of(&workload)));
         }
     }
@@ -74,8 +86,10 @@ fn measure_on_loopback(
         Workload::Evict => eviction::measure_many(testbed, report),
         Workload::EvictFew => eviction::measure_few(testbed, report),
         Workload::Upgrade => upgrade::measure(testbed, report),
+        Workload::Growth => growth::measure(testbed, report),
+        Workload::Accepts => accepts::measure(testbed, report),
         Workload::Workers => workers::measure(testbed, report),
         Workload::Idle => idle::measure(testbed, report),
-        _ => traffic::measure(testbed, workload, report),
+        _ => in_turn::measure(testbed, workload, report),
     }
 }

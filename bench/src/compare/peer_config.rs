@@ -24,6 +24,7 @@ pub(super) fn haproxy(
             ("tune.pipesize 1048576", "option splice-request\noption splice-response")
         }
         Peer::HaproxyLarge => ("tune.bufsize 262144", ""),
+        Peer::HaproxyBusy => ("busy-polling", ""),
         _ => ("", ""),
     };
     let (path, tls) = match placement.health_check {

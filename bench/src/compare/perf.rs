@@ -9,7 +9,6 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use hawser_rig::{Process, WAIT_TIMEOUT, command, run};
 
-use super::contender::Role;
 use super::profile::Profile;
 use super::programs;
 use super::proxy::Proxy;
@@ -23,14 +22,19 @@ pub(super) struct Recording {
 }
 
 impl Recording {
-    /// Returns `None` unless `--perf` was given and `proxy` is a hawser under test.
+    /// Returns whether `--perf` was given and `proxy` is a hawser under test.
+    pub(super) fn is_wanted(testbed: &Testbed, proxy: &Proxy) -> bool {
+        testbed.options.perf.is_some() && proxy.contender.peer.is_none()
+    }
+
+    /// Returns `None` unless a recording is wanted.
     pub(super) fn start(
         testbed: &Testbed,
         proxy: &Proxy,
         workload: &str,
     ) -> anyhow::Result<Option<Self>> {
         let Some(directory) = &testbed.options.perf else { return Ok(None) };
-        if proxy.contender.role != Role::Subject {
+        if !Self::is_wanted(testbed, proxy) {
             return Ok(None);
         }
         fs::create_dir_all(directory)?;

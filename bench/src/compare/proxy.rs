@@ -1,10 +1,11 @@
 //! Starts a contender on the proxy's core.
 
 use std::ffi::OsString;
-use std::fs;
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
+use std::{fs, thread};
 
 use hawser_rig::{Daemon, Driver, Hawser, WAIT_TIMEOUT};
 use tempfile::TempDir;
@@ -16,6 +17,10 @@ use super::placement::{HEALTH_PATH, HealthCheck, Placement};
 use super::testbed::{Testbed, pinned};
 use crate::load::Reactor;
 use crate::meter::Meter;
+
+/// HAProxy marks a server down if its first health check times out, so it must not be frozen before
+/// that check has ended.
+const FIRST_CHECK_TIME: Duration = Duration::from_millis(200);
 
 enum Running {
     Hawser(Hawser),
@@ -56,9 +61,9 @@ impl<'a> Proxy<'a> {
                 address = placement.backends[0];
                 Running::Nothing
             }
-            Kind::Hawser(driver) => {
-                Running::Hawser(start_hawser(testbed, driver, command, address, placement))
-            }
+            Kind::Hawser(driver) => Running::Hawser(start_hawser(
+                testbed, contender, driver, command, address, placement,
+            )),
             Kind::Peer(peer) => {
                 let program = &contender.program;
                 command.args(configure_peer(
@@ -73,6 +78,9 @@ impl<'a> Proxy<'a> {
                 daemon.wait_until_ready(|| {
                     placement.host.enter(|| TcpStream::connect(address)).is_ok()
                 });
+                if peer == Peer::HaproxyBusy {
+                    thread::sleep(FIRST_CHECK_TIME);
+                }
                 Running::Peer(daemon)
             }
         };
@@ -81,6 +89,26 @@ impl<'a> Proxy<'a> {
 
     pub(super) fn hawser(&self) -> Option<&Hawser> {
         if let Running::Hawser(hawser) = &self.running { Some(hawser) } else { None }
+    }
+
+    /// Freezes a peer that spins even when idle, so that it leaves the core to the others.
+    pub(super) fn stop_spinning(&self) {
+        if let Some(daemon) = self.spinning_peer() {
+            daemon.freeze();
+        }
+    }
+
+    pub(super) fn resume_spinning(&self) {
+        if let Some(daemon) = self.spinning_peer() {
+            daemon.thaw();
+        }
+    }
+
+    fn spinning_peer(&self) -> Option<&Daemon> {
+        match (&self.running, self.contender.kind) {
+            (Running::Peer(daemon), Kind::Peer(Peer::HaproxyBusy)) => Some(daemon),
+            _ => None,
+        }
     }
 
     pub(super) fn haproxy_admin_socket(&self) -> PathBuf {
@@ -98,6 +126,7 @@ impl<'a> Proxy<'a> {
 
 fn start_hawser(
     testbed: &Testbed,
+    contender: &Contender,
     driver: Driver,
     command: Command,
     listen: SocketAddr,
@@ -111,7 +140,9 @@ fn start_hawser(
     let hawser = builder
         .args(["--listen", &listen.to_string()])
         .args(["--workers", &placement.workers.to_string()])
+        .args(["--metrics", &testbed.new_address().to_string()])
         .args(&testbed.options.hawser_arg)
+        .args(&contender.arguments)
         .start();
     hawser.wait_for_state(placement.backends[0], "ready", WAIT_TIMEOUT);
     hawser
@@ -131,7 +162,7 @@ fn configure_peer(
     match peer {
         Peer::Go => Ok(relay_arguments),
         Peer::TokioUring => Ok([vec!["uring-relay".into()], relay_arguments].concat()),
-        Peer::Haproxy | Peer::HaproxySplice | Peer::HaproxyLarge => {
+        Peer::Haproxy | Peer::HaproxySplice | Peer::HaproxyLarge | Peer::HaproxyBusy => {
             let text =
                 peer_config::haproxy(peer, listen, placement, directory, testbed.descriptor_limit)?;
             fs::write(&config, text)?;

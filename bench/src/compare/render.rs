@@ -37,7 +37,7 @@ fn row_table(row: &Row) -> String {
     for series in &row.series {
         let mut cells = vec![series.name.clone(), median_cell(&series.samples)];
         for subject in &subjects {
-            cells.push(ratio_cell(subject, series));
+            cells.push(ratio_cell(row, subject, series));
         }
         for name in &details {
             let samples = series.details.get(name).map(Vec::as_slice).unwrap_or_default();
@@ -52,11 +52,11 @@ fn median_cell(samples: &[f64]) -> String {
     Spread::of(samples).map(|spread| number(spread.median)).unwrap_or_default()
 }
 
-fn ratio_cell(subject: &Series, other: &Series) -> String {
+fn ratio_cell(row: &Row, subject: &Series, other: &Series) -> String {
     if subject.name == other.name {
         return String::new();
     }
-    Spread::of_ratios(&subject.samples, &other.samples).map(with_spread).unwrap_or_default()
+    row.ratio(subject, other).map(with_spread).unwrap_or_default()
 }
 
 fn worker_shares_table(worker_shares: &[WorkerShares]) -> String {
@@ -102,7 +102,18 @@ fn profile_table(profile: &Profile) -> String {
 fn targets_table(report: &Report) -> String {
     let heading = ["Workload", "Proxy", "Median (quartiles)", "Of", "At most", "Verdict"];
     let mut lines = vec![heading.map(str::to_owned).into()];
-    for row in &report.rows {
+    lines.extend(verdict_lines(&report.rows));
+    format!("### Targets\n\n{}", table::markdown(&lines))
+}
+
+/// Returns one plain line for each verdict.
+pub(super) fn progress(rows: &[Row]) -> String {
+    verdict_lines(rows).iter().map(|cells| format!("    {}\n", cells.join(" | "))).collect()
+}
+
+fn verdict_lines(rows: &[Row]) -> Vec<Vec<String>> {
+    let mut lines = Vec::new();
+    for row in rows {
         for verdict in row.verdicts() {
             let outcome = match verdict.is_met() {
                 Some(true) => "met",
@@ -119,7 +130,7 @@ fn targets_table(report: &Report) -> String {
             ]);
         }
     }
-    format!("### Targets\n\n{}", table::markdown(&lines))
+    lines
 }
 
 /// Returns what a target's limit refers to: a peer for a ratio, and otherwise the row's unit.
@@ -152,9 +163,7 @@ pub(super) fn json(report: &Report) -> String {
 
 fn row_json(row: &Row) -> Value {
     let series = row.series.iter().map(|series| {
-        let ratio = |subject: &Series| {
-            (subject.name.clone(), json!(Spread::of_ratios(&subject.samples, &series.samples)))
-        };
+        let ratio = |subject: &Series| (subject.name.clone(), json!(row.ratio(subject, series)));
         json!({
             "proxy": series.name,
             "value": Spread::of(&series.samples),

@@ -36,6 +36,9 @@ pub(super) struct Row {
     pub(super) unit: &'static str,
     pub(super) series: Vec<Series>,
     pub(super) targets: Vec<Target>,
+    /// If contenders ran two at a time, each round's ratio of the first name to the second. Only
+    /// these can be compared then, because a sample depends on who shared its core.
+    paired_ratios: BTreeMap<(String, String), Vec<f64>>,
 }
 
 pub(super) struct Verdict<'a> {
@@ -101,11 +104,39 @@ impl Row {
             samples: Vec::new(),
             details: BTreeMap::new(),
         });
-        Self { title: title.into(), unit, series: series.collect(), targets: targets.to_vec() }
+        Self {
+            title: title.into(),
+            unit,
+            series: series.collect(),
+            targets: targets.to_vec(),
+            paired_ratios: BTreeMap::new(),
+        }
     }
 
     pub(super) fn add(&mut self, contender: usize, sample: f64) {
         self.series[contender].samples.push(sample);
+    }
+
+    /// Adds the samples of two contenders that ran at the same time.
+    pub(super) fn add_pair(&mut self, contenders: [usize; 2], samples: [f64; 2]) {
+        for (ours, theirs) in [(0, 1), (1, 0)] {
+            self.add(contenders[ours], samples[ours]);
+            let name = |side: usize| self.series[contenders[side]].name.clone();
+            let ratios = self.paired_ratios.entry((name(ours), name(theirs))).or_default();
+            ratios.push(samples[ours] / samples[theirs]);
+        }
+    }
+
+    pub(super) fn has_pairs(&self) -> bool {
+        !self.paired_ratios.is_empty()
+    }
+
+    /// Returns `None` if the two were not measured against each other.
+    pub(super) fn ratio(&self, ours: &Series, theirs: &Series) -> Option<Spread> {
+        if self.has_pairs() && ours.name != theirs.name {
+            return Spread::of(self.paired_ratios.get(&(ours.name.clone(), theirs.name.clone()))?);
+        }
+        Spread::of_ratios(&ours.samples, &theirs.samples)
     }
 
     pub(super) fn add_detail(&mut self, contender: usize, name: &'static str, sample: f64) {
@@ -113,14 +144,15 @@ impl Row {
     }
 
     pub(super) fn subjects(&self) -> impl Iterator<Item = &Series> {
-        self.series.iter().filter(|series| series.role == Role::Subject)
+        self.series.iter().filter(|series| series.role.is_hawser())
     }
 
     pub(super) fn verdicts(&self) -> impl Iterator<Item = Verdict<'_>> {
         let mut verdicts = Vec::new();
         for &target in &self.targets {
             for subject in self.subjects() {
-                verdicts.push(self.verdict(subject, target));
+                verdicts
+                    .extend(target.for_role(subject.role).map(|own| self.verdict(subject, own)));
             }
         }
         verdicts.into_iter()
@@ -135,7 +167,7 @@ impl Row {
             return verdict;
         }
         for peer in self.series.iter().filter(|series| target.is_relative_to(series)) {
-            let Some(ratio) = Spread::of_ratios(&subject.samples, &peer.samples) else { continue };
+            let Some(ratio) = self.ratio(subject, peer) else { continue };
             if verdict.result.is_none_or(|worst| ratio.median.total_cmp(&worst.median).is_ge()) {
                 verdict.against = Some(&peer.name);
                 verdict.result = Some(ratio);
@@ -149,6 +181,16 @@ impl Target {
     pub(super) fn limit(self) -> f64 {
         match self {
             Self::RatioToBest(limit) | Self::RatioTo(_, limit) | Self::AtMost(limit) => limit,
+        }
+    }
+
+    /// Returns what the target means for a hawser in this role, if it applies.
+    fn for_role(self, role: Role) -> Option<Self> {
+        match (role, self) {
+            (Role::Fallback, Self::RatioToBest(_)) => Some(Self::RatioToBest(1.0)),
+            (Role::Fallback, Self::RatioTo(Peer::HawserEpoll | Peer::HaproxyBusy, _)) => None,
+            (Role::Fallback, Self::RatioTo(peer, _)) => Some(Self::RatioTo(peer, 1.0)),
+            _ => Some(self),
         }
     }
 
@@ -185,8 +227,7 @@ mod tests {
             samples: samples.to_vec(),
             details: BTreeMap::new(),
         });
-        let row =
-            Row { title: String::new(), unit: "", series: series.into(), targets: vec![target] };
+        let row = Row { series: series.into(), ..Row::new("", "", &[], &[target]) };
         let verdict = row.verdicts().next().unwrap();
         (verdict.against.map(str::to_owned), verdict.result.map(|r| r.median), verdict.is_met())
     }
@@ -207,6 +248,27 @@ mod tests {
             (Some("go".to_owned()), Some(0.5), Some(true))
         );
         assert_eq!(judge(Target::AtMost(8.0)), (None, Some(9.0), Some(false)));
+    }
+
+    #[test]
+    fn contenders_that_ran_in_pairs_are_compared_only_within_their_pair() {
+        let roles =
+            [("uring", Role::Subject), ("epoll", Role::Fallback), ("nginx", Role::Competitor)];
+        let series = roles.map(|(name, role)| Series {
+            name: name.to_owned(),
+            role,
+            samples: Vec::new(),
+            details: BTreeMap::new(),
+        });
+        let mut row =
+            Row { series: series.into(), ..Row::new("", "", &[], &[Target::RatioToBest(0.72)]) };
+        row.add_pair([0, 1], [90.0, 100.0]);
+        row.add_pair([0, 2], [3.0, 4.0]);
+        row.add_pair([1, 2], [7.0, 8.0]);
+
+        let verdicts =
+            row.verdicts().map(|verdict| (verdict.result.unwrap().median, verdict.is_met()));
+        assert_eq!(Vec::from_iter(verdicts), [(0.75, Some(false)), (0.875, Some(true))]);
     }
 
     #[test]

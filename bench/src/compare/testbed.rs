@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use hawser_rig::{Host, Network, WAIT_TIMEOUT};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -15,10 +15,14 @@ use super::selection::Selection;
 use crate::load::{self, Reactor};
 use crate::meter;
 
+const SPARE_DESCRIPTORS: u64 = 500;
+
 pub(super) struct Testbed<'a> {
     pub(super) options: &'a Options,
     pub(super) contenders: Selection,
     pub(super) host: Host,
+    /// The second of two contenders that run at the same time has this namespace.
+    pub(super) second_host: Host,
     /// The proxy under test has this core to itself.
     pub(super) proxy_core: usize,
     /// Clients and backends share this core.
@@ -47,6 +51,7 @@ impl<'a> Testbed<'a> {
             options,
             contenders: Selection::new(options, report)?,
             host: Network::new().host(),
+            second_host: Network::new().host(),
             proxy_core,
             load_core,
             descriptor_limit: load::raise_descriptor_limit()?,
@@ -55,8 +60,18 @@ impl<'a> Testbed<'a> {
         // With fewer ephemeral ports, the churn workload would measure the kernel's search for a
         // free one. The setting affects only this namespace.
         let widen = || fs::write("/proc/sys/net/ipv4/ip_local_port_range", "10000 65535");
-        testbed.host.enter(widen).context("cannot widen the namespace's port range")?;
+        for host in [&testbed.host, &testbed.second_host] {
+            host.enter(widen).context("cannot widen the namespace's port range")?;
+        }
         Ok(testbed)
+    }
+
+    /// This process has both the client's and the backend's end of each connection.
+    pub(super) fn ensure_descriptors_for(&self, connections: usize) -> anyhow::Result<()> {
+        let needed = 2 * connections as u64 + SPARE_DESCRIPTORS;
+        let limit = self.descriptor_limit;
+        ensure!(needed <= limit, "it needs {needed} open files, and the hard limit is {limit}");
+        Ok(())
     }
 
     /// Pins the calling thread to the load core. Threads that it starts later inherit that.

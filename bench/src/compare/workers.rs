@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
-use super::choices::Workload;
+use super::choices::{Method, Workload};
 use super::contender::Contender;
 use super::placement::Placement;
 use super::proxy::Proxy;
@@ -20,7 +20,7 @@ const LOAD_TIME: Duration = Duration::from_millis(700);
 const IMBALANCE_MAX: f64 = 1.25;
 
 pub(super) fn measure(testbed: &Testbed, report: &mut Report) -> anyhow::Result<()> {
-    let contenders = testbed.contenders.for_workload(Workload::Workers);
+    let contenders = testbed.contenders.for_workload(Workload::Workers, Method::InTurn);
     let mut one_worker_resident_mb = Vec::new();
     for workers in [1, 2, 8] {
         eprint!(".");

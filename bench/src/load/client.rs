@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use rustix::event::epoll::EventFlags;
@@ -30,7 +30,15 @@ pub(crate) enum TrafficPattern {
     Idle,
     /// Asks for more than any buffer holds, and reads it only when the run ends.
     Stalled,
+    /// Asks for more than any buffer holds, and never reads it.
+    Abandoned,
+    /// Downloads a few megabytes at a time. Its latency is the longest wait for bytes near the end
+    /// of each, which shows how long a proxy holds back a tail.
+    Transfer,
 }
+
+/// The last part of a transfer, in which waits are timed.
+const TAIL_BYTES: u32 = 1 << 20;
 
 struct PendingReply {
     reply: Span,
@@ -38,6 +46,23 @@ struct PendingReply {
     bytes: u64,
     /// When its latency is measured from, or `None` if it is not timed.
     timed_from: Option<Instant>,
+    /// When bytes of a transfer last arrived, once only its tail is outstanding.
+    tail_read_at: Option<Instant>,
+    longest_tail_wait: Option<Duration>,
+}
+
+impl PendingReply {
+    fn time_tail(&mut self, now: Instant) {
+        let wait = self.tail_read_at.map(|read_at| now - read_at);
+        self.longest_tail_wait = self.longest_tail_wait.max(wait);
+        if self.reply.len() <= TAIL_BYTES {
+            self.tail_read_at = Some(now);
+        }
+    }
+
+    fn latency(&self) -> Option<Duration> {
+        self.timed_from.map(|start| start.elapsed()).or(self.longest_tail_wait)
+    }
 }
 
 pub(super) struct Client {
@@ -66,7 +91,10 @@ impl Client {
         let mut token = Token::new(Owner::Client, index);
         token.bulky = matches!(
             pattern,
-            TrafficPattern::Upload | TrafficPattern::Download | TrafficPattern::Stalled
+            TrafficPattern::Upload
+                | TrafficPattern::Download
+                | TrafficPattern::Stalled
+                | TrafficPattern::Abandoned
         );
         let link = Link::new(socket.into(), token);
         Ok(Self { link, pattern, reading: true, awaited: VecDeque::new() })
@@ -75,7 +103,13 @@ impl Client {
     pub(super) fn queue_request(&mut self, request: Request, timed_from: Option<Instant>) {
         let bytes =
             HEADER_BYTES as u64 + u64::from(request.payload_bytes) + u64::from(request.reply_bytes);
-        self.awaited.push_back(PendingReply { reply: request.reply(), bytes, timed_from });
+        self.awaited.push_back(PendingReply {
+            reply: request.reply(),
+            bytes,
+            timed_from,
+            tail_read_at: None,
+            longest_tail_wait: None,
+        });
         self.link.outbox.push_request(request);
     }
 
@@ -96,8 +130,11 @@ impl Client {
                 bail!("wrong bytes: more than were asked for");
             };
             awaited.reply.check(&mut received)?;
+            if self.pattern == TrafficPattern::Transfer {
+                awaited.time_tail(Instant::now());
+            }
             if awaited.reply.is_empty() {
-                stats.record(awaited.bytes, awaited.timed_from.map(|start| start.elapsed()));
+                stats.record(awaited.bytes, awaited.latency());
                 self.awaited.pop_front();
             }
         }

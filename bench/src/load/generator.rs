@@ -14,6 +14,8 @@ use super::wire::{HEADER_BYTES, Request};
 
 /// Each bulk stream keeps two blocks in flight, so that it never waits for an answer.
 const BLOCK_BYTES: u32 = 4 << 20;
+/// The sizes vary, so that a transfer seldom ends where a buffer does.
+const TRANSFER_BYTES: RangeInclusive<u32> = 2 << 20..=3 << 20;
 const STALLED_BYTES: u32 = 64 << 20;
 /// At most this many connections are being opened at once. More could overflow a listener's backlog.
 const OPENING_MAX: usize = 32;
@@ -179,7 +181,8 @@ impl Generator {
                 self.send_next(reactor, index)?;
                 self.send_next(reactor, index)
             }
-            TrafficPattern::Stalled => {
+            TrafficPattern::Abandoned if !self.clients[index].reading => Ok(()),
+            TrafficPattern::Stalled | TrafficPattern::Abandoned => {
                 self.clients[index].reading = false;
                 let size = ExchangeSize { payload_bytes: 0, reply_bytes: STALLED_BYTES };
                 self.send(reactor, index, size, None)?;
@@ -204,13 +207,20 @@ impl Generator {
                 let size = ExchangeSize { payload_bytes: 0, reply_bytes: BLOCK_BYTES };
                 self.send(reactor, index, size, None)
             }
+            TrafficPattern::Transfer => {
+                let reply_bytes = self.random.u32(TRANSFER_BYTES);
+                self.send(reactor, index, ExchangeSize { payload_bytes: 0, reply_bytes }, None)
+            }
             TrafficPattern::Churn => {
                 let start = Instant::now();
                 let client = Client::connect(self.target, TrafficPattern::Churn, index);
                 self.clients[index] = client.with_context(|| self.name(index))?;
                 self.send_message(reactor, index, Some(start))
             }
-            TrafficPattern::Paced | TrafficPattern::Idle | TrafficPattern::Stalled => Ok(()),
+            TrafficPattern::Paced
+            | TrafficPattern::Idle
+            | TrafficPattern::Stalled
+            | TrafficPattern::Abandoned => Ok(()),
         }
     }
 

@@ -1,14 +1,14 @@
 //! One epoll loop for the generator and the backend, so that they share a core without context
 //! switches.
 
+use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant, SystemTime};
 use std::{io, panic, thread};
 
 use anyhow::{Context, ensure};
-use rustix::buffer::spare_capacity;
-use rustix::event::epoll::{self, Event, EventFlags};
+use rustix::event::epoll::{self, EventFlags};
 use rustix::io::Errno;
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
@@ -35,7 +35,6 @@ pub(crate) struct Reactor {
     pub(super) woke_at: SystemTime,
     /// epoll's own timeout counts in milliseconds, which is too coarse for pacing.
     timer: OwnedFd,
-    events: Vec<Event>,
     turns: usize,
 }
 
@@ -51,7 +50,6 @@ impl Reactor {
             scratch: vec![0; CHUNK_BYTES],
             woke_at: SystemTime::now(),
             timer,
-            events: Vec::with_capacity(EVENTS_PER_TURN),
             turns: 0,
         })
     }
@@ -104,19 +102,20 @@ impl Reactor {
     /// proxy and not this thread.
     pub(super) fn turn(&mut self, clients: &mut Vec<(usize, EventFlags)>) -> anyhow::Result<()> {
         clients.clear();
-        self.events.clear();
-        match epoll::wait(&self.poller, spare_capacity(&mut self.events), Some(&POLL_TIMEOUT)) {
-            Ok(_) | Err(Errno::INTR) => {}
+        let mut space = [MaybeUninit::uninit(); EVENTS_PER_TURN];
+        let ready = match epoll::wait(&self.poller, &mut space, Some(&POLL_TIMEOUT)) {
+            Ok((ready, _)) => ready,
+            Err(Errno::INTR) => return Ok(()),
             Err(errno) => return Err(errno.into()),
-        }
+        };
         self.woke_at = SystemTime::now();
         self.turns += 1;
-        let events = self.events.iter().map(|event| (Token::from(event.data), event.flags));
+        let events = ready.iter().map(|event| (Token::from(event.data), event.flags));
         let mut bulky = events.clone().filter(|(token, _)| token.bulky);
         let bulky_count = bulky.clone().count();
         let chosen = if bulky_count == 0 {
             None
-        } else if bulky_count == self.events.len() {
+        } else if bulky_count == ready.len() {
             bulky.nth(self.turns % bulky_count)
         } else if self.turns.is_multiple_of(BULK_TURN_INTERVAL) {
             bulky.nth(self.turns / BULK_TURN_INTERVAL % bulky_count)

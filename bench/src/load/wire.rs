@@ -45,6 +45,10 @@ impl Span {
         self.left == 0
     }
 
+    pub(super) fn len(self) -> u32 {
+        self.left
+    }
+
     /// Checks and consumes as much of `received` as belongs to this span.
     pub(super) fn check(&mut self, received: &mut &[u8]) -> anyhow::Result<()> {
         let expected = self.next_chunk();
