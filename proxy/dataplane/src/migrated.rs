@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use hawser_net::Address;
+use rustix::buffer::spare_capacity;
 use rustix::pipe::{SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size, tee};
 
 use crate::pipe_pool::{PIPE_BYTES, Pipe};
@@ -108,10 +109,8 @@ fn fill(pipe: &mut Pipe, bytes: &[u8]) -> bool {
 
 /// Moves a pipe's bytes to the end of `buffer`. One read takes all that a pipe holds.
 fn read_all(pipe: &mut Pipe, buffer: &mut Vec<u8>) -> io::Result<()> {
-    let start = buffer.len();
     buffer.try_reserve(pipe.len)?;
-    buffer.resize(start + pipe.len, 0);
-    pipe.len -= rustix::io::read(&pipe.read_end, &mut buffer[start..])?;
+    pipe.len -= rustix::io::read(&pipe.read_end, spare_capacity(buffer))?;
     if pipe.len > 0 {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }

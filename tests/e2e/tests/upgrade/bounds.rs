@@ -18,7 +18,7 @@ on_both_drivers!(
 );
 
 const FAULTY: &str = env!("CARGO_BIN_EXE_faulty_successor");
-const STALLED: usize = 96;
+const STALLED: usize = 48;
 
 fn kibibytes(pid: u64, field: &str) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
