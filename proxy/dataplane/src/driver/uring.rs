@@ -29,6 +29,10 @@ pub(crate) struct Uring {
     /// A completion that was taken off the ring, and has to wait for the results of `sends`.
     held: Option<Completion>,
     is_suspended: bool,
+    /// For each entry, the number of the call that last armed its input. The numbers may wrap,
+    /// which costs only time.
+    arm_numbers: Vec<u32>,
+    last_arm_number: u32,
 }
 
 impl Driver for Uring {
@@ -45,11 +49,17 @@ impl Driver for Uring {
             sends: SendBatch::new(sizes.ring_entries)?,
             held: None,
             is_suspended: false,
+            arm_numbers: Vec::new(),
+            last_arm_number: 0,
         })
     }
 
     fn add(&mut self, fd: Descriptor, owner: Owner) -> Socket {
-        Socket::new(self.entries.insert(Entry::new(fd, owner)))
+        let index = self.entries.insert(Entry::new(fd, owner));
+        if index == self.arm_numbers.len() {
+            self.arm_numbers.push(0);
+        }
+        Socket::new(index)
     }
 
     fn set_owner(&mut self, socket: &Socket, owner: Owner) {
@@ -84,10 +94,14 @@ impl Driver for Uring {
 
     fn suspend_connections(&mut self) {
         self.is_suspended = true;
-        for (index, entry) in &mut self.entries {
-            if entry.owner.is_connection() {
-                entry.cancel_all(index, &mut self.ring);
-            }
+        // The kernel finds an operation in one of at most 256 lists, which have the newest first.
+        // Cancelling in that order finds each at once, however many connections there are.
+        let connections = self.entries.iter().filter(|(_, entry)| entry.owner.is_connection());
+        let mut order: Vec<_> =
+            connections.map(|(index, _)| (self.arm_numbers[index], index)).collect();
+        order.sort_unstable();
+        for (_, index) in order.into_iter().rev() {
+            self.entries[index].cancel_all(index, &mut self.ring);
         }
     }
 
@@ -168,6 +182,8 @@ impl Uring {
             return;
         }
         if interest.is_input() {
+            self.last_arm_number = self.last_arm_number.wrapping_add(1);
+            self.arm_numbers[index] = self.last_arm_number;
             entry.wanted = Some(interest);
             entry.update_input(index, &mut self.ring);
         } else {
