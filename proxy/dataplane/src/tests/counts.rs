@@ -62,15 +62,15 @@ fn a_small_message_costs_one_completion_once_its_connection_is_known_to_be_busy(
             send_on_all(&mut harness, &pairs);
         }
         let counters = harness.counters();
-        let before = (counters.multishot_receives.get(), counters.completions.get());
+        let before = counters.multishot_receives.get();
 
         for _ in 0..5 {
             send_on_all(&mut harness, &pairs);
         }
 
-        // A few messages lie across the end of a buffer, and the timer fires now and then.
-        assert!(counters.multishot_receives.get() - before.0 >= 1000, "{features:?}");
-        assert!(counters.completions.get() - before.1 < 1100, "{features:?}");
+        // A few messages lie across the end of a buffer.
+        let receives = counters.multishot_receives.get() - before;
+        assert!((1000..1020).contains(&receives), "{features:?}: {receives}");
     }
 }
 
@@ -79,7 +79,9 @@ fn a_short_connection_costs_six_completions() {
     let pool = pool::<Uring>(WorkerSizes::default());
     let mut harness = Harness::<Uring>::new(&pool);
 
+    let mut fewest = u64::MAX;
     for _ in 0..100 {
+        let before = harness.counters().completions.get();
         let ([mut client, mut server], _) = harness.connect();
         server.write_all(b"!").unwrap();
         harness.turn_until("the response", |_| client.read(&mut [0]).is_ok());
@@ -87,9 +89,10 @@ fn a_short_connection_costs_six_completions() {
         harness.turn_until("the FIN", |_| server.read(&mut [0]).is_ok());
         drop(server);
         harness.turn_until("the end", |harness| harness.worker.is_idle());
+        fewest = fewest.min(harness.counters().completions.get() - before);
     }
 
-    // They are the accept, the connect, and a message and a FIN each way. The timer adds a few.
-    let completions = harness.counters().completions.get();
-    assert!((600..750).contains(&completions), "{completions}");
+    // They are the accept, the connect, and a message and a FIN each way. The timer adds more to
+    // the connections during which it fires.
+    assert_eq!(fewest, 6);
 }

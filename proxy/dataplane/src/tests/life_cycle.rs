@@ -255,8 +255,10 @@ fn write_on_all(pairs: &mut [Pair], rng: &mut Rng) {
 /// multishot receive and are too small to start splicing, and then a burst.
 fn open_stalled_pair(harness: &mut Harness<impl Driver>, rng: &mut Rng) -> Pair {
     let mut pair = open_pair(harness, rng);
-    for message in 0..rng.usize(6..16) {
-        pair.ends[1].write(if message < 6 { 100 } else { rng.usize(1..30_000) });
+    // The larger size usually lies across two buffers, so the sink can fill between its two parts.
+    let message_bytes = if rng.bool() { 31_000 } else { rng.usize(1..16_000) };
+    for message in 0..rng.usize(6..20) {
+        pair.ends[1].write(if message < 6 { 100 } else { message_bytes });
         harness.worker.step(PollMode::NoWait);
     }
     pair.ends[1].write(200_000);
