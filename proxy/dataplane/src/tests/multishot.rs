@@ -61,10 +61,12 @@ fn a_stalled_reader_holds_no_shared_buffer_and_a_bounded_copy() {
             let _ = server.write(&[1; 30_000]);
             harness.worker.step(PollMode::NoWait);
         }
+        // A burst may have used up the buffers for one turn before the reader stalled.
+        let shortages = harness.counters().buffer_shortages.get();
 
         connect_with_multishot(harness);
 
-        assert_eq!(harness.counters().buffer_shortages.get(), 0);
+        assert_eq!(harness.counters().buffer_shortages.get(), shortages);
         for connection in harness.export(1) {
             let unsent = connection.backend.unwrap().halves[Leg::Backend as usize].unsent_len();
             assert!(unsent <= 1 << 20, "{unsent} bytes");
