@@ -37,6 +37,7 @@
 
 mod balance;
 pub mod bench_support;
+mod copied;
 mod counters;
 mod driver;
 mod message_queue;

@@ -45,13 +45,17 @@ pub struct MigratedHalf {
 
 impl MigratedHalf {
     /// Makes a half with a copy of `unsent`. It fails if there is no memory for that.
-    pub fn new(unsent: &[u8], ended: bool) -> io::Result<Self> {
+    ///
+    /// A long copy goes in a pipe if `pipes_left` allows one, and lowers that number.
+    pub fn new(unsent: &[u8], ended: bool, pipes_left: &mut usize) -> io::Result<Self> {
         let mut half = Self { ended, ..Self::default() };
         if (HEAP_BYTES_MAX + 1..=PIPE_BYTES).contains(&unsent.len())
+            && *pipes_left > 0
             && let Ok(mut pipe) = Pipe::open()
             && fill(&mut pipe, unsent)
         {
             half.pipe = Some(pipe);
+            *pipes_left -= 1;
         } else {
             half.unsent.try_reserve_exact(unsent.len())?;
             half.unsent.extend_from_slice(unsent);
@@ -122,6 +126,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn bytes_go_on_the_heap_once_the_pipes_are_used_up() {
+        let bytes = vec![1; HEAP_BYTES_MAX + 1];
+        let mut pipes_left = 1;
+        for is_piped in [true, false] {
+            let half = MigratedHalf::new(&bytes, false, &mut pipes_left).unwrap();
+            assert_eq!((half.unsent_len(), half.pipe.is_some()), (bytes.len(), is_piped));
+        }
+    }
+
+    #[test]
     fn copying_leaves_the_bytes_in_place_wherever_they_are_kept() {
         for (len, is_piped) in [
             (0, false),
@@ -131,7 +145,7 @@ mod tests {
             (PIPE_BYTES + 1, false),
         ] {
             let bytes: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(len).collect();
-            let mut half = MigratedHalf::new(&bytes, false).unwrap();
+            let mut half = MigratedHalf::new(&bytes, false, &mut 1).unwrap();
             let mut copies = Vec::new();
             half.copy_unsent_to(&mut copies).unwrap();
             half.copy_by_refilling(&mut copies).unwrap();

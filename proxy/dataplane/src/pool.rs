@@ -5,7 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -18,6 +18,10 @@ use crate::report::Report;
 use crate::settings::{DriverChoice, PoolSettings};
 use crate::shared::{Client, Shared};
 use crate::worker::{Leaks, Worker};
+
+/// The kernel frees a closed ring's locked memory in the background, which takes about this long.
+const RING_RELEASE_TIME: Duration = Duration::from_millis(100);
+const SHORT_QUEUE_ATTEMPTS: usize = 3;
 
 /// The running workers. Dropping the pool stops them.
 pub struct WorkerPool {
@@ -35,18 +39,19 @@ impl WorkerPool {
     /// published.
     pub fn start(settings: PoolSettings) -> io::Result<Self> {
         const REQUESTED: &str = "chosen with --io";
+        let start_on_uring = |reason| {
+            retry_with_short_queues(settings, |settings| Self::start_on::<Uring>(settings, reason))
+        };
         match settings.driver {
-            DriverChoice::Uring => Self::start_on::<Uring>(settings, REQUESTED),
+            DriverChoice::Uring => start_on_uring(REQUESTED),
             DriverChoice::Epoll => Self::start_on::<Epoll>(settings, REQUESTED),
-            DriverChoice::Auto => {
-                match Self::start_on::<Uring>(settings, "io_uring is available") {
-                    Ok(pool) => Ok(pool),
-                    Err(error) => {
-                        let reason = format!("io_uring is unusable ({error})");
-                        Self::start_on::<Epoll>(settings, &reason)
-                    }
+            DriverChoice::Auto => match start_on_uring("io_uring is available") {
+                Ok(pool) => Ok(pool),
+                Err(error) => {
+                    let reason = format!("io_uring is unusable ({error})");
+                    Self::start_on::<Epoll>(settings, &reason)
                 }
-            }
+            },
         }
     }
 
@@ -87,6 +92,11 @@ impl WorkerPool {
         self.shared.settings.max_connections
     }
 
+    /// Returns how many pipes the workers may have together.
+    pub fn max_pipes(&self) -> usize {
+        self.workers() * self.shared.settings.sizes.pipes
+    }
+
     /// Returns whether the workers may poll before they sleep.
     pub fn may_busy_poll(&self) -> bool {
         self.shared.settings.busy_poll
@@ -114,7 +124,7 @@ impl WorkerPool {
         let mut connections = Vec::new();
         for worker in &self.shared.workers {
             let count_before = connections.len();
-            connections.extend(worker.take_parked());
+            connections.extend(worker.take_exported());
             // A paused worker does not read its inbox, so more clients may be waiting there.
             for Client { service, socket } in worker.inbox.drain() {
                 connections.push(MigratedConnection { service, client: socket, backend: None });
@@ -129,7 +139,7 @@ impl WorkerPool {
         for (index, worker) in self.shared.workers.iter().enumerate() {
             let workers_left = self.workers() - index;
             let share_len = connections.len() / workers_left;
-            worker.park(connections.split_off(connections.len() - share_len));
+            worker.store_exported(connections.split_off(connections.len() - share_len));
             worker.inbox.wake();
         }
     }
@@ -207,6 +217,23 @@ impl Drop for WorkerPool {
     }
 }
 
+/// The first workers' long completion queues can use up the locked memory that would do for all
+/// workers with short ones.
+fn retry_with_short_queues<T>(
+    mut settings: PoolSettings,
+    mut start: impl FnMut(PoolSettings) -> io::Result<T>,
+) -> io::Result<T> {
+    for _ in 0..SHORT_QUEUE_ATTEMPTS {
+        match start(settings) {
+            Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {}
+            result => return result,
+        }
+        settings.sizes.completion_entries = 2 * settings.sizes.ring_entries;
+        thread::sleep(RING_RELEASE_TIME);
+    }
+    start(settings)
+}
+
 fn allowed_cores() -> Vec<usize> {
     let allowed = sched_getaffinity(None).unwrap_or_default();
     (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect()
@@ -217,4 +244,33 @@ fn pin_this_thread(core: usize) {
     cores.set(core);
     // Pinning affects only speed, so a failure is ignored.
     let _ = sched_setaffinity(None, &cores);
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::io::Errno;
+
+    use super::*;
+    use crate::settings::WorkerSizes;
+
+    #[test]
+    fn only_a_lack_of_memory_is_retried_with_short_queues() {
+        let settings = PoolSettings {
+            workers: 4,
+            pin: false,
+            driver: DriverChoice::Auto,
+            busy_poll: false,
+            max_connections: 100_000,
+            extra_dials: 0,
+            sizes: WorkerSizes::default(),
+        };
+        let start_despite = |errno: Errno| {
+            retry_with_short_queues(settings, |settings| {
+                let entries = settings.worker_sizes().completion_entries;
+                if entries > 512 { Err(errno.into()) } else { Ok(entries) }
+            })
+        };
+        assert_eq!(start_despite(Errno::NOMEM).ok(), Some(512));
+        assert_eq!(start_despite(Errno::PERM).ok(), None);
+    }
 }

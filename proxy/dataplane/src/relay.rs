@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use rustix::net::{Shutdown, shutdown};
 use rustix::pipe::{SpliceFlags, splice};
 
+use crate::copied::CopyBudget;
 use crate::counters::WorkerCounters;
 use crate::driver::{Driver, Event, Interest, Leg, Socket};
 use crate::migrated::MigratedHalf;
@@ -22,6 +23,7 @@ use crate::unsent::Unsent;
 pub(crate) struct RelayIo<'a, D> {
     pub(crate) driver: &'a mut D,
     pub(crate) pipes: &'a mut PipePool,
+    pub(crate) copies: &'a CopyBudget,
     pub(crate) counters: &'a WorkerCounters,
 }
 
@@ -102,10 +104,7 @@ impl Half {
         match std::mem::replace(&mut self.state, HalfState::Ended) {
             HalfState::Ended => half.ended = true,
             HalfState::Reading | HalfState::SpliceReady => {}
-            HalfState::Blocked(Unsent::Copied { bytes, sent }) => {
-                half.unsent = bytes.into_vec();
-                half.unsent.drain(..sent as usize);
-            }
+            HalfState::Blocked(Unsent::Copied(copy)) => half.unsent = copy.into_unsent(),
             HalfState::Blocked(Unsent::Piped(pipe)) => half.pipe = Some(pipes.export(pipe)),
         }
         half
@@ -130,7 +129,7 @@ impl Relay {
             } else if half.unsent.is_empty() {
                 relay.arm_read(leg, io);
             } else {
-                let unsent = Unsent::Copied { bytes: half.unsent.into(), sent: 0 };
+                let unsent = Unsent::Copied(io.copies.keep(half.unsent));
                 relay.half(leg).state = HalfState::Blocked(unsent);
                 relay.monitor_both(leg, io);
             }
@@ -213,6 +212,20 @@ impl Relay {
         self.splice(leg, max_bytes, io)
     }
 
+    /// Returns whether `splice_if_ready` has left a further splice due, which the caller must queue.
+    pub(crate) fn is_splice_ready(&self, leg: Leg) -> bool {
+        matches!(self.halves[leg as usize].state, HalfState::SpliceReady)
+    }
+
+    /// Replaces multishot receives with single ones, once the copy budget is exceeded.
+    pub(crate) fn withdraw_multishot(&mut self, io: &mut RelayIo<impl Driver>) {
+        for leg in [Leg::Client, Leg::Backend] {
+            if self.is_reading(leg) && self.half(leg).mode == ReadMode::Multishot {
+                self.arm_read(leg, io);
+            }
+        }
+    }
+
     /// Watches for a RST on the legs that have sent their FIN, and so are no longer read.
     pub(crate) fn monitor_ended(&mut self, io: &mut RelayIo<impl Driver>) {
         for leg in [Leg::Client, Leg::Backend] {
@@ -222,14 +235,14 @@ impl Relay {
         }
     }
 
-    /// Returns whether the caller must call `release_tail` for this leg at short intervals.
+    /// Returns whether the caller must call `flush_below_low_water` for this leg at short intervals.
     pub(crate) fn has_low_water_mark(&self, leg: Leg) -> bool {
         self.halves[leg as usize].mode.has_low_water_mark()
     }
 
     /// Has the bytes that lie below a leg's low-water mark spliced, since no more may follow.
     /// Returns `None` if the leg has no mark.
-    pub(crate) fn release_tail(
+    pub(crate) fn flush_below_low_water(
         &mut self,
         leg: Leg,
         io: &mut RelayIo<impl Driver>,
@@ -284,7 +297,8 @@ impl Relay {
 
     /// Writes the present event's bytes at once. The result is that of `after_write`.
     fn send_received(&mut self, from: Leg, io: &mut RelayIo<impl Driver>) -> Option<Progress> {
-        let unsent = Unsent::send(io.driver.fd(self.socket(from.other())), io.driver.received());
+        let sink = io.driver.fd(self.socket(from.other()));
+        let unsent = Unsent::send(sink, io.driver.received(), io.copies);
         self.after_write(from, unsent, io)
     }
 
@@ -333,8 +347,14 @@ impl Relay {
             self.note_reply(from, io.driver);
             progress = Progress::BytesRead;
         }
+        let is_full = pipe.len == max_bytes;
         let unsent = self.flush(from, Unsent::Piped(pipe), io);
-        self.after_write(from, unsent, io).unwrap_or(progress)
+        let after_fault = self.after_write(from, unsent, io);
+        // What a full splice leaves may lie below the mark, and must not wait for the timer again.
+        if is_full && self.has_low_water_mark(from) {
+            self.announce_splice(from);
+        }
+        after_fault.unwrap_or(progress)
     }
 
     /// Writes a blocked half's bytes, now that its sink may have room.
@@ -390,9 +410,10 @@ impl Relay {
     }
 
     fn arm_read<D: Driver>(&mut self, from: Leg, io: &mut RelayIo<D>) {
+        let allows_multishot = D::HAS_MULTISHOT && self.fault.is_none() && !io.copies.is_exceeded();
         let interest = match self.halves[from as usize].mode {
             ReadMode::Splice { .. } | ReadMode::LowWater { .. } => Interest::Readable,
-            ReadMode::Multishot if D::HAS_MULTISHOT && self.fault.is_none() => {
+            ReadMode::Multishot if allows_multishot => {
                 self.monitor(from, io);
                 Interest::ReceiveMany
             }

@@ -68,8 +68,8 @@ pub(crate) struct WorkerHandle {
     total_load: Arc<CachePadded<AtomicU32>>,
     /// The connections that the worker has exported, or is to import. It imports them when it
     /// finds them here and is not paused, so a pause that is called off loses nothing.
-    parked: (Sender<Vec<MigratedConnection>>, Receiver<Vec<MigratedConnection>>),
-    /// The number of the last pause for which the worker has parked its connections.
+    exported: (Sender<Vec<MigratedConnection>>, Receiver<Vec<MigratedConnection>>),
+    /// The number of the last pause for which the worker has exported its connections.
     completed_pause: AtomicU64,
 }
 
@@ -81,12 +81,12 @@ impl WorkerHandle {
             load: CachePadded::default(),
             total_load,
             // Each pause adds at most two lists, and the next pause or plan removes them all.
-            parked: unbounded(),
+            exported: unbounded(),
             completed_pause: AtomicU64::new(NO_PAUSE),
         })
     }
 
-    /// Returns the number of the worker's connections, including those parked or in its inbox.
+    /// Returns the number of the worker's connections, including those exported or in its inbox.
     pub(crate) fn load(&self) -> u32 {
         self.load.load(Relaxed)
     }
@@ -112,15 +112,15 @@ impl WorkerHandle {
     }
 
     /// Stores connections for the worker or the pool to take, and adds them to the load.
-    pub(crate) fn park(&self, connections: Vec<MigratedConnection>) {
+    pub(crate) fn store_exported(&self, connections: Vec<MigratedConnection>) {
         self.load.fetch_add(connections.len() as u32, Relaxed);
         self.total_load.fetch_add(connections.len() as u32, Relaxed);
-        let _ = self.parked.0.send(connections);
+        let _ = self.exported.0.send(connections);
     }
 
-    /// Returns the connections that are parked now. They still count in the load.
-    pub(crate) fn take_parked(&self) -> impl Iterator<Item = MigratedConnection> {
-        self.parked.1.try_iter().take(self.parked.1.len()).flatten()
+    /// Returns the connections that are stored now. They still count in the load.
+    pub(crate) fn take_exported(&self) -> impl Iterator<Item = MigratedConnection> {
+        self.exported.1.try_iter().take(self.exported.1.len()).flatten()
     }
 
     pub(crate) fn complete_pause(&self, number: u32) {

@@ -6,23 +6,25 @@ use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
 use rustix::pipe::{SpliceFlags, splice};
 
+use crate::copied::{CopiedBytes, CopyBudget};
 use crate::pipe_pool::{Pipe, PipePool};
 
 pub(crate) enum Unsent {
     /// The bytes are copied out, because a stalled reader must not hold one of the shared buffers.
-    Copied {
-        bytes: Box<[u8]>,
-        sent: u32,
-    },
+    Copied(Box<CopiedBytes>),
     Piped(Pipe),
 }
 
 impl Unsent {
     /// Sends as many of `bytes` as the sink takes, and returns a copy of the rest.
-    pub(crate) fn send(sink: BorrowedFd<'_>, bytes: &[u8]) -> Result<Option<Self>, Errno> {
+    pub(crate) fn send(
+        sink: BorrowedFd<'_>,
+        bytes: &[u8],
+        copies: &CopyBudget,
+    ) -> Result<Option<Self>, Errno> {
         let sent = send_until_full(sink, bytes)?;
         if sent < bytes.len() {
-            return Ok(Some(Self::Copied { bytes: bytes[sent..].into(), sent: 0 }));
+            return Ok(Some(Self::Copied(copies.keep(bytes[sent..].to_vec()))));
         }
         Ok(None)
     }
@@ -34,10 +36,11 @@ impl Unsent {
         pipes: &mut PipePool,
     ) -> Result<Option<Self>, Errno> {
         match self {
-            Self::Copied { bytes, sent } => {
-                let sent = sent + send_until_full(sink, &bytes[sent as usize..])? as u32;
-                if (sent as usize) < bytes.len() {
-                    return Ok(Some(Self::Copied { bytes, sent }));
+            Self::Copied(mut copy) => {
+                let sent = send_until_full(sink, copy.unsent())?;
+                copy.advance(sent);
+                if !copy.unsent().is_empty() {
+                    return Ok(Some(Self::Copied(copy)));
                 }
                 Ok(None)
             }
@@ -61,11 +64,8 @@ impl Unsent {
     /// Adds bytes after the copied ones. Returns false if the present ones are in a pipe.
     #[must_use]
     pub(crate) fn append(&mut self, more: &[u8]) -> bool {
-        let Self::Copied { bytes, .. } = self else { return false };
-        let mut all = std::mem::take(bytes).into_vec();
-        all.reserve_exact(more.len());
-        all.extend_from_slice(more);
-        *bytes = all.into();
+        let Self::Copied(copy) = self else { return false };
+        copy.append(more);
         true
     }
 }

@@ -199,7 +199,7 @@ impl Daemon {
 }
 
 fn finish_takeover(takeover: Takeover, services: &ServiceRegistry) -> Result<(), Failure> {
-    let migrated = takeover.receive_connections(&services.directory())?;
+    let migrated = takeover.receive_connections(&services.directory(), services.max_pipes())?;
     let connections = migrated.len();
     services.resume(migrated);
     info!(

@@ -246,6 +246,11 @@ impl ServiceRegistry {
         self.table.pool().connections()
     }
 
+    /// How many pipes the limit on open files has room for.
+    pub(crate) fn max_pipes(&self) -> usize {
+        self.table.pool().max_pipes()
+    }
+
     fn has_same_health_settings(&self, config: &ServiceConfig) -> bool {
         let services = self.table.services();
         services.values().any(|service| {

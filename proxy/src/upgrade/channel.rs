@@ -55,6 +55,14 @@ impl Channel {
         self.deadline = Some(deadline);
     }
 
+    /// Fails with `TimedOut` from the deadline on.
+    pub(super) fn check_deadline(&self) -> io::Result<()> {
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        Ok(())
+    }
+
     pub(super) fn send(&self, message: &Message) -> Result<(), ChannelError> {
         self.send_with(message, &[], &[])
     }
@@ -167,10 +175,8 @@ impl Channel {
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 result => return Ok(result?),
             }
+            self.check_deadline()?;
             let left = self.deadline.map(|at| at.saturating_duration_since(Instant::now()));
-            if left.is_some_and(|left| left.is_zero()) {
-                return Err(io::ErrorKind::TimedOut.into());
-            }
             let timeout = left.and_then(|left| Timespec::try_from(left).ok());
             match poll(&mut [PollFd::new(&self.socket, readiness)], timeout.as_ref()) {
                 Ok(_) | Err(Errno::INTR) => {}

@@ -98,11 +98,13 @@ impl Takeover {
     }
 
     /// Has the parent pause and send its connections. When this succeeds, the connections and the
-    /// listeners belong to this process alone.
+    /// listeners belong to this process alone. It opens at most `max_pipes` pipes for their bytes.
     pub(crate) fn receive_connections(
         self,
         directory: &ServiceDirectory,
+        max_pipes: usize,
     ) -> Result<Vec<MigratedConnection>, TakeoverError> {
+        let mut pipes_left = max_pipes;
         let oom_score = RaisedOomScore::raise();
         self.0.send(&Message::Prepared)?;
         let mut migrated = Vec::new();
@@ -116,7 +118,13 @@ impl Takeover {
             let mut fds = fds.into_iter();
             let mut unsent = &bytes[..];
             for connection in connections {
-                migrated.push(unpack(connection, &mut fds, &mut unsent, directory)?);
+                migrated.push(unpack(
+                    connection,
+                    &mut fds,
+                    &mut unsent,
+                    &mut pipes_left,
+                    directory,
+                )?);
             }
         }
         if let Some(oom_score) = oom_score {
@@ -153,6 +161,7 @@ fn unpack(
     connection: Connection,
     fds: &mut impl Iterator<Item = OwnedFd>,
     unsent: &mut &[u8],
+    pipes_left: &mut usize,
     directory: &ServiceDirectory,
 ) -> Result<MigratedConnection, ChannelError> {
     let service =
@@ -163,12 +172,19 @@ fn unpack(
     };
     let socket = fds.next().ok_or(ChannelError::UnexpectedMessage)?;
     let [from_client, from_backend] = connection.halves;
-    let halves = [unpack_half(from_client, unsent)?, unpack_half(from_backend, unsent)?];
+    let halves = [
+        unpack_half(from_client, unsent, pipes_left)?,
+        unpack_half(from_backend, unsent, pipes_left)?,
+    ];
     let backend = MigratedBackend { address, socket, halves };
     Ok(MigratedConnection { service, client, backend: Some(backend) })
 }
 
-fn unpack_half((length, ended): Half, unsent: &mut &[u8]) -> Result<MigratedHalf, ChannelError> {
+fn unpack_half(
+    (length, ended): Half,
+    unsent: &mut &[u8],
+    pipes_left: &mut usize,
+) -> Result<MigratedHalf, ChannelError> {
     let bytes = unsent.split_off(..length).ok_or(ChannelError::UnexpectedMessage)?;
-    Ok(MigratedHalf::new(bytes, ended)?)
+    Ok(MigratedHalf::new(bytes, ended, pipes_left)?)
 }

@@ -21,6 +21,8 @@ pub(super) fn send_connections(
 ) -> Result<(), ChannelError> {
     let mut unsent = Vec::new();
     while !connections.is_empty() {
+        // A child that keeps up never makes a send wait, which is where the channel checks this.
+        channel.check_deadline()?;
         let count = frame_len(connections.iter().map(unsent_len));
         let (batch, rest) = connections.split_at_mut(count);
         unsent.clear();

@@ -36,7 +36,7 @@ pub(crate) trait Driver: Sized {
     fn arm(&mut self, socket: &Socket, interest: Interest);
 
     /// Withdraws the socket's input interest. A receive that is in flight may still yield events
-    /// until the end of the next turn.
+    /// until the kernel has ended it, which is usually in the next turn and can be later.
     fn disarm_input(&mut self, socket: &Socket);
 
     /// Offers the bytes of the present `Event::Received` on `source` for sending to `sink`. Returns

@@ -59,7 +59,7 @@ impl SendBatch {
 
     /// Returns whether the batch must be sent before the worker sees an event of the socket
     /// `source`. A FIN or an error must not overtake the socket's bytes, and more bytes must fit.
-    pub(super) fn must_precede(&self, source: usize, has_bytes: bool) -> bool {
+    pub(super) fn must_flush_before(&self, source: usize, has_bytes: bool) -> bool {
         let is_full = self.queued.len() == self.capacity || self.ring.room() < BUFFER_BYTES;
         match self.queued.iter().position(|send| send.source == source) {
             _ if is_full => true,
@@ -68,7 +68,7 @@ impl SendBatch {
         }
     }
 
-    /// Adds bytes to the batch, unless the caller had better send them. `must_precede` must have
+    /// Adds bytes to the batch, unless the caller had better send them. `must_flush_before` must have
     /// been obeyed for the event that brought them.
     pub(super) fn queue(&mut self, source: usize, sink: usize, bytes: &[u8]) -> bool {
         if let Some(last) = self.queued.last_mut()

@@ -17,11 +17,11 @@ use crate::sys::{Completion, Ring};
 
 pub(crate) struct Uring {
     ring: Ring,
-    /// An entry stays until its last completion, so a completion's index is never stale.
+    /// An entry stays until its last completion, so only a missed cancellation's index can be stale.
     entries: Slab<Entry>,
     /// The entries whose receive found no buffer, oldest first. An index may be stale.
-    parked_single: VecDeque<usize>,
-    parked_multishot: VecDeque<usize>,
+    single_awaiting_buffer: VecDeque<usize>,
+    multishot_awaiting_buffer: VecDeque<usize>,
     /// The entry that last received in this turn, and how many bytes it has received in a row.
     burst: (usize, usize),
     /// This is empty between turns, so no send is in flight when connections are evicted or exported.
@@ -43,8 +43,8 @@ impl Driver for Uring {
         Ok(Self {
             ring: Ring::new(sizes)?,
             entries: Slab::new(),
-            parked_single: VecDeque::new(),
-            parked_multishot: VecDeque::new(),
+            single_awaiting_buffer: VecDeque::new(),
+            multishot_awaiting_buffer: VecDeque::new(),
             burst: (0, 0),
             sends: SendBatch::new(sizes.ring_entries)?,
             held: None,
@@ -123,14 +123,14 @@ impl Driver for Uring {
     }
 
     fn poll(&mut self, mode: PollMode) -> io::Result<()> {
-        self.unpark_receives();
+        self.restart_receives();
         self.burst = (0, 0);
-        let may_sleep = mode == PollMode::Wait && !self.has_parked();
+        let may_sleep = mode == PollMode::Wait && !self.is_any_awaiting_buffer();
         self.ring.submit_and_wait(if may_sleep { 1 } else { 0 })
     }
 
     fn try_poll(&mut self) -> io::Result<bool> {
-        if self.has_parked() || self.ring.has_work_for_kernel() {
+        if self.is_any_awaiting_buffer() || self.ring.has_work_for_kernel() {
             self.poll(PollMode::NoWait)?;
         }
         Ok(self.ring.has_completions())
@@ -149,8 +149,14 @@ impl Driver for Uring {
                 self.send_batch(counters);
                 continue;
             };
-            let (index, _) = decode_key(completion.key);
-            if self.sends.must_precede(index, !self.ring.received().is_empty()) {
+            let (index, side) = decode_key(completion.key);
+            if completion.is_missed_cancel {
+                if let Some(entry) = self.entries.get(index) {
+                    entry.cancel_again(index, side, &mut self.ring);
+                }
+                continue;
+            }
+            if self.sends.must_flush_before(index, !self.ring.received().is_empty()) {
                 self.held = Some(completion);
                 self.send_batch(counters);
                 continue;
@@ -202,18 +208,25 @@ impl Uring {
         }
     }
 
-    fn has_parked(&self) -> bool {
-        !self.parked_single.is_empty() || !self.parked_multishot.is_empty()
+    fn is_any_awaiting_buffer(&self) -> bool {
+        !self.single_awaiting_buffer.is_empty() || !self.multishot_awaiting_buffer.is_empty()
     }
 
-    /// Starts as many parked receives as there are buffers, all of which are free between turns.
-    /// If all were started, most would fail again, and each turn would cost time for every one.
-    fn unpark_receives(&mut self) {
-        let Self { ring, entries, parked_single, parked_multishot, .. } = self;
-        unpark(parked_single, Interest::Receive, ring.single_buffer_count(), entries, ring);
-        if !parked_multishot.is_empty() {
+    /// Starts as many of the receives that await a buffer as there are buffers. If all were started,
+    /// most would fail again, and each turn would cost time for every one. A completion that the
+    /// kernel has held back still has its buffer, so a receive may have to wait once more.
+    fn restart_receives(&mut self) {
+        let Self { ring, entries, single_awaiting_buffer, multishot_awaiting_buffer, .. } = self;
+        restart(
+            single_awaiting_buffer,
+            Interest::Receive,
+            ring.single_buffer_count(),
+            entries,
+            ring,
+        );
+        if !multishot_awaiting_buffer.is_empty() {
             let count = ring.grow_multishot_buffers();
-            unpark(parked_multishot, Interest::ReceiveMany, count, entries, ring);
+            restart(multishot_awaiting_buffer, Interest::ReceiveMany, count, entries, ring);
         }
     }
 
@@ -257,11 +270,11 @@ impl Uring {
             (_, Err(errno)) if is_interruption(errno) => None,
             (Interest::Receive | Interest::ReceiveMany, Err(Errno::NOBUFS)) => {
                 counters.buffer_shortages.add(1);
-                entry.input = Input::Parked(interest);
+                entry.input = Input::AwaitingBuffer(interest);
                 if interest == Interest::Receive {
-                    self.parked_single.push_back(index);
+                    self.single_awaiting_buffer.push_back(index);
                 } else {
-                    self.parked_multishot.push_back(index);
+                    self.multishot_awaiting_buffer.push_back(index);
                 }
                 None
             }
@@ -311,9 +324,9 @@ impl Uring {
     }
 }
 
-/// Starts the oldest `count` of the receives in `parked`.
-fn unpark(
-    parked: &mut VecDeque<usize>,
+/// Starts the oldest `count` of the receives in `awaiting_buffer`.
+fn restart(
+    awaiting_buffer: &mut VecDeque<usize>,
     interest: Interest,
     count: usize,
     entries: &mut Slab<Entry>,
@@ -321,9 +334,10 @@ fn unpark(
 ) {
     let mut started = 0;
     while started < count
-        && let Some(index) = parked.pop_front()
+        && let Some(index) = awaiting_buffer.pop_front()
     {
-        if entries.get_mut(index).is_some_and(|entry| entry.unpark(index, interest, ring)) {
+        if entries.get_mut(index).is_some_and(|entry| entry.restart_receive(index, interest, ring))
+        {
             started += 1;
         }
     }
@@ -333,4 +347,31 @@ fn unpark(
 /// cancelled, or the kernel abandoned a poll that it kept waking in vain.
 fn is_interruption(errno: Errno) -> bool {
     matches!(errno, Errno::AGAIN | Errno::INTR | Errno::CANCELED)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+    use crate::sys::Operation;
+
+    #[test]
+    fn a_cancellation_that_misses_is_repeated() {
+        let mut driver = Uring::new(WorkerSizes::default()).unwrap();
+        let (stream, _peer) = UnixStream::pair().unwrap();
+        let socket = driver.add(Descriptor::Owned(stream.into()), Owner::Timer);
+        driver.arm(&socket, Interest::Readable);
+        // This cancellation has the target's key, and misses because it names another operation.
+        driver.ring.cancel(0, Operation::Accept);
+        let entry = &mut driver.entries[socket.index()];
+        (entry.input, entry.is_closing) = (Input::Cancelling(Interest::Readable), true);
+
+        for _ in 0..3 {
+            driver.poll(PollMode::NoWait).unwrap();
+            assert!(driver.next_event(&WorkerCounters::default()).is_none());
+        }
+
+        assert!(driver.entries.is_empty());
+    }
 }

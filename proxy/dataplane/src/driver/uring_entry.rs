@@ -18,7 +18,7 @@ pub(super) enum Side {
 pub(super) enum Input {
     Idle,
     /// The receive found no buffer, and waits in the driver for its turn to be started again.
-    Parked(Interest),
+    AwaitingBuffer(Interest),
     InFlight(Interest),
     /// The operation may still yield results before it ends.
     Cancelling(Interest),
@@ -31,6 +31,8 @@ pub(super) struct Entry {
     pub(super) wanted: Option<Interest>,
     pub(super) input: Input,
     pub(super) output: Option<Interest>,
+    /// Whether the operation in `output` has been asked to end.
+    is_output_cancelled: bool,
     /// Whether the worker has closed the socket, which stays open until nothing is in flight.
     pub(super) is_closing: bool,
 }
@@ -40,7 +42,15 @@ const _: () = assert!(size_of::<Entry>() <= 32);
 
 impl Entry {
     pub(super) fn new(fd: Descriptor, owner: Owner) -> Self {
-        Self { fd, owner, wanted: None, input: Input::Idle, output: None, is_closing: false }
+        Self {
+            fd,
+            owner,
+            wanted: None,
+            input: Input::Idle,
+            output: None,
+            is_output_cancelled: false,
+            is_closing: false,
+        }
     }
 
     pub(super) fn in_flight(&self, side: Side) -> Option<Interest> {
@@ -48,7 +58,7 @@ impl Entry {
             (Side::Input, Input::InFlight(interest) | Input::Cancelling(interest)) => {
                 Some(interest)
             }
-            (Side::Input, Input::Idle | Input::Parked(_)) => None,
+            (Side::Input, Input::Idle | Input::AwaitingBuffer(_)) => None,
             (Side::Output, _) => self.output,
         }
     }
@@ -62,13 +72,13 @@ impl Entry {
     pub(super) fn update_input(&mut self, index: usize, ring: &mut Ring) {
         match self.input {
             Input::Cancelling(_) => {}
-            Input::InFlight(interest) | Input::Parked(interest)
+            Input::InFlight(interest) | Input::AwaitingBuffer(interest)
                 if self.wanted == Some(interest) => {}
             Input::InFlight(interest) => {
                 ring.cancel(encode_key(index, Side::Input), operation(interest));
                 self.input = Input::Cancelling(interest);
             }
-            Input::Idle | Input::Parked(_) => {
+            Input::Idle | Input::AwaitingBuffer(_) => {
                 self.input = Input::Idle;
                 if let Some(interest) = self.wanted {
                     self.start_input(index, interest, operation(interest), ring);
@@ -77,13 +87,18 @@ impl Entry {
         }
     }
 
-    /// Starts a parked receive again. Returns false if the entry has no such receive.
-    pub(super) fn unpark(&mut self, index: usize, interest: Interest, ring: &mut Ring) -> bool {
-        if self.input != Input::Parked(interest) {
+    /// Starts a receive that awaits a buffer again. Returns false if the entry has none.
+    pub(super) fn restart_receive(
+        &mut self,
+        index: usize,
+        interest: Interest,
+        ring: &mut Ring,
+    ) -> bool {
+        if self.input != Input::AwaitingBuffer(interest) {
             return false;
         }
         let is_single = interest == Interest::Receive;
-        let operation = if is_single { Operation::ReceiveFirst } else { operation(interest) };
+        let operation = if is_single { Operation::ReceiveWithoutPoll } else { operation(interest) };
         self.start_input(index, interest, operation, ring);
         true
     }
@@ -91,6 +106,7 @@ impl Entry {
     pub(super) fn start_output(&mut self, index: usize, interest: Interest, ring: &mut Ring) {
         debug_assert_eq!(self.output, None);
         self.output = Some(interest);
+        self.is_output_cancelled = false;
         ring.start(encode_key(index, Side::Output), self.fd.as_fd(), operation(interest));
     }
 
@@ -98,7 +114,20 @@ impl Entry {
         self.wanted = None;
         self.update_input(index, ring);
         if let Some(interest) = self.output {
+            self.is_output_cancelled = true;
             ring.cancel(encode_key(index, Side::Output), operation(interest));
+        }
+    }
+
+    /// Repeats a cancellation that missed, if an operation that should end is still in flight. The
+    /// kernel runs cancellations in order, so this one cannot hit an operation that starts later.
+    pub(super) fn cancel_again(&self, index: usize, side: Side, ring: &mut Ring) {
+        let is_cancelled = match side {
+            Side::Input => matches!(self.input, Input::Cancelling(_)),
+            Side::Output => self.is_output_cancelled,
+        };
+        if is_cancelled && let Some(interest) = self.in_flight(side) {
+            ring.cancel(encode_key(index, side), operation(interest));
         }
     }
 

@@ -80,6 +80,11 @@ impl BufferRing {
     /// Every completion that names a buffer of this ring must be passed here exactly once, in the
     /// order in which the kernel filled the buffer.
     pub(super) unsafe fn take(&mut self, id: u16, len: usize, has_more: bool) {
+        // Some kernels name an incremental buffer at the end of a stream, without `has_more`, and
+        // yet go on filling it.
+        if len == 0 && self.layout.is_incremental {
+            return;
+        }
         let filled = &mut self.filled[usize::from(id)];
         let offset = *filled;
         assert!(offset + len <= self.layout.size && self.lent.is_none());
@@ -126,4 +131,29 @@ fn map(len: usize) -> io::Result<*mut u8> {
     // SAFETY: a new anonymous mapping at an address of the kernel's choice aliases nothing.
     let memory = unsafe { mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE) }?;
     Ok(memory.cast())
+}
+
+#[cfg(test)]
+mod tests {
+    use io_uring::IoUring;
+
+    use super::*;
+
+    #[test]
+    fn an_empty_completion_leaves_an_incremental_buffer_with_the_kernel() {
+        let ring = IoUring::new(2).unwrap();
+        let layout = BufferLayout { group: 0, count: 2, size: 4096, is_incremental: false };
+        let mut buffers = BufferRing::register(&ring.submitter(), layout).unwrap();
+        // The flag is set after the registration, which an older kernel would refuse.
+        buffers.layout.is_incremental = true;
+        buffers.grow_to(usize::MAX);
+
+        for (len, has_more) in [(10, true), (0, false)] {
+            // SAFETY: the ring has no operation, so the kernel never writes to the buffers.
+            unsafe { buffers.take(0, len, has_more) };
+            buffers.give_back();
+        }
+
+        assert_eq!((buffers.filled[0], buffers.tail), (10, 2));
+    }
 }

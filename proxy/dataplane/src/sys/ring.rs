@@ -20,8 +20,8 @@ use crate::settings::{RingFeatures, WorkerSizes};
 const ACCEPT_BIT: u64 = 1 << 63;
 /// Marks the `user_data` of multishot receives, which have buffers of their own.
 const MULTISHOT_BIT: u64 = 1 << 62;
-/// The `user_data` of cancellations, whose results say nothing about their targets.
-const CANCEL_USER_DATA: u64 = u64::MAX >> 2;
+/// Marks the `user_data` of cancellations, the rest of which is their target's key.
+const CANCEL_BIT: u64 = 1 << 61;
 /// `IORING_RECVSEND_POLL_FIRST`: wait for the socket to be readable before trying to receive.
 const RECV_POLL_FIRST: u16 = 1;
 /// Where the kernel can, it ends a multishot receive after this many bytes. The worker can stop one
@@ -38,7 +38,7 @@ pub(crate) enum Operation {
     Receive,
     /// Receives once without polling first, so it gets a buffer ahead of every `Receive` that is
     /// submitted with it.
-    ReceiveFirst,
+    ReceiveWithoutPoll,
     /// Receives until cancelled, out of buffers or at its limit. It begins without polling.
     ReceiveMany,
     /// Completes once, when the socket is ready.
@@ -55,6 +55,8 @@ pub(crate) struct Completion {
     pub(crate) accepted: Option<OwnedFd>,
     /// Whether more completions of the same operation will follow.
     pub(crate) is_still_armed: bool,
+    /// Whether this is no result of the operation, and says that a cancellation missed it.
+    pub(crate) is_missed_cancel: bool,
 }
 
 pub(crate) struct Ring {
@@ -107,7 +109,7 @@ impl Ring {
                 .flags(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)
                 .build(),
             Operation::Receive => receive(RECV_POLL_FIRST),
-            Operation::ReceiveFirst => receive(0),
+            Operation::ReceiveWithoutPoll => receive(0),
             Operation::ReceiveMany => receive_many(fd, self.multishot_limit),
             Operation::PollOnce(flags) => poll(flags).build(),
             Operation::PollEdges(flags) => poll(flags).multi(true).build(),
@@ -116,10 +118,11 @@ impl Ring {
     }
 
     /// Queues a cancellation. The operation still ends with its own completion, which may be a
-    /// success.
+    /// success. A cancellation misses an operation that has ended, and also one that the kernel is
+    /// about to retry, which stays in flight.
     pub(crate) fn cancel(&mut self, key: u64, operation: Operation) {
         let entry = opcode::AsyncCancel::new(user_data(key, operation)).build();
-        self.push(entry.flags(squeue::Flags::SKIP_SUCCESS).user_data(CANCEL_USER_DATA));
+        self.push(entry.flags(squeue::Flags::SKIP_SUCCESS).user_data(key | CANCEL_BIT));
     }
 
     /// Submits what is queued, and waits for `completions` completions. It returns early if it is
@@ -127,17 +130,13 @@ impl Ring {
     pub(crate) fn submit_and_wait(&mut self, completions: u32) -> io::Result<()> {
         self.buffers.give_back();
         // Each round moves a whole queue out of `overflow`, which nothing refills meanwhile. These
-        // rounds run no waiting receive, which would take a buffer ahead of a `ReceiveFirst`.
+        // rounds run no waiting receive, which would get a buffer before a `ReceiveWithoutPoll`.
+        self.refill();
         while !self.overflow.is_empty() {
             if self.enter(0, EnterFlags::empty())? == 0 {
                 return self.enter(0, self.enter_flags).map(drop);
             }
-            while let Some(entry) = self.overflow.front().cloned() {
-                if !self.try_push(&entry) {
-                    break;
-                }
-                self.overflow.pop_front();
-            }
+            self.refill();
         }
         self.enter(completions, self.enter_flags)?;
         Ok(())
@@ -157,7 +156,7 @@ impl Ring {
     /// Returns the next completion, and gives the previous one's buffer back to the kernel.
     pub(crate) fn next_completion(&mut self) -> Option<Completion> {
         self.buffers.give_back();
-        let entry = self.ring.completion().find(|entry| entry.user_data() != CANCEL_USER_DATA)?;
+        let entry = self.ring.completion().next()?;
         let result = decode_result(entry.result());
         if let Some(id) = cqueue::buffer_select(entry.flags()) {
             let is_multishot = entry.user_data() & MULTISHOT_BIT != 0;
@@ -176,8 +175,10 @@ impl Ring {
         } else {
             None
         };
-        let key = entry.user_data() & !(ACCEPT_BIT | MULTISHOT_BIT);
-        Some(Completion { key, result, accepted, is_still_armed: cqueue::more(entry.flags()) })
+        let key = entry.user_data() & !(ACCEPT_BIT | MULTISHOT_BIT | CANCEL_BIT);
+        let is_still_armed = cqueue::more(entry.flags());
+        let is_missed_cancel = entry.user_data() & CANCEL_BIT != 0;
+        Some(Completion { key, result, accepted, is_still_armed, is_missed_cancel })
     }
 
     /// Returns the bytes that the last completion received, which may be none.
@@ -207,6 +208,16 @@ impl Ring {
         }
     }
 
+    /// Moves as many entries as fit from `overflow` to the submission queue.
+    fn refill(&mut self) {
+        while let Some(entry) = self.overflow.front().cloned() {
+            if !self.try_push(&entry) {
+                break;
+            }
+            self.overflow.pop_front();
+        }
+    }
+
     fn try_push(&mut self, entry: &squeue::Entry) -> bool {
         // SAFETY: no entry built in this file refers to memory.
         unsafe { self.ring.submission().push(entry) }.is_ok()
@@ -219,6 +230,11 @@ impl Ring {
         // SAFETY: no argument is passed, and the flags ask for none.
         let entered =
             unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, wait_for, flags, None) };
+        // The kernel drops a completion if it has no memory to hold it back. Every later message in
+        // an incremental buffer would then be looked for where another connection's bytes are.
+        if self.ring.completion().overflow() != 0 {
+            return Err(io::Error::other("the kernel ran out of memory and dropped a completion"));
+        }
         match entered {
             Err(error) if is_temporary(&error) => Ok(0),
             _ => entered,
@@ -266,10 +282,43 @@ fn name_step(step: &str, error: &io::Error) -> io::Error {
 }
 
 fn user_data(key: u64, operation: Operation) -> u64 {
-    assert!(key < CANCEL_USER_DATA);
+    assert!(key < CANCEL_BIT);
     match operation {
         Operation::Accept | Operation::AcceptOnce => key | ACCEPT_BIT,
         Operation::ReceiveMany => key | MULTISHOT_BIT,
         _ => key,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    #[test]
+    fn entries_that_did_not_fit_are_submitted_although_the_queue_has_emptied() {
+        let mut ring =
+            Ring::new(WorkerSizes { ring_entries: 2, ..WorkerSizes::default() }).unwrap();
+        let (socket, _peer) = UnixStream::pair().unwrap();
+        for key in 0..3 {
+            ring.start(key, socket.as_fd(), Operation::PollOnce(PollFlags::OUT));
+        }
+        assert_eq!(ring.enter(0, EnterFlags::empty()).unwrap(), 2);
+
+        ring.submit_and_wait(0).unwrap();
+
+        assert_eq!(std::iter::from_fn(|| ring.next_completion()).count(), 3);
+    }
+
+    #[test]
+    fn a_cancellation_that_misses_names_its_target() {
+        let mut ring = Ring::new(WorkerSizes::default()).unwrap();
+        ring.cancel(7, Operation::Accept);
+        ring.submit_and_wait(1).unwrap();
+
+        let missed = ring.next_completion().unwrap();
+        assert_eq!((missed.key, missed.is_missed_cancel), (7, true));
     }
 }

@@ -65,6 +65,8 @@ impl SendRing {
                     .user_data(results.len() as u64);
             // SAFETY: the entry points into `memory`, which is never moved or freed, and which the
             // kernel only reads. Nothing writes to it until this function has seen the completion.
+            // After a fatal error it returns with sends in flight, which is safe only because the
+            // caller then aborts the process.
             unsafe { self.ring.submission().push(&entry) }.expect("the ring has room for a batch");
             results.push(Ok(0));
             in_flight += 1;

@@ -3,11 +3,16 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::harness::{Harness, pool};
-use crate::driver::{Driver, Epoll, Uring};
+use crate::copied::CopyBudget;
+use crate::counters::WorkerCounters;
+use crate::driver::{Descriptor, Driver, Epoll, Event, Leg, Owner, PollMode, Uring};
+use crate::pipe_pool::PipePool;
+use crate::relay::{Relay, RelayIo};
 use crate::settings::WorkerSizes;
 
 #[test]
@@ -18,6 +23,41 @@ fn no_tail_is_held_back_on_uring() {
 #[test]
 fn no_tail_is_held_back_on_epoll() {
     no_tail_is_held_back::<Epoll>();
+}
+
+#[test]
+fn a_tail_that_is_longer_than_one_splice_needs_only_one_release() {
+    let mut driver = Epoll::new(WorkerSizes::default()).unwrap();
+    let [(client_leg, mut client), (backend_leg, mut server)] = [(); 2].map(|()| {
+        let (leg, peer) = UnixStream::pair().unwrap();
+        leg.set_nonblocking(true).unwrap();
+        (driver.add(Descriptor::Owned(leg.into()), Owner::Timer), peer)
+    });
+    let (pipes, copies) = (&mut PipePool::new(1), &CopyBudget::default());
+    let counters = &WorkerCounters::default();
+    let io = &mut RelayIo { driver: &mut driver, pipes, copies, counters };
+    let mut relay = Relay::start([client_leg, backend_leg], Default::default(), io);
+    let mut piece = vec![0; 32 << 10];
+    server.write_all(&piece).unwrap();
+    io.driver.poll(PollMode::NoWait).unwrap();
+    let (_, event) = io.driver.next_event(counters).unwrap();
+    relay.on_event(Leg::Backend, &event, io);
+    client.set_nonblocking(true).unwrap();
+    client.read_exact(&mut piece).unwrap();
+    for _ in 0..130 {
+        server.write_all(&piece).unwrap();
+        relay.on_event(Leg::Backend, &Event::Readable, io);
+        relay.splice_if_ready(Leg::Backend, 1 << 20, io);
+        client.read_exact(&mut piece).unwrap();
+    }
+
+    server.write_all(&piece).unwrap();
+    relay.flush_below_low_water(Leg::Backend, io).expect("the leg has a mark");
+    for is_more_due in [true, false] {
+        relay.splice_if_ready(Leg::Backend, 20 << 10, io);
+        assert_eq!(relay.is_splice_ready(Leg::Backend), is_more_due);
+    }
+    client.read_exact(&mut piece).unwrap();
 }
 
 fn no_tail_is_held_back<D: Driver>() {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use socket2::SockRef;
 
 use super::harness::{Harness, pool};
+use crate::copied::COPY_BUDGET_BYTES;
 use crate::driver::{Leg, PollMode, Uring};
 use crate::settings::{RingFeatures, WorkerSizes};
 
@@ -71,5 +72,32 @@ fn a_stalled_reader_holds_no_shared_buffer_and_a_bounded_copy() {
             let unsent = connection.backend.unwrap().halves[Leg::Backend as usize].unsent_len();
             assert!(unsent <= 1 << 20, "{unsent} bytes");
         }
+    });
+}
+
+#[test]
+fn no_multishot_receive_stays_armed_while_the_copies_exceed_their_budget() {
+    in_every_mode(|harness| {
+        harness.shorten_send_queues();
+        let (stalled, _) = harness.connect();
+        let mut exported = harness.export(1);
+        let halves = &mut exported[0].backend.as_mut().unwrap().halves;
+        halves[Leg::Backend as usize].unsent = vec![0; 2 * COPY_BUDGET_BYTES];
+        harness.import(Vec::new());
+        let [mut client, mut server] = connect_with_multishot(harness);
+
+        harness.import(exported);
+        harness.turn_until("the import", |harness| harness.worker.connection_count() == 2);
+        harness.worker.step(PollMode::NoWait);
+        let before = harness.counters().multishot_receives.get();
+        for _ in 0..10 {
+            server.write_all(b"!").unwrap();
+            harness.turn_until("a message", |_| client.read(&mut [0]).is_ok());
+        }
+        assert_eq!(harness.counters().multishot_receives.get(), before);
+
+        drop(stalled);
+        harness.turn_until("the reset", |harness| harness.worker.connection_count() == 1);
+        connect_with_multishot(harness);
     });
 }

@@ -102,20 +102,24 @@ impl<'a> Acceptor<'a> {
         }
     }
 
-    /// Notes that a listener has delivered a client. The caller must call `requeue` in this turn.
+    /// Notes that a listener has delivered a client. The caller must call `rejoin_wait_queue` in this turn.
     pub(super) fn note_accepted(&mut self, service: u32, index: u16) {
         if self.interest == Interest::AcceptOnce && !self.used.contains(&(service, index)) {
             self.used.push((service, index));
         }
     }
 
-    pub(super) fn must_requeue(&self) -> bool {
+    pub(super) fn must_rejoin_wait_queue(&self) -> bool {
         !self.used.is_empty()
     }
 
     /// Joins the end of the wait queue of each listener that has delivered a client. Returns the
     /// further clients that a turn with this many events accepts.
-    pub(super) fn requeue(&mut self, events: usize, driver: &mut impl Driver) -> Vec<Client> {
+    pub(super) fn rejoin_wait_queue(
+        &mut self,
+        events: usize,
+        driver: &mut impl Driver,
+    ) -> Vec<Client> {
         let further = (events / EVENTS_PER_FURTHER_ACCEPT).min(ACCEPT_BATCH_MAX);
         let mut clients = Vec::new();
         for (service, index) in self.used.drain(..) {

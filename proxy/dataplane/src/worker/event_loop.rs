@@ -17,6 +17,7 @@ use super::splice_queue::{Splice, SpliceQueue};
 use super::stall_detector::StallDetector;
 use super::timer::Timer;
 use super::waiter;
+use crate::copied::CopyBudget;
 use crate::counters::ResetCause;
 use crate::driver::{Descriptor, Driver, Event, Interest, Leg, Owner, PollMode, Socket};
 use crate::migrated::MigratedConnection;
@@ -43,6 +44,7 @@ pub(crate) struct Worker<'a, D> {
     handle: &'a WorkerHandle,
     driver: D,
     pipes: PipePool,
+    copies: CopyBudget,
     inbox_waker: Socket,
     timer: Timer,
     /// The clock is read once in each turn, and every part is given this value.
@@ -76,6 +78,7 @@ impl<'a, D: Driver> Worker<'a, D> {
             handle,
             driver,
             pipes: PipePool::new(settings.sizes.pipes),
+            copies: CopyBudget::default(),
             inbox_waker,
             timer,
             now: Instant::now(),
@@ -131,10 +134,13 @@ impl<'a, D: Driver> Worker<'a, D> {
             self.on_event(owner, event);
             events += 1;
         }
-        if self.acceptor.must_requeue() {
-            for client in self.acceptor.requeue(events, &mut self.driver) {
+        if self.acceptor.must_rejoin_wait_queue() {
+            for client in self.acceptor.rejoin_wait_queue(events, &mut self.driver) {
                 self.on_client(client);
             }
+        }
+        if self.copies.update() {
+            self.withdraw_multishot();
         }
         self.splice_batch(events);
         let Self { connections, routing, pipes, driver, .. } = self;
@@ -170,11 +176,11 @@ impl<'a, D: Driver> Worker<'a, D> {
     fn on_inbox(&mut self) {
         // These are counted before the plan is read, so that none is newer than the plan.
         let clients = self.handle.inbox.receive_all();
-        let parked = self.handle.take_parked();
+        let exported = self.handle.take_exported();
         self.apply_latest_plan();
         // A paused worker leaves them for `WorkerPool::export_connections`.
         if !self.is_paused() {
-            self.import_connections(parked);
+            self.import_connections(exported);
             for client in clients {
                 self.start_dial(client);
             }
@@ -202,7 +208,7 @@ impl<'a, D: Driver> Worker<'a, D> {
         while let Some(slot) = self.dialer.first_due(self.now) {
             self.resume_dial(slot);
         }
-        self.release_tails();
+        self.flush_below_low_water();
         self.monitor_half_closed();
         self.stall_detector.check_if_due(&mut self.connections, &mut self.routing, self.now);
         let next_scan =
@@ -256,7 +262,11 @@ impl<'a, D: Driver> Worker<'a, D> {
         while let Some(starved) = self.dispatcher.next_starved_worker(self.now) {
             // In a pause the pool empties the inboxes, and it must find every client there.
             if !self.is_paused() {
-                for client in starved.inbox.drain() {
+                // They are taken before the plan is read, so that none is newer than the plan. If
+                // that plan begins a pause, their dials are exported with this worker's others.
+                let clients: Vec<_> = starved.inbox.drain().collect();
+                self.apply_latest_plan();
+                for client in clients {
                     starved.move_client_to(self.handle);
                     self.start_dial(client);
                 }
@@ -303,8 +313,8 @@ impl<'a, D: Driver> Worker<'a, D> {
     }
 
     fn start_session(&mut self, slot: Slot, established: Established) {
-        let counters = &self.handle.counters;
-        let mut io = RelayIo { driver: &mut self.driver, pipes: &mut self.pipes, counters };
+        let Self { driver, pipes, copies, .. } = self;
+        let mut io = RelayIo { driver, pipes, copies, counters: &self.handle.counters };
         let session = Session::start(slot, established, &self.routing, &mut io);
         self.connections.put_session(slot, session);
         let next_scan = self.flow_scanner.schedule(self.now);
@@ -316,25 +326,39 @@ impl<'a, D: Driver> Worker<'a, D> {
             let Some(Splice { slot, leg, max_bytes }) = self.splices.pop(self.now) else { return };
             self.busy_poll.on_other_work();
             self.relay(slot, leg, |relay, io| relay.splice_if_ready(leg, max_bytes, io));
-            let session = self.connections.session_mut(slot);
-            if session.is_some_and(|session| session.relay.has_low_water_mark(leg)) {
-                let next_release = self.splices.on_marked(slot, leg, self.now);
+            let Some(session) = self.connections.session_mut(slot) else { continue };
+            if session.relay.is_splice_ready(leg) {
+                self.splices.push(slot, leg);
+            }
+            if session.relay.has_low_water_mark(leg) {
+                let next_release = self.splices.on_low_water_leg(slot, leg, self.now);
                 self.timer.wake_by(next_release, &self.driver);
             }
         }
     }
 
-    fn release_tails(&mut self) {
-        let counters = &self.handle.counters;
-        let mut io = RelayIo { driver: &mut self.driver, pipes: &mut self.pipes, counters };
+    fn flush_below_low_water(&mut self) {
+        let Self { driver, pipes, copies, .. } = self;
+        let mut io = RelayIo { driver, pipes, copies, counters: &self.handle.counters };
         self.splices.release_if_due(self.now, |slot, leg| {
-            self.connections.session_mut(slot)?.relay.release_tail(leg, &mut io)
+            self.connections.session_mut(slot)?.relay.flush_below_low_water(leg, &mut io)
         });
     }
 
+    /// A multishot receive that is already armed could otherwise still add a large copy.
+    fn withdraw_multishot(&mut self) {
+        let Self { driver, pipes, copies, .. } = self;
+        let mut io = RelayIo { driver, pipes, copies, counters: &self.handle.counters };
+        for slot in self.connections.slots() {
+            if let Some(session) = self.connections.session_mut(slot) {
+                session.relay.withdraw_multishot(&mut io);
+            }
+        }
+    }
+
     fn monitor_half_closed(&mut self) {
-        let counters = &self.handle.counters;
-        let mut io = RelayIo { driver: &mut self.driver, pipes: &mut self.pipes, counters };
+        let Self { driver, pipes, copies, .. } = self;
+        let mut io = RelayIo { driver, pipes, copies, counters: &self.handle.counters };
         for slot in self.half_closed.drain(..) {
             if let Some(session) = self.connections.session_mut(slot) {
                 session.relay.monitor_ended(&mut io);
@@ -350,8 +374,8 @@ impl<'a, D: Driver> Worker<'a, D> {
         operation: impl FnOnce(&mut Relay, &mut RelayIo<D>) -> Progress,
     ) {
         let Some(session) = self.connections.session_mut(slot) else { return };
-        let counters = &self.handle.counters;
-        let mut io = RelayIo { driver: &mut self.driver, pipes: &mut self.pipes, counters };
+        let Self { driver, pipes, copies, .. } = self;
+        let mut io = RelayIo { driver, pipes, copies, counters: &self.handle.counters };
         match operation(&mut session.relay, &mut io) {
             Progress::Nothing => {}
             Progress::SpliceReady => self.splices.push(slot, leg),
@@ -379,18 +403,20 @@ impl<'a, D: Driver> Worker<'a, D> {
         connections.close_session(slot, reset, routing, pipes, driver);
     }
 
-    /// Parks every connection for the pool to take, with its bytes in flight.
+    /// Exports every connection for the pool to take, with its bytes in flight.
     fn export_connections(&mut self) {
         self.driver.suspend_connections();
         // A receive that completes before its cancellation has bytes, which these turns relay or
         // keep as usual. Evictions finish first, so that no evicted connection is exported.
+        // A rollback does not end this wait, because the driver has forgotten what was armed and
+        // only an import arms it all again. The wait depends on no peer and on no other thread.
         while self.evictor.is_active() || !self.driver.is_quiescent() {
             self.turn(if self.evictor.is_active() { PollMode::NoWait } else { PollMode::Wait });
         }
         let Self { connections, dialer, routing, pipes, driver, .. } = self;
         let exported = migration::export_all(connections, dialer, routing, pipes, driver, self.now);
         self.driver.resume_connections();
-        self.handle.park(exported);
+        self.handle.store_exported(exported);
         // The turns above may have applied a later plan. This export serves for a later pause too.
         self.routing.take_pause_request();
         match self.routing.plan().mode {
@@ -398,7 +424,7 @@ impl<'a, D: Driver> Worker<'a, D> {
                 self.handle.complete_pause(number);
                 let _ = self.shared.pause_signals.try_send(());
             }
-            _ => self.import_connections(self.handle.take_parked()),
+            _ => self.import_connections(self.handle.take_exported()),
         }
     }
 

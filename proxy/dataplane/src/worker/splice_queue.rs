@@ -31,7 +31,7 @@ pub(super) struct SpliceQueue {
     last_spliced: Option<Slot>,
     last_message_at: Option<Instant>,
     /// The legs that had a low-water mark when they were last looked at.
-    marked: Vec<(Slot, Leg)>,
+    low_water_legs: Vec<(Slot, Leg)>,
     next_release: Option<Instant>,
 }
 
@@ -78,14 +78,14 @@ impl SpliceQueue {
 
     /// Notes that a leg has a low-water mark. Returns the deadline of the next release.
     #[must_use]
-    pub(super) fn on_marked(&mut self, slot: Slot, leg: Leg, now: Instant) -> Instant {
-        if !self.marked.contains(&(slot, leg)) {
-            self.marked.push((slot, leg));
+    pub(super) fn on_low_water_leg(&mut self, slot: Slot, leg: Leg, now: Instant) -> Instant {
+        if !self.low_water_legs.contains(&(slot, leg)) {
+            self.low_water_legs.push((slot, leg));
         }
         *self.next_release.get_or_insert(now + RELEASE_INTERVAL)
     }
 
-    /// If a release is due, calls `release` for each marked leg and queues the splices that it
+    /// If a release is due, calls `release` for each leg with a mark and queues the splices that it
     /// announces. `release` returns `None` for a leg that no longer has a mark.
     pub(super) fn release_if_due(
         &mut self,
@@ -95,7 +95,7 @@ impl SpliceQueue {
         if self.next_release.is_none_or(|next_release| next_release > now) {
             return;
         }
-        self.marked.retain(|&(slot, leg)| {
+        self.low_water_legs.retain(|&(slot, leg)| {
             let progress = release(slot, leg);
             if progress == Some(Progress::SpliceReady) {
                 self.ready.push_back((slot, leg));
@@ -103,7 +103,7 @@ impl SpliceQueue {
             progress.is_some()
         });
         self.next_release =
-            if self.marked.is_empty() { None } else { Some(now + RELEASE_INTERVAL) };
+            if self.low_water_legs.is_empty() { None } else { Some(now + RELEASE_INTERVAL) };
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
