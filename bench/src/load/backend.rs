@@ -102,7 +102,9 @@ impl Backend {
         flags: EventFlags,
         scratch: &mut [u8],
     ) {
-        let connection = &mut self.connections[index];
+        // While another thread starts a program, the child has a copy of every socket. So epoll can
+        // still report one that has been closed here.
+        let Some(connection) = self.connections.get_mut(index) else { return };
         let port = &mut self.ports[connection.port];
         let outcome = connection.serve(poller, port, flags, scratch);
         if let Ok(true) = outcome {
