@@ -30,6 +30,8 @@ pub(super) struct Backend {
     pub(super) demoted: bool,
     /// An operator has drained or evicted it.
     pub(super) admin_disabled: bool,
+    /// An operator has drained or evicted it for a limited time.
+    pub(super) last_resort: bool,
     /// It belongs to another cluster, or may do so.
     pub(super) foreign: bool,
     /// A random number from 0 to 1 that delays some evictions, to spread a fleet's resets over time.
@@ -69,6 +71,7 @@ impl Backend {
             listing_changed_at: now,
             demoted: false,
             admin_disabled: false,
+            last_resort: false,
             foreign: false,
             jitter,
             heartbeat: CheckState::default(),
@@ -251,6 +254,9 @@ impl Backend {
 
     /// Returns its place in the order for new connections. Lower is better (rules 1, 5, 7 and 8).
     pub(super) fn rank(&self) -> u8 {
+        if self.last_resort && self.state <= State::Unknown {
+            return Standing::TIMED_ORDER_RANK;
+        }
         match (self.state, self.role) {
             (State::Ready, Role::Member) if !self.demoted => 0,
             (State::Ready, Role::Member) => 1,

@@ -87,6 +87,14 @@ impl Judge {
         }
     }
 
+    /// Sets which backends an operator has taken out for a limited time. Such a backend is dialled,
+    /// and is a witness, only when no other is usable.
+    pub(crate) fn set_last_resort(&mut self, is_last_resort: impl Fn(Address) -> bool) {
+        for backend in &mut self.pool.backends {
+            backend.last_resort = is_last_resort(backend.address);
+        }
+    }
+
     /// Sets which backends belong to another cluster. Such a backend is excluded as if an operator
     /// had taken it out, and its passes say nothing about our credentials.
     pub(crate) fn set_foreign(&mut self, is_foreign: impl Fn(Address) -> bool) {

@@ -198,10 +198,17 @@ pub struct Standing {
 }
 
 impl Standing {
+    /// The rank of a backend that would be usable but for a timed order. Like one that is leaving, it
+    /// still serves, so it comes after every usable backend and before every failing one.
+    pub(super) const TIMED_ORDER_RANK: u8 = 7;
+
     /// The one definition of a usable backend, which routing, `drain`, `/readyz` and the metrics use.
     pub fn eligibility(&self) -> Eligibility {
         if !self.usable {
             return Eligibility::Excluded;
+        }
+        if self.rank == Self::TIMED_ORDER_RANK {
+            return Eligibility::LastResort;
         }
         match self.state {
             State::Ready | State::Recovering | State::Unknown => Eligibility::Usable,

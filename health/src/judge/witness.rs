@@ -3,6 +3,8 @@
 //! A witness is another backend that passes the test in question. It shows that the fault is not
 //! shared, and that the evicted clients have a better place to go.
 
+use hawser_net::Eligibility;
+
 use super::backend::Backend;
 use super::clock::Clock;
 use super::eviction_check::{EvictionReason, PendingEviction};
@@ -22,6 +24,13 @@ pub(super) fn can_be_witness(
         && passes_test
         && state_qualifies(candidate.state, pending.reason)
         && !candidate.is_excluded(&pool.policy)
+        && !(candidate.last_resort && has_usable_backend(pool))
+}
+
+fn has_usable_backend(pool: &Pool) -> bool {
+    pool.backends
+        .iter()
+        .any(|other| other.standing(&pool.policy).eligibility() == Eligibility::Usable)
 }
 
 fn state_qualifies(state: State, reason: EvictionReason) -> bool {
@@ -44,7 +53,9 @@ fn role_qualifies(pool: &Pool, clock: &Clock, role: Role, reason: EvictionReason
     if reason == EvictionReason::Fallback {
         return false;
     }
-    !pool.backends.iter().any(|other| other.is_listed_member() && other.heartbeat.is_passing(clock))
+    !pool.backends.iter().any(|other| {
+        other.is_listed_member() && !other.last_resort && other.heartbeat.is_passing(clock)
+    })
 }
 
 /// A candidate that has recovered from an outage since the trouble began may have shared that

@@ -109,7 +109,7 @@ impl Monitor {
             backends.push(BackendFacts {
                 address,
                 state,
-                is_taken_out: self.admin_states.contains_key(&address),
+                is_taken_out: self.admin_state_of(address).is_some(),
                 is_foreign: self.foreign.contains(&address),
                 awaits_other_members: self
                     .etcd_clusters

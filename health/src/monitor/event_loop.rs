@@ -51,6 +51,7 @@ pub struct Monitor {
     started_at: Instant,
     pub(super) last_changes: BTreeMap<Address, StateChange>,
     pub(super) admin_states: BTreeMap<Address, AdminState>,
+    pub(super) timed_admin_states: BTreeMap<Address, AdminState>,
 }
 
 #[derive(PartialEq)]
@@ -88,6 +89,7 @@ impl Monitor {
             started_at: now,
             last_changes: BTreeMap::new(),
             admin_states: BTreeMap::new(),
+            timed_admin_states: BTreeMap::new(),
         }
     }
 
@@ -126,11 +128,11 @@ impl Monitor {
             since: change.map_or(self.started_at, |change| change.at),
             evidence,
             source: self.setup.membership.catalog().source_of(backend),
-            word: self.admin_states.get(&backend).copied(),
+            word: self.admin_state_of(backend),
         }
     }
 
-    /// The admin state of each backend that has one, even if it is no longer listed.
+    /// The lasting admin state of each backend that has one, even if it is no longer listed.
     pub fn admin_states(&self) -> BTreeMap<Address, AdminState> {
         self.admin_states.clone()
     }
@@ -138,6 +140,7 @@ impl Monitor {
     /// Drains or evicts a backend on an operator's order. `None` clears the admin state.
     pub fn set_admin_state(&mut self, backend: Address, state: Option<AdminState>) {
         log::admin_state(&self.setup.settings.service, backend, state);
+        self.timed_admin_states.remove(&backend);
         match state {
             Some(state) => self.admin_states.insert(backend, state),
             None => self.admin_states.remove(&backend),
@@ -203,6 +206,10 @@ impl Monitor {
             }
             Request::SetAdminState(backend, state, reply) => {
                 self.set_admin_state(backend, state);
+                let _ = reply.send(());
+            }
+            Request::SetTimedAdminState(backend, state, reply) => {
+                self.set_timed_admin_state(backend, state);
                 let _ = reply.send(());
             }
             Request::Snapshot(reply) => {
@@ -286,6 +293,7 @@ impl Monitor {
         });
         self.update_foreign();
         self.judge.set_admin_disabled(|backend| self.admin_states.contains_key(&backend));
+        self.judge.set_last_resort(|backend| self.timed_admin_states.contains_key(&backend));
         let actions = self.judge.step(Instant::now(), |backend| relay.traffic(backend));
         let standings = self.judge.standings();
         // A new state is in force before it is logged, but an eviction is logged before it begins.

@@ -24,6 +24,7 @@ pub(super) enum Request {
     Status(oneshot::Sender<MonitorStatus>),
     AdminStates(oneshot::Sender<BTreeMap<Address, AdminState>>),
     SetAdminState(Address, Option<AdminState>, oneshot::Sender<()>),
+    SetTimedAdminState(Address, Option<AdminState>, oneshot::Sender<()>),
     Snapshot(oneshot::Sender<HealthSnapshot>),
     IsAllTakenOut(oneshot::Sender<bool>),
     /// Only the deprecated `MonitorHandle::visit` sends this. The argument is the monitor.
@@ -54,7 +55,7 @@ impl MonitorHandle {
         self.request(Request::Status).await
     }
 
-    /// The admin state of each backend that has one, even if it is no longer listed.
+    /// The lasting admin state of each backend that has one, even if it is no longer listed.
     pub async fn admin_states(&self) -> Option<BTreeMap<Address, AdminState>> {
         self.request(Request::AdminStates).await
     }
@@ -62,6 +63,16 @@ impl MonitorHandle {
     /// `None` clears the admin state. When this returns, the change is in force.
     pub async fn set_admin_state(&self, backend: Address, state: Option<AdminState>) -> Option<()> {
         self.request(|reply| Request::SetAdminState(backend, state, reply)).await
+    }
+
+    /// Replaces the backend's admin state with one that leaves it as a last resort. The caller ends
+    /// that with `None`, which does not clear a lasting admin state. Nothing is logged.
+    pub async fn set_timed_admin_state(
+        &self,
+        backend: Address,
+        state: Option<AdminState>,
+    ) -> Option<()> {
+        self.request(|reply| Request::SetTimedAdminState(backend, state, reply)).await
     }
 
     /// The state to hand over in an upgrade.

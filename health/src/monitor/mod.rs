@@ -29,6 +29,7 @@ mod status;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod timed_orders;
 
 pub use event_loop::Monitor;
 pub use handle::MonitorHandle;

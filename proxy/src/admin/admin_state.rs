@@ -1,12 +1,14 @@
 //! Carries out `drain`, `evict` and `enable`, which set or clear a backend's admin state.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
 
 use hawser_health::AdminState;
 use hawser_net::text::{count, printable};
 use hawser_net::{Address, Eligibility};
 
-use super::protocol::SetAdminState;
+use super::protocol::{SetAdminState, TimedOrderRequest};
 use crate::failure::{Diagnostic, FailureKind};
 use crate::service::{ServiceDirectory, ServiceInfo};
 
@@ -18,6 +20,8 @@ pub(super) enum AdminStateError {
     NoSuchBackend { backend: String },
     #[error("there is no backend {} in a service {}", printable(backend), printable(service))]
     NoSuchBackendInService { backend: String, service: String },
+    #[error("a timed order must drain or evict, for a time above 0 and up to 365 days")]
+    InvalidTimedOrder,
 }
 
 impl Diagnostic for AdminStateError {
@@ -31,26 +35,49 @@ impl Diagnostic for AdminStateError {
             Self::NoSuchBackend { .. } | Self::NoSuchBackendInService { .. } => {
                 "`hawser status` lists them"
             }
+            Self::InvalidTimedOrder => return None,
         };
         Some(remedy.to_owned())
     }
 }
 
-/// Changes every backend that the request names, or none. Returns one line for each.
+/// Changes every backend that the request names, or none. Returns one line for each. An order with
+/// a `length` expires.
 pub(super) async fn set(
     services: &ServiceDirectory,
     request: &SetAdminState,
+    length: Option<Duration>,
 ) -> Result<Vec<String>, AdminStateError> {
+    if let Some(length) = length
+        && (request.state.is_none() || !TimedOrderRequest::is_valid_length(length))
+    {
+        return Err(AdminStateError::InvalidTimedOrder);
+    }
+    let mut selected = select(services, request).await?;
     let mut lines = Vec::new();
-    for (service, backend) in select(services, request).await? {
-        let connections = count(service.connections_to(backend), "connection");
-        service.monitor.set_admin_state(backend, request.state).await;
+    for (service, backend) in &selected {
+        let connections = count(service.connections_to(*backend), "connection");
+        let mut period = String::new();
+        if let (Some(state), Some(length)) = (request.state, length) {
+            service.orders.set_timed(*backend, state, length).await;
+            period = format!(" for {}", humantime::format_duration(length));
+        } else {
+            service.orders.set_lasting(*backend, request.state).await;
+        }
         let result = match request.state {
-            Some(AdminState::Drained) => format!("is drained, and keeps its {connections}"),
-            Some(AdminState::Evicted) => format!("is evicted, with {connections} reset"),
+            Some(AdminState::Drained) => format!("is drained{period}, and keeps its {connections}"),
+            Some(AdminState::Evicted) => format!("is evicted{period}, with {connections} reset"),
             None => "is enabled".to_owned(),
         };
         lines.push(format!("{}: {backend} {result}", service.name));
+    }
+
+    // Every order is in force before the first wait for a disk.
+    selected.dedup_by(|(service, _), (previous, _)| Rc::ptr_eq(&service.orders, &previous.orders));
+    for (service, _) in &selected {
+        if let Err(failure) = service.orders.save().await {
+            lines.push(format!("{}: {}", service.name, failure.line()));
+        }
     }
     Ok(lines)
 }
@@ -94,7 +121,7 @@ async fn select_in_service(
 ) -> Result<BTreeSet<Address>, AdminStateError> {
     let mut selected = BTreeSet::new();
     let Some(status) = service.monitor.status().await else { return Ok(selected) };
-    let admin_states = service.monitor.admin_states().await.unwrap_or_default();
+    let lasting = service.monitor.admin_states().await.unwrap_or_default();
 
     let mut takes_one_out = false;
     let mut leaves_a_usable_one = false;
@@ -102,7 +129,7 @@ async fn select_in_service(
         let address = backend.standing.backend;
         if names_backend(request, address) {
             selected.insert(address);
-            takes_one_out |= request.state.is_some() && !admin_states.contains_key(&address);
+            takes_one_out |= request.state.is_some() && !lasting.contains_key(&address);
         } else {
             leaves_a_usable_one |= backend.standing.eligibility() == Eligibility::Usable;
         }
@@ -112,6 +139,7 @@ async fn select_in_service(
     }
 
     // A backend keeps its admin state after it has left the list, and can still be enabled.
+    let admin_states = service.orders.admin_states().await;
     selected.extend(admin_states.into_keys().filter(|&address| names_backend(request, address)));
     Ok(selected)
 }

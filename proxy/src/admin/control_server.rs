@@ -10,7 +10,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::timeout;
 
-use super::protocol::{Reply, Request};
+use super::protocol::{Reply, Request, SetAdminState, TimedOrderRequest};
 use super::snapshot::SnapshotSource;
 use super::{accept_loop, admin_state, reclaim, status};
 use crate::failure::{Diagnostic, Failure, FailureKind};
@@ -82,14 +82,9 @@ impl ControlServer {
                 client.reply(status::of(&snapshot)).await;
             }
             Ok(Request::Events) => client.reply(log::recent_events()).await,
-            Ok(Request::SetAdminState(request)) => {
-                let lock = self.admin_state_lock.lock().await;
-                let result = admin_state::set(&self.services, &request).await;
-                drop(lock);
-                match result {
-                    Ok(lines) => client.reply(lines).await,
-                    Err(error) => client.reject(&error.into()).await,
-                }
+            Ok(Request::SetAdminState(order)) => self.order(client, &order, None).await,
+            Ok(Request::TimedOrder(TimedOrderRequest { order, length })) => {
+                self.order(client, &order, Some(length)).await;
             }
             Ok(Request::Reclaim) => match reclaim::run(&self.services).await {
                 Ok(lines) => client.reply(lines).await,
@@ -101,6 +96,16 @@ impl ControlServer {
             Ok(Request::Upgrade { binary }) => {
                 let _ = self.main_loop.send(AdminRequest::Upgrade { client, binary }).await;
             }
+            Err(error) => client.reject(&error.into()).await,
+        }
+    }
+
+    async fn order(&self, client: ControlClient, order: &SetAdminState, length: Option<Duration>) {
+        let lock = self.admin_state_lock.lock().await;
+        let result = admin_state::set(&self.services, order, length).await;
+        drop(lock);
+        match result {
+            Ok(lines) => client.reply(lines).await,
             Err(error) => client.reject(&error.into()).await,
         }
     }

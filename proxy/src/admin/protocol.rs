@@ -5,9 +5,12 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use hawser_health::AdminState;
 use serde::{Deserialize, Serialize};
+
+use crate::service::TimedOrder;
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "lowercase")]
@@ -19,6 +22,10 @@ pub(crate) enum Request {
     /// This is `drain`, `evict` or `enable`. Its reply, and that of each below, is a list of lines.
     #[serde(rename = "order")]
     SetAdminState(SetAdminState),
+    /// This is `drain --for` or `evict --for`. It is a command of its own because release 0.1.0
+    /// would ignore a further field of `order`, and take the backend out for good.
+    #[serde(rename = "timed_order")]
+    TimedOrder(TimedOrderRequest),
     Reload,
     Reclaim,
     Upgrade {
@@ -40,6 +47,19 @@ pub(crate) struct SetAdminState {
     pub(crate) state: Option<AdminState>,
     /// Go ahead even if a service is left with no usable backend.
     pub(crate) force: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TimedOrderRequest {
+    #[serde(flatten)]
+    pub(crate) order: SetAdminState,
+    pub(crate) length: Duration,
+}
+
+impl TimedOrderRequest {
+    pub(crate) fn is_valid_length(length: Duration) -> bool {
+        !length.is_zero() && length <= TimedOrder::LENGTH_MAX
+    }
 }
 
 /// This is also the output of `status --json`.
@@ -90,6 +110,22 @@ pub(crate) struct ServiceStatus {
     pub(crate) certificate_expires: Option<String>,
     /// The best backend comes first.
     pub(crate) backends: Vec<BackendStatus>,
+    #[serde(default)]
+    pub(crate) orders: Vec<OrderStatus>,
+}
+
+/// A drain or an eviction that is in force.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct OrderStatus {
+    pub(crate) backend: String,
+    #[serde(rename = "operator")]
+    pub(crate) state: AdminState,
+    /// This and `expires` are `None` for an order that lasts until `enable`.
+    pub(crate) remaining_seconds: Option<f64>,
+    /// In RFC 3339 form.
+    pub(crate) expires: Option<String>,
+    /// Whether the backend is among the service's `backends`.
+    pub(crate) listed: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,10 +1,12 @@
 //! Collects the state of the whole process, for `status`, `/readyz` and the metrics.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
 use hawser_dataplane::WorkerPool;
-use hawser_health::MonitorStatus;
+use hawser_health::{AdminState, MonitorStatus};
+use hawser_net::Address;
 use tokio::sync::watch;
 
 use super::protocol::{PortStatus, Unprotected};
@@ -32,6 +34,7 @@ pub(super) struct ServiceSnapshot {
     pub(super) info: ServiceInfo,
     pub(super) health: MonitorStatus,
     pub(super) ports: Vec<PortStatus>,
+    pub(super) admin_states: BTreeMap<Address, AdminState>,
 }
 
 impl SnapshotSource {
@@ -69,7 +72,8 @@ impl SnapshotSource {
                     unprotected.push(describe_port(&info, port.address, problem));
                 }
             }
-            services.push(ServiceSnapshot { info, health, ports });
+            let admin_states = info.orders.admin_states().await;
+            services.push(ServiceSnapshot { info, health, ports, admin_states });
         }
         Snapshot {
             pool: Rc::clone(&self.pool),

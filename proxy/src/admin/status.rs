@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use hawser_health::BackendHealth;
 
-use super::protocol::{BackendStatus, ServiceStatus, Status};
+use super::protocol::{BackendStatus, OrderStatus, ServiceStatus, Status};
 use super::snapshot::{ServiceSnapshot, Snapshot};
 
 pub(super) fn of(snapshot: &Snapshot) -> Status {
@@ -32,7 +32,23 @@ fn service_status(service: &ServiceSnapshot) -> ServiceStatus {
         discovery_age_seconds: health.list_age.map(|age| age.as_secs_f64()),
         certificate_expires: health.certificate_expiry.map(rfc3339),
         backends: health.backends.iter().map(|backend| backend_status(service, backend)).collect(),
+        orders: orders(service),
     }
+}
+
+fn orders(service: &ServiceSnapshot) -> Vec<OrderStatus> {
+    let mut orders = Vec::new();
+    for (&backend, &state) in &service.admin_states {
+        let remaining = service.info.orders.remaining(backend);
+        orders.push(OrderStatus {
+            backend: backend.to_string(),
+            state,
+            remaining_seconds: remaining.map(|remaining| remaining.as_secs_f64()),
+            expires: remaining.map(|remaining| rfc3339(SystemTime::now() + remaining)),
+            listed: service.health.backends.iter().any(|known| known.standing.backend == backend),
+        });
+    }
+    orders
 }
 
 fn backend_status(service: &ServiceSnapshot, backend: &BackendHealth) -> BackendStatus {

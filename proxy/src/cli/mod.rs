@@ -4,6 +4,7 @@
 
 mod check;
 mod doctor;
+mod orders;
 mod reference;
 mod status;
 mod terminal;
@@ -11,6 +12,7 @@ mod usage;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use hawser_health::AdminState;
@@ -18,7 +20,7 @@ use hawser_health::AdminState;
 use self::terminal::Terminal;
 use self::usage::UsageError;
 use crate::admin::client;
-use crate::admin::protocol::{Request, SetAdminState};
+use crate::admin::protocol::{Request, SetAdminState, TimedOrderRequest};
 use crate::config::{Config, Overrides, RunFlags};
 use crate::failure::Failure;
 use crate::{daemon, demo, log, upgrade};
@@ -116,6 +118,9 @@ struct DisableArgs {
     /// Even if no usable backend is left
     #[arg(long)]
     force: bool,
+    /// Only for this long, and not while no other backend is usable [default: until enable]
+    #[arg(long = "for", value_name = "TIME", allow_hyphen_values = true, value_parser = orders::parse_length)]
+    length: Option<Duration>,
 }
 
 /// Runs the program with the process's arguments.
@@ -179,12 +184,13 @@ fn execute(command: Command, matches: &ArgMatches) -> Result<(), Failure> {
 impl DisableArgs {
     fn set_admin_state(self, state: AdminState) -> Result<(), Failure> {
         let BackendArgs { backend, service, instance } = self.backend_args;
-        instance.send(&Request::SetAdminState(SetAdminState {
-            backend,
-            service,
-            state: Some(state),
-            force: self.force,
-        }))
+        let order = SetAdminState { backend, service, state: Some(state), force: self.force };
+        match self.length {
+            Some(length) => {
+                instance.send(&Request::TimedOrder(TimedOrderRequest { order, length }))
+            }
+            None => instance.send(&Request::SetAdminState(order)),
+        }
     }
 }
 

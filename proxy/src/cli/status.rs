@@ -4,10 +4,10 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use hawser_health::AdminState;
 use hawser_net::text::count;
 use serde_json::json;
 
+use super::orders;
 use super::terminal::{Style, Terminal, clean, print};
 use crate::admin::protocol::{BackendStatus, PortStatus, Request, ServiceStatus, Status};
 use crate::admin::{client, unprotected};
@@ -119,7 +119,8 @@ fn table(status: &Status) -> Terminal {
     for service in &status.services {
         terminal.line("");
         show_ports(&mut terminal, service);
-        show_backends(&mut terminal, &service.backends);
+        show_backends(&mut terminal, service);
+        orders::show_unlisted(&mut terminal, &service.orders);
     }
     terminal
 }
@@ -162,7 +163,8 @@ fn describe_port(port: &PortStatus) -> String {
     }
 }
 
-fn show_backends(terminal: &mut Terminal, backends: &[BackendStatus]) {
+fn show_backends(terminal: &mut Terminal, service: &ServiceStatus) {
+    let backends = &service.backends;
     if backends.is_empty() {
         terminal.line("  no backend is known yet");
         return;
@@ -178,6 +180,8 @@ fn show_backends(terminal: &mut Terminal, backends: &[BackendStatus]) {
     ));
     for backend in backends {
         show_backend(terminal, backend, width);
+        orders::show(terminal, service, backend);
+        terminal.paragraph("", 4, &backend.reason);
     }
 }
 
@@ -201,16 +205,6 @@ fn show_backend(terminal: &mut Terminal, backend: &BackendStatus, width: usize) 
     terminal.line(&format!(
         "  {address:width$}  {state}  {since:>5}  {latency:>8}  {connections:>5}  {source}"
     ));
-
-    if let Some(admin_state) = backend.admin_state {
-        let name = match admin_state {
-            AdminState::Drained => "drained",
-            AdminState::Evicted => "evicted",
-        };
-        let label = format!("    {} ", terminal.paint(Style::Warning, name));
-        terminal.paragraph(&label, name.len() + 5, "by an operator, until `hawser enable`");
-    }
-    terminal.paragraph("", 4, &backend.reason);
 }
 
 fn age_of(rfc3339: &str) -> Option<Duration> {

@@ -134,7 +134,7 @@ pub(crate) struct ProcessFlags {
     #[arg(long, env = "HAWSER_MAX_CONNECTIONS", value_name = "N", allow_negative_numbers = true, value_parser = values::max_connections)]
     pub(crate) max_connections: Option<u32>,
 
-    /// Where discovered servers are remembered [default: nowhere; with --node, /var/lib/hawser]
+    /// Where discovered servers and timed orders are remembered [default: nowhere; with --node, /var/lib/hawser]
     #[arg(long, env = "HAWSER_STATE_DIR", value_name = "DIR", hide_env_values = true, value_parser = values::path())]
     pub(crate) state_dir: Option<PathBuf>,
 

@@ -8,7 +8,8 @@ use hawser_net::egress::Egress;
 
 use super::flags::{Balance, Reclaim, RunFlags};
 use super::service::{
-    DEFAULT_FAILOVER_AFTER, ServiceConfig, Sharing, host_name, process_variable, state_file,
+    DEFAULT_FAILOVER_AFTER, ServiceConfig, Sharing, host_name, orders_file, process_variable,
+    state_file,
 };
 use super::validation::{self, ValidationError};
 use super::values::Listen;
@@ -135,6 +136,7 @@ impl NodeConfig {
             reclaim: self.reclaim,
             least_connections: self.least_connections,
             is_etcd_only: survey.is_etcd_only,
+            orders_file: Some(orders_file(&self.state_dir, &port.name, port.listen.port())),
             health: hawser_health::Settings {
                 service: port.name.clone(),
                 node_name: survey.node_name.clone().unwrap_or_else(host_name),

@@ -25,6 +25,8 @@ pub(crate) struct ServiceConfig {
     pub(crate) health: hawser_health::Settings,
     /// Whether the node is an etcd-only server, whose built-in balancer's state file differs.
     pub(crate) is_etcd_only: bool,
+    /// Where timed orders outlive a restart.
+    pub(crate) orders_file: Option<PathBuf>,
 }
 
 /// Whether a service shares its port with a built-in balancer, and why.
@@ -66,8 +68,8 @@ impl ServiceConfig {
 
         let default_balance =
             if probe.is_kubernetes() { Balance::Affinity } else { Balance::LeastConnections };
+        let port = flags.listen.first().map_or(0, |listen| listen.port());
         let discovery = if flags.discover {
-            let port = flags.listen.first().map_or(0, |listen| listen.port());
             let state_file = state_dir.map(|directory| state_file(directory, name, port));
             Some(Discovery { state_file, ..Discovery::default() })
         } else {
@@ -80,6 +82,7 @@ impl ServiceConfig {
             least_connections: flags.balance.unwrap_or(default_balance)
                 == Balance::LeastConnections,
             is_etcd_only: false,
+            orders_file: state_dir.map(|directory| orders_file(directory, name, port)),
             health: hawser_health::Settings {
                 service: name.to_owned(),
                 node_name: host_name(),
@@ -113,6 +116,10 @@ fn egress(flags: &ServiceFlags) -> Result<Option<Egress>, ValidationError> {
 /// The file's name includes the port, so that instances on different ports can share a directory.
 pub(super) fn state_file(directory: &Path, service: &str, port: u16) -> PathBuf {
     directory.join(format!("{service}-{port}.json"))
+}
+
+pub(super) fn orders_file(directory: &Path, service: &str, port: u16) -> PathBuf {
+    state_file(directory, service, port).with_extension("orders.json")
 }
 
 pub(super) fn process_variable(name: &str) -> Option<String> {

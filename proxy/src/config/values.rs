@@ -44,6 +44,8 @@ pub(crate) enum ValueError {
     ExpectedProbePath,
     #[error("give a time with its unit, from 50ms to 1h, such as 200ms or 2s")]
     ExpectedFailoverTime,
+    #[error("give a time with its unit, above 0 and up to 365d, such as 90s or 2h")]
+    ExpectedOrderLength,
     #[error("give a number from 1 to {WORKERS_MAX}")]
     ExpectedWorkerCount,
     #[error("give a whole number above 0")]

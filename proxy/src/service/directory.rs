@@ -9,6 +9,7 @@ use hawser_dataplane::ServiceCounters;
 use hawser_health::MonitorHandle;
 use hawser_net::Address;
 
+use super::orders::OrderBook;
 use super::port_link::PortLink;
 use super::routes::Routes;
 use super::table::{Service, ServiceTable};
@@ -22,6 +23,7 @@ pub(crate) struct ServiceDirectory(pub(super) Rc<ServiceTable>);
 pub(crate) struct ServiceInfo {
     pub(crate) name: String,
     pub(crate) monitor: MonitorHandle,
+    pub(crate) orders: Rc<OrderBook>,
     pub(crate) sharing: Sharing,
     pub(crate) ports: Vec<PortInfo>,
     /// Each worker has its own.
@@ -87,6 +89,7 @@ impl ServiceInfo {
         Self {
             name: service.name().to_owned(),
             monitor: service.monitor.clone(),
+            orders: Rc::clone(&service.orders),
             sharing: service.config.sharing,
             ports,
             counters: Arc::clone(&service.counters),

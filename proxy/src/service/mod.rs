@@ -7,6 +7,7 @@
 mod condition;
 mod directory;
 mod handle;
+mod orders;
 mod port_link;
 mod registry;
 mod reports;
@@ -15,5 +16,6 @@ mod shared_port;
 mod table;
 
 pub(crate) use directory::{ServiceDirectory, ServiceInfo};
+pub(crate) use orders::TimedOrder;
 pub(crate) use port_link::{PortProblem, PortReport, ReclaimState};
 pub(crate) use registry::{InheritedHealth, PrepareError, ServiceRegistry};

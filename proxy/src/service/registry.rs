@@ -6,9 +6,11 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use hawser_dataplane::{MigratedConnection, Mode, WorkerPool};
 use hawser_health::{
     AdminState, CredentialError, HealthSnapshot, LoadedSettings, Monitor, Pairing, Setup,
@@ -19,6 +21,7 @@ use tokio::time::sleep;
 
 use super::directory::ServiceDirectory;
 use super::handle::ServiceHandle;
+use super::orders::{OrderBook, OrderFile, Saved, TimedOrder};
 use super::port_link::PortLink;
 use super::reports;
 use super::shared_port::{PortOrigin, SharedPort};
@@ -56,6 +59,8 @@ pub(crate) struct PreparedService {
     config: ServiceConfig,
     /// This is `None` if the service runs already, with the same health settings.
     setup: Option<Setup>,
+    /// This is empty if the service runs already.
+    saved: Saved,
     ports: Vec<Port>,
 }
 
@@ -80,6 +85,7 @@ impl From<PrepareError> for Failure {
 #[derive(Default)]
 pub(crate) struct InheritedHealth {
     pub(crate) admin_states: BTreeMap<Address, AdminState>,
+    pub(crate) timed_orders: Vec<TimedOrder>,
     pub(crate) snapshot: HealthSnapshot,
 }
 
@@ -125,14 +131,15 @@ impl ServiceRegistry {
         inherited: Vec<Port>,
     ) -> Result<Vec<PreparedService>, PrepareError> {
         let mut prepared = Vec::new();
-        for config in wanted {
+        let saved = join_all(wanted.iter().map(|config| self.load_orders(config))).await;
+        for (config, saved) in wanted.into_iter().zip(saved) {
             let setup = if self.has_same_health_settings(&config) {
                 None
             } else {
                 let loaded = self.read_credentials(&config).await?;
                 Some(Setup::from_loaded(loaded.on_etcd_only_server(config.is_etcd_only)))
             };
-            prepared.push(PreparedService { config, setup, ports: Vec::new() });
+            prepared.push(PreparedService { config, setup, saved, ports: Vec::new() });
         }
 
         // The ports come after every wait. A copy of a listener would keep it open if its shared
@@ -147,6 +154,14 @@ impl ServiceRegistry {
             }
         }
         Ok(prepared)
+    }
+
+    async fn load_orders(&self, config: &ServiceConfig) -> Saved {
+        let name = &config.health.service;
+        match orders_file(config) {
+            Some(path) if !self.active.contains_key(name) => OrderFile::load(name, path).await,
+            _ => Saved::default(),
+        }
     }
 
     async fn read_credentials(
@@ -172,7 +187,7 @@ impl ServiceRegistry {
         mut inherited: BTreeMap<String, InheritedHealth>,
     ) {
         self.remove_unwanted(&wanted);
-        for PreparedService { config, setup, ports } in wanted {
+        for PreparedService { config, setup, saved, ports } in wanted {
             let name = config.health.service.clone();
             match (setup, self.active.get(&name)) {
                 (Some(setup), Some(service)) => {
@@ -184,7 +199,7 @@ impl ServiceRegistry {
                     let monitor = self.table.services()[&service.handle.id].monitor.clone();
                     monitor.replace(setup).await;
                 }
-                (Some(setup), None) => self.start(&config, setup, inherited.remove(&name)),
+                (Some(setup), None) => self.start(&config, setup, saved, inherited.remove(&name)),
                 (None, _) => {}
             }
             self.configure(config, ports);
@@ -305,17 +320,26 @@ impl ServiceRegistry {
     }
 
     /// Starts the monitor of a new service.
-    fn start(&mut self, config: &ServiceConfig, setup: Setup, inherited: Option<InheritedHealth>) {
+    fn start(
+        &mut self,
+        config: &ServiceConfig,
+        setup: Setup,
+        mut saved: Saved,
+        inherited: Option<InheritedHealth>,
+    ) {
         let mut monitor = Monitor::new(setup, self.pairing.clone());
-        if let Some(InheritedHealth { admin_states, snapshot }) = inherited {
+        if let Some(InheritedHealth { admin_states, timed_orders, snapshot }) = inherited {
+            saved.orders = timed_orders;
             monitor.inherit(admin_states, snapshot);
         }
         let name = &config.health.service;
-        let id = self.table.insert(config.clone(), monitor.handle());
+        let orders = Rc::new(OrderBook::new(name, &mut monitor, saved));
+        let id = self.table.insert(config.clone(), monitor.handle(), Rc::clone(&orders));
         let handle = ServiceHandle::new(Rc::clone(&self.table), id, name);
         let monitoring = monitor.run(handle.clone());
+        let expiring = orders.run(self.table.mode());
         let monitor_task = self.tasks.spawn_local(async {
-            monitoring.await;
+            tokio::join!(monitoring, expiring);
             Ok(())
         });
         let service = ActiveService { handle, monitor_task, shared_port_tasks: BTreeMap::new() };
@@ -355,6 +379,11 @@ impl ServiceRegistry {
     }
 }
 
+/// An observer has no file, because it may run beside the hawser that serves.
+fn orders_file(config: &ServiceConfig) -> Option<PathBuf> {
+    if config.health.observe { None } else { config.orders_file.clone() }
+}
+
 /// A host can gain or lose `[::1]` while the configuration stays the same.
 fn has_all_its_ports(service: &Service) -> bool {
     let config = &service.config;
@@ -383,6 +412,7 @@ fn replace_ports(
                 new_ports.push(port);
             }
         }
+        entry.orders.set_path(orders_file(&config));
         entry.config = config;
     });
     new_ports
@@ -393,6 +423,8 @@ async fn remove_when_idle(
     table: Rc<ServiceTable>,
     service: ActiveService,
 ) -> Result<(), ListenError> {
+    let orders = Rc::clone(&table.services()[&service.handle.id].orders);
+    orders.retire().await;
     // The first wait is for clients that have no backend yet, because those are not counted.
     sleep(RETIRED_CHECK_INTERVAL).await;
     while service.handle.connections() > 0 {

@@ -12,6 +12,7 @@ use hawser_health::MonitorHandle;
 use tokio::sync::watch;
 
 use super::condition::ConditionTracker;
+use super::orders::OrderBook;
 use super::port_link::PortLink;
 use super::routes::Routes;
 use crate::config::ServiceConfig;
@@ -32,6 +33,7 @@ pub(super) struct ServiceTable {
 pub(super) struct Service {
     pub(super) config: ServiceConfig,
     pub(super) monitor: MonitorHandle,
+    pub(super) orders: Rc<OrderBook>,
     /// This is where listeners are kept. The workers' copies follow it through the plan.
     pub(super) ports: Vec<Port>,
     pub(super) routes: Routes,
@@ -93,10 +95,16 @@ impl ServiceTable {
     }
 
     /// Adds a service that has no ports and no routes yet.
-    pub(super) fn insert(&self, config: ServiceConfig, monitor: MonitorHandle) -> ServiceId {
+    pub(super) fn insert(
+        &self,
+        config: ServiceConfig,
+        monitor: MonitorHandle,
+        orders: Rc<OrderBook>,
+    ) -> ServiceId {
         let service = Service {
             config,
             monitor,
+            orders,
             ports: Vec::new(),
             routes: Routes::new(),
             counters: (0..self.pool.workers()).map(|_| CachePadded::default()).collect(),

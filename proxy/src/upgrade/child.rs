@@ -82,8 +82,10 @@ impl Takeover {
                         state.admin_sockets.insert(key, fd);
                     }
                 }
-                Message::AdminStates { service, states } => {
-                    state.health.entry(service).or_default().admin_states = states;
+                Message::AdminStates { service, states, timed } => {
+                    let health = state.health.entry(service).or_default();
+                    health.admin_states = states;
+                    health.timed_orders = timed;
                 }
                 Message::Health { service, snapshot } => {
                     state.health.entry(service).or_default().snapshot = snapshot;

@@ -279,7 +279,8 @@ async fn state_messages(
     let mut push = |message| messages.push(Outgoing { message, fds: Vec::new() });
     for service in services.directory().active() {
         if let Some(states) = service.monitor.admin_states().await {
-            push(Message::AdminStates { service: service.name.clone(), states });
+            let timed = service.orders.timed();
+            push(Message::AdminStates { service: service.name.clone(), states, timed });
         }
         if is_same_version && let Some(snapshot) = service.monitor.snapshot().await {
             push(Message::Health { service: service.name, snapshot });

@@ -11,6 +11,8 @@ use hawser_health::{AdminState, HealthSnapshot};
 use hawser_net::Address;
 use serde::{Deserialize, Serialize};
 
+use crate::service::TimedOrder;
+
 const VERSION: u32 = 1;
 
 /// This variable is set for the child, whose standard input is then its end of the channel.
@@ -42,6 +44,9 @@ pub(super) enum Message {
         service: String,
         #[serde(rename = "words")]
         states: BTreeMap<Address, AdminState>,
+        /// These are not among `states`, where release 0.1.0 would keep them for good.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        timed: Vec<TimedOrder>,
     },
     #[serde(rename = "memento")]
     Health {

@@ -13,3 +13,4 @@ mod metrics;
 mod reload;
 mod status;
 mod stuck_peers;
+mod timed_orders;
