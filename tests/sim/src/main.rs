@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Parser, ValueEnum};
 use hawser_sim::experiments::fleet::{self, Disruption, Report};
 use hawser_sim::experiments::link::{false_resets, time_to_leave};
+use hawser_sim::experiments::pairs::{self, First, HANGS};
 use hawser_sim::{Clients, Condition, Link, Rule, Setup, millis, seconds};
 
 const CLIENTS: [(&str, Clients); 3] =
@@ -35,18 +36,20 @@ struct Flags {
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Table {
     Failover,
+    Pairs,
     Links,
     Fleet,
 }
 
 fn main() {
     let flags = Flags::parse();
-    for table in [Table::Failover, Table::Links, Table::Fleet] {
+    for table in [Table::Failover, Table::Pairs, Table::Links, Table::Fleet] {
         if flags.table.is_some_and(|wanted| wanted != table) {
             continue;
         }
         match table {
             Table::Failover => print_failover(&flags),
+            Table::Pairs => print_pairs(&flags),
             Table::Links => print_links(&flags),
             Table::Fleet => print_fleet(&flags),
         }
@@ -56,13 +59,29 @@ fn main() {
 
 fn print_failover(flags: &Flags) {
     println!("| Client | Power-off | Freeze | Lost etcd |\n|---|---|---|---|");
-    for (name, clients) in CLIENTS {
+    for (name, clients) in CLIENTS.into_iter().chain([("watching", Clients::WATCHING)]) {
         let setup = Setup { clients, ..Setup::default() };
         let faults = [Condition::PoweredOff, Condition::Frozen, Condition::LostEtcd];
         println!(
             "| {name} | {} |",
             faults.map(|fault| median_and_worst_failover(flags, setup, fault)).join(" | ")
         );
+    }
+}
+
+/// Each figure is the worst of the seeds, for a busy client and for one that only watches.
+fn print_pairs(flags: &Flags) {
+    println!("| First fault | {} |", HANGS.map(|fault| format!("{fault:?}")).join(" | "));
+    println!("|---|{}", "---|".repeat(HANGS.len()));
+    for first in First::all() {
+        let cells = HANGS.map(|second| {
+            let [busy, watching] = [Clients::BUSY, Clients::WATCHING].map(|clients| {
+                let run = |seed| pairs::time_to_leave(clients, first, second, seed);
+                in_parallel(flags.seeds, run).into_iter().fold(Duration::ZERO, Ord::max)
+            });
+            format!("{:.2} s, {:.2} s", busy.as_secs_f32(), watching.as_secs_f32())
+        });
+        println!("| {first:?} | {} |", cells.join(" | "));
     }
 }
 

@@ -14,6 +14,7 @@ use crate::model::invariants::Invariants;
 use crate::model::naive::Naive;
 use crate::model::node::{Node, Prober};
 use crate::model::server::Server;
+use crate::model::wait_bound::WaitBound;
 use crate::seeds;
 use crate::setup::{Rule, Setup};
 use crate::sim::Sim;
@@ -39,6 +40,7 @@ impl Sim {
             flows_opened: 0,
             uplink_is_up: true,
             paused_until: now,
+            wait_bound: WaitBound::new(setup.policy.failover_after, setup.servers),
             is_tracing: seeds::replayed().is_some(),
             clock_is_wrong: false,
             lacks_descriptors: false,
@@ -112,6 +114,13 @@ impl Sim {
         self.now - began
     }
 
+    /// Runs the next event. A judge always has a step scheduled, so there is one.
+    pub(crate) fn run_one_event(&mut self) {
+        let (at, event) = self.events.next_until(self.now + seconds(3_600)).expect("a step is due");
+        self.now = at;
+        self.handle(event);
+    }
+
     fn handle(&mut self, event: Event) {
         use Event::{AtNode, ClientDue, JudgeDue};
         match event {
@@ -124,6 +133,7 @@ impl Sim {
             Event::AtServer(flow, request) => self.on_request(flow, request),
             Event::Served { server, generation } => self.on_served(server, generation),
             Event::KeepaliveExpired(flow) => self.on_keepalive_expired(flow),
+            Event::StreamDue(flow) => self.on_stream_due(flow),
             JudgeDue { node } => self.on_judge_due(node),
             ClientDue { client, timer } => self.on_client_due(client, timer),
             AtNode(id, reply) => {

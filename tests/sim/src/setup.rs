@@ -40,7 +40,7 @@ impl Default for Setup {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Link {
     pub round_trip: Duration,
     /// The chance that a packet is lost, in each direction.
@@ -62,13 +62,31 @@ pub struct Clients {
     pub request_cost: Duration,
     /// Server CPU for the first request on a connection, which restores lists and watches.
     pub resync_cost: Duration,
+    pub stream: Stream,
+}
+
+/// What a server sends to a client that makes no requests, with the mean time between two sends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    None,
+    /// The events of a watch, which stop when etcd does.
+    Watch(Duration),
+    /// The pings and window updates with which gRPC greets each request of a busy apiserver. An etcd
+    /// member sends them even when it cannot answer the requests.
+    Acknowledgements(Duration),
 }
 
 impl Clients {
-    pub const IDLE: Self =
-        Self { per_node: 1, pause: None, request_cost: millis(1), resync_cost: millis(1) };
+    pub const IDLE: Self = Self {
+        per_node: 1,
+        pause: None,
+        request_cost: millis(1),
+        resync_cost: millis(1),
+        stream: Stream::None,
+    };
     pub const BUSY: Self = Self { pause: Some(millis(20)), ..Self::IDLE };
     pub const OCCASIONAL: Self = Self { pause: Some(seconds(10)), ..Self::IDLE };
+    pub const WATCHING: Self = Self { stream: Stream::Watch(millis(20)), ..Self::IDLE };
 }
 
 /// What decides on states and evictions.

@@ -6,16 +6,19 @@ use std::time::{Duration, Instant};
 use hawser_health::judge::State;
 use slab::Slab;
 
+use crate::model::condition::Condition;
 use crate::model::event::EventQueue;
 use crate::model::flow::Flow;
 use crate::model::node::Node;
-use crate::model::server::{Condition, Server};
+use crate::model::server::Server;
+use crate::model::wait_bound::WaitBound;
 use crate::setup::Setup;
 
 #[derive(Clone, Debug)]
 pub struct Eviction {
     pub at: Instant,
     pub server: usize,
+    /// The condition that the server was last given.
     pub condition: Condition,
     pub connections: usize,
     /// Whether the probes and their answers show both lasting trouble and a witness.
@@ -37,6 +40,7 @@ pub struct Sim {
     pub(crate) flows_opened: u64,
     pub(crate) uplink_is_up: bool,
     pub(crate) paused_until: Instant,
+    pub(crate) wait_bound: WaitBound,
     pub(crate) is_tracing: bool,
 
     /// Every new TLS connection of a probe is rejected.

@@ -3,8 +3,8 @@
 
 use hawser_health::judge::{Hint, Policy, Role, State, Tests};
 
-use crate::model::server::Condition;
-use crate::setup::{Clients, Link, Setup};
+use crate::model::condition::Condition;
+use crate::setup::{Clients, Link, Setup, Stream};
 use crate::sim::Sim;
 use crate::time::{millis, seconds};
 
@@ -16,7 +16,9 @@ const LINKS: [Link; 5] = [
     Link { round_trip: millis(80), loss: 0.01 },
     Link::SATELLITE,
 ];
-const CONDITIONS: [Condition; 14] = [
+const CONDITIONS: [Condition; 16] = [
+    Condition::Firewalled,
+    Condition::NoLeader,
     Condition::IgnoresPings,
     Condition::Crashed,
     Condition::PoweredOff,
@@ -53,11 +55,19 @@ pub fn run(seed: u64) -> Sim {
 }
 
 fn random_setup(random: &mut fastrand::Rng) -> Setup {
-    let pause = pick(random, &[None, Some(millis(300)), Some(seconds(10))]);
+    let (pause, stream) = pick(
+        random,
+        &[
+            (None, Stream::None),
+            (None, Stream::Watch(millis(100))),
+            (Some(millis(300)), Stream::None),
+            (Some(seconds(10)), Stream::None),
+        ],
+    );
     Setup {
         servers: pick(random, &[1, 2, 3, 3, 3, 5]),
         link: pick(random, &LINKS),
-        clients: Clients { per_node: random.usize(1..=4), pause, ..Clients::IDLE },
+        clients: Clients { per_node: random.usize(1..=4), pause, stream, ..Clients::IDLE },
         policy: Policy {
             failover_after: pick(random, &[millis(200), seconds(1), seconds(1), seconds(5)]),
             tests: match random.u8(..8) {
@@ -75,8 +85,9 @@ fn random_setup(random: &mut fastrand::Rng) -> Setup {
 fn disturb(sim: &mut Sim, random: &mut fastrand::Rng) {
     let servers = sim.setup.servers;
     let server = random.usize(..servers);
-    match random.u8(..24) {
-        0..7 => sim.set(server, pick(random, &CONDITIONS)),
+    match random.u8(..25) {
+        0..3 => sim.set(server, pick(random, &CONDITIONS)),
+        3..7 => sim.add(server, pick(random, &CONDITIONS)),
         7..12 => sim.set(server, Condition::Healthy),
         12 => sim.set_all(pick(random, &CONDITIONS)),
         13..16 => heal(sim),
@@ -87,6 +98,7 @@ fn disturb(sim: &mut Sim, random: &mut fastrand::Rng) {
         20 => sim.clock_is_wrong = !sim.clock_is_wrong,
         21 => sim.lacks_descriptors = !sim.lacks_descriptors,
         22 => sim.hint(server, pick(random, &[Hint::DialSlow, Hint::Disturbance])),
+        23 => sim.pause_during_probe(server, pick(random, &[millis(60), millis(150)])),
         _ => {
             let roles = [Some(Role::Member), Some(Role::Member), Some(Role::Fallback), None];
             let mut listed = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::server::Condition;
+use crate::model::condition::Condition;
 use crate::setup::{Clients, Rule, Setup};
 use crate::sim::{Eviction, Sim};
 use crate::time::{millis, seconds};
@@ -17,6 +17,7 @@ const CLIENTS: Clients = Clients {
     pause: Some(seconds(2)),
     request_cost: Duration::from_micros(6_700),
     resync_cost: millis(30),
+    ..Clients::IDLE
 };
 /// How long the run goes on after the last fault.
 const SETTLE: Duration = seconds(120);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::server::Condition;
+use crate::model::condition::Condition;
 use crate::setup::Setup;
 use crate::sim::Sim;
 use crate::time::seconds;

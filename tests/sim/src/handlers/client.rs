@@ -67,6 +67,10 @@ impl Sim {
     }
 
     pub(crate) fn on_client_reply(&mut self, id: ClientId, flow: Flow, reply: Reply) {
+        if reply == Reply::Streamed {
+            self.nodes[id.node].traffic[flow.server].heard_at = Some(self.now);
+            return;
+        }
         if let Phase::Dialling(dial) = std::mem::take(&mut self.client(id).phase) {
             return self.on_attempt_ended(id, dial, flow, reply);
         }
@@ -77,6 +81,9 @@ impl Sim {
         self.nodes[id.node].traffic[flow.server].heard_at = Some(self.now);
         if flow.request == Request::Handshake {
             return self.send_client_request(id, flow.id, Request::Resync);
+        }
+        if flow.request == Request::Resync {
+            self.continue_stream(flow.id);
         }
         let client = self.client(id);
         client.phase = Phase::Idle(flow.id);

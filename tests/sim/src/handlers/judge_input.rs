@@ -22,6 +22,7 @@ impl Sim {
     }
 
     pub(crate) fn report_hint(&mut self, node: usize, server: usize, hint: Hint) {
+        self.wait_bound.record_hint(self.now, server);
         self.nodes[node].decider.on_hint(self.now, address_of(server).into(), hint);
         self.schedule_step(node, self.now);
     }

@@ -1,5 +1,5 @@
 //! What each event does. Calls run one way: `monitor` calls `client` and `prober`, which call
-//! `judge_input`. They and `server` send packets through `network`.
+//! `judge_input`. They, `server` and `stream` send packets through `network`.
 
 mod client;
 mod judge_input;
@@ -7,3 +7,5 @@ mod monitor;
 mod network;
 mod prober;
 mod server;
+mod stream;
+mod waiting;

@@ -10,6 +10,7 @@ use crate::sim::{Eviction, Sim};
 impl Sim {
     pub(crate) fn on_judge_due(&mut self, index: usize) {
         let now = self.now;
+        self.check_waiting_clients();
         let node = &mut self.nodes[index];
         // An event is stale if the step was moved to an earlier time.
         if node.due.is_none_or(|due| due > now) {
@@ -50,6 +51,7 @@ impl Sim {
                     justified,
                     reason,
                 };
+                self.wait_bound.record_eviction(self.now);
                 self.evictions.push(eviction);
             }
             Action::OwnTrouble { reason, .. } => self.warnings.push(reason),

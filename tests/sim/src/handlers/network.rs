@@ -5,9 +5,9 @@
 
 use std::time::Duration;
 
+use crate::model::condition::Path;
 use crate::model::event::Event;
 use crate::model::flow::{Flow, FlowId, Owner, Packet, Reply, Request};
-use crate::model::server::Condition;
 use crate::sim::Sim;
 use crate::time::{millis, seconds};
 
@@ -91,11 +91,14 @@ impl Sim {
         }
     }
 
-    fn is_cut(&self, flow: &Flow) -> bool {
-        let condition = self.servers[flow.server].condition;
-        flow.blackholed
-            || !self.uplink_is_up
-            || matches!(condition, Condition::PoweredOff | Condition::Partitioned)
+    pub(crate) fn is_cut(&self, flow: &Flow) -> bool {
+        let is_dropped = match self.servers[flow.server].parts.path {
+            Path::Clear => false,
+            Path::Dropping => true,
+            // Only a connection that is not established yet acts on the firewall's answer.
+            Path::Rejecting => flow.generation.is_some(),
+        };
+        flow.blackholed || !self.uplink_is_up || is_dropped
     }
 
     /// Call this when a path has been cut, so that its probe connections time out by keepalive.

@@ -4,9 +4,9 @@
 
 use std::time::Duration;
 
+use crate::model::condition::{Etcd, Parts, Path, Process};
 use crate::model::event::Event;
 use crate::model::flow::{FlowId, Packet, Reply, Request};
-use crate::model::server::Condition;
 use crate::sim::Sim;
 
 // Server CPU, as measured on kube-apiserver 1.34.
@@ -16,11 +16,13 @@ const READ_THROUGH_COST: Duration = Duration::from_micros(1_100);
 const HANDSHAKE_COST: Duration = Duration::from_micros(2_750);
 
 impl Sim {
-    pub(crate) fn change_condition(&mut self, index: usize, condition: Condition) {
+    pub(crate) fn change_parts(&mut self, index: usize, parts: Parts) {
         let server = &mut self.servers[index];
-        server.condition = condition;
-        server.since = self.now;
-        if matches!(condition, Condition::Crashed | Condition::PoweredOff) {
+        if server.parts.etcd != parts.etcd {
+            server.etcd_changed_at = self.now;
+        }
+        server.parts = parts;
+        if parts.process == Process::Gone {
             let generation = server.generation;
             server.generation += 1;
             server.is_working = false;
@@ -33,7 +35,7 @@ impl Sim {
             for flow in orphans.map(|flow| flow.id).collect::<Vec<_>>() {
                 self.send(flow, Packet::ToNode(Reply::Reset), 0);
             }
-        } else if !matches!(condition, Condition::LostEtcd | Condition::Saturated) {
+        } else if parts.etcd == Etcd::Working {
             server.queue.extend(server.hung.drain(..));
         }
         self.start_keepalive_timers();
@@ -44,10 +46,13 @@ impl Sim {
         let Some(&mut flow) = self.flow(id) else { return };
         let server = &mut self.servers[flow.server];
         let generation = server.generation;
-        let reply = match (request, server.condition) {
-            (_, Condition::PoweredOff) => return self.send(id, Packet::ToServer(request), 0),
-            (Request::Connect, Condition::Crashed | Condition::NotListening) => Reply::Reset,
-            (Request::Connect, _) => {
+        let parts = server.parts;
+        let reply = match request {
+            _ if parts.process == Process::Gone && parts.path == Path::Dropping => {
+                return self.send(id, Packet::ToServer(request), 0);
+            }
+            Request::Connect if parts.refuses_connections() => Reply::Reset,
+            Request::Connect => {
                 self.flow(id).expect("it was just found").generation = Some(generation);
                 Reply::Done
             }
@@ -66,14 +71,11 @@ impl Sim {
             return;
         }
         server.is_working = false;
-        if server.condition == Condition::Frozen {
+        if server.parts.process == Process::Frozen {
             return;
         }
         let (flow, request) = server.queue.pop_front().expect("it was working on this");
-        let delay = match (server.condition, request) {
-            (Condition::SlowProbes(by), Request::Ping | Request::ReadThrough) => by,
-            _ => Duration::ZERO,
-        };
+        let delay = server.delay(request);
         match server.answer(self.now, request).map(Packet::ToNode) {
             Some(packet) if delay.is_zero() => self.send(flow, packet, 0),
             Some(packet) => {
@@ -87,7 +89,7 @@ impl Sim {
     fn start_next_request(&mut self, index: usize) {
         let server = &mut self.servers[index];
         let Some(&(_, request)) = server.queue.front() else { return };
-        if server.is_working || server.condition == Condition::Frozen {
+        if server.is_working || server.parts.process == Process::Frozen {
             return;
         }
         let cost = match request {

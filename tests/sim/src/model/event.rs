@@ -16,6 +16,7 @@ pub(crate) enum Event {
     AtNode(FlowId, Reply),
     Served { server: usize, generation: u32 },
     KeepaliveExpired(FlowId),
+    StreamDue(FlowId),
     JudgeDue { node: usize },
     ClientDue { client: ClientId, timer: u32 },
 }

@@ -20,6 +20,8 @@ pub(crate) enum Reply {
     Done,
     Status(u16),
     ShuttingDown,
+    /// Bytes that answer no request.
+    Streamed,
     Reset,
     TimedOut,
 }

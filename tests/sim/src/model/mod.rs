@@ -2,6 +2,7 @@
 
 pub(crate) mod address;
 pub(crate) mod client;
+pub(crate) mod condition;
 pub(crate) mod decider;
 pub(crate) mod event;
 pub(crate) mod flow;
@@ -9,3 +10,4 @@ pub(crate) mod invariants;
 pub(crate) mod naive;
 pub(crate) mod node;
 pub(crate) mod server;
+pub(crate) mod wait_bound;

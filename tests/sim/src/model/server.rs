@@ -3,44 +3,20 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::condition::{Condition, Etcd, Parts, Process};
 use super::flow::{FlowId, Reply, Request};
 use crate::time::seconds;
 
 /// `/readyz` goes on passing for this long after etcd is lost.
 const READYZ_MISSES_ETCD_FOR: Duration = seconds(4);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Condition {
-    Healthy,
-    /// Its sockets are reset, and its host refuses new ones.
-    Crashed,
-    PoweredOff,
-    /// It is unreachable, but keeps its connections.
-    Partitioned,
-    /// Its process is stopped, and its kernel still accepts and acknowledges.
-    Frozen,
-    /// Whatever needs etcd hangs.
-    LostEtcd,
-    /// Requests that hang on a lost etcd have reached its concurrency limit, so readiness gets 429.
-    Saturated,
-    /// It listens, and fails `/readyz` and every request.
-    Starting,
-    /// It reports `[-]shutdown` in `/readyz` and goes on serving.
-    ShuttingDown,
-    /// It has closed its listener, and serves the connections that it has.
-    NotListening,
-    /// It serves clients, and gives readiness probes this status.
-    Answering(u16),
-    /// It serves clients, and answers probes this late.
-    SlowProbes(Duration),
-    /// It answers everything but heartbeats.
-    IgnoresPings,
-}
+/// How long `/readyz` waits for an etcd member that has no leader.
+const READYZ_ETCD_TIMEOUT: Duration = seconds(2);
 
 pub(crate) struct Server {
+    pub(crate) parts: Parts,
+    /// The condition that it was last given.
     pub(crate) condition: Condition,
-    /// When `condition` last changed.
-    pub(crate) since: Instant,
+    pub(crate) etcd_changed_at: Instant,
     /// A counter that goes up when the process dies.
     pub(crate) generation: u32,
     pub(crate) queue: VecDeque<(FlowId, Request)>,
@@ -55,8 +31,9 @@ pub(crate) struct Server {
 impl Server {
     pub(crate) fn new(now: Instant) -> Self {
         Self {
+            parts: Parts::default(),
             condition: Condition::Healthy,
-            since: now,
+            etcd_changed_at: now,
             generation: 0,
             queue: VecDeque::new(),
             is_working: false,
@@ -68,18 +45,28 @@ impl Server {
 
     /// Returns `None` if the request hangs.
     pub(crate) fn answer(&self, now: Instant, request: Request) -> Option<Reply> {
-        use Condition::{Answering, LostEtcd, Saturated, ShuttingDown, Starting};
         use Request::{Handshake, Ping, ReadThrough, Readyz};
-        Some(match (self.condition, request) {
-            (Condition::IgnoresPings, Ping) => return None,
-            (_, Handshake | Ping) => Reply::Done,
-            (Answering(status), Readyz | ReadThrough) => Reply::Status(status),
-            (Saturated, Readyz | ReadThrough) => Reply::Status(429),
-            (LostEtcd, Readyz) if now < self.since + READYZ_MISSES_ETCD_FOR => Reply::Done,
-            (LostEtcd, Readyz) | (Starting, _) => Reply::Status(500),
-            (LostEtcd | Saturated, _) => return None,
-            (ShuttingDown, Readyz) => Reply::ShuttingDown,
-            _ => Reply::Done,
+        let Parts { process, etcd, .. } = self.parts;
+        let readyz_sees_etcd = now >= self.etcd_changed_at + READYZ_MISSES_ETCD_FOR;
+        Some(match (process, etcd, request) {
+            (Process::IgnoresPings, _, Ping) => return None,
+            (_, _, Handshake | Ping) => Reply::Done,
+            (Process::Answering(status), _, Readyz | ReadThrough) => Reply::Status(status),
+            (Process::Starting, _, _) | (_, Etcd::NoLeader, Readyz) => Reply::Status(500),
+            (_, Etcd::Saturated, Readyz | ReadThrough) => Reply::Status(429),
+            (_, Etcd::Lost, Readyz) if readyz_sees_etcd => Reply::Status(500),
+            (Process::ShuttingDown, _, Readyz) => Reply::ShuttingDown,
+            (_, _, Readyz) | (_, Etcd::Working, _) => Reply::Done,
+            _ => return None,
         })
+    }
+
+    /// Returns how long the answer is held back, without using CPU.
+    pub(crate) fn delay(&self, request: Request) -> Duration {
+        match (self.parts.process, self.parts.etcd, request) {
+            (Process::SlowProbes(delay), _, Request::Ping | Request::ReadThrough) => delay,
+            (_, Etcd::NoLeader, Request::Readyz) => READYZ_ETCD_TIMEOUT,
+            _ => Duration::ZERO,
+        }
     }
 }
