@@ -72,6 +72,11 @@ impl Judge {
         self.pool.policy = policy;
     }
 
+    /// Sets how long a listed server must have been ready before a fallback is evicted (rule 8).
+    pub(crate) fn set_fallback_timeout(&mut self, timeout: Duration) {
+        self.pool.fallback_timeout = Some(timeout);
+    }
+
     /// Sets which ready backends rank below the other ready ones. This never resets a connection.
     pub fn set_demoted(&mut self, is_demoted: impl Fn(Address) -> bool) {
         for backend in &mut self.pool.backends {

@@ -94,7 +94,8 @@ fn for_drain(pool: &Pool, backend: &Backend) -> Option<PendingEviction> {
         && let Some(member_passing_since) = first_member_passing_since(pool)
     {
         let since = member_passing_since.max(backend.listing_changed_at);
-        let timeout = DRAIN_TIMEOUT + FALLBACK_DRAIN_SPREAD.mul_f32(backend.jitter);
+        let random_timeout = DRAIN_TIMEOUT + FALLBACK_DRAIN_SPREAD.mul_f32(backend.jitter);
+        let timeout = pool.fallback_timeout.unwrap_or(random_timeout);
         drains.push(drain(EvictionReason::Fallback, since, timeout));
     }
     drains.into_iter().min_by_key(|drain| drain.due_at)

@@ -1,6 +1,6 @@
 //! The backends of one service, and what every rule needs in order to act on them.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hawser_net::Address;
 
@@ -18,6 +18,8 @@ pub(super) struct Pool {
     pub(super) backends: Vec<Backend>,
     /// When hawser itself resumed after long pauses.
     pub(super) own_recoveries: RecentRecoveries,
+    /// When a fallback is evicted, if the caller has chosen that in place of a random time.
+    pub(super) fallback_timeout: Option<Duration>,
     pub(super) random: fastrand::Rng,
     /// The actions that the next step will return.
     pub(super) actions: Vec<Action>,
@@ -29,6 +31,7 @@ impl Pool {
             policy,
             backends: Vec::new(),
             own_recoveries: RecentRecoveries::default(),
+            fallback_timeout: None,
             random: fastrand::Rng::with_seed(seed),
             actions: Vec::new(),
         }

@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep_until, timeout};
 
 use super::etcd_clusters::EtcdClusters;
+use super::fallbacks;
 use super::handle::{MonitorHandle, Request};
 use super::input::{INPUTS_MAX, Input};
 use super::log;
@@ -96,6 +97,12 @@ impl Monitor {
     /// Returns a handle by which the monitor can be reached while it runs.
     pub fn handle(&self) -> MonitorHandle {
         self.handle.clone()
+    }
+
+    /// Has a fallback evicted once a listed server has been ready for this long, and not after a
+    /// random 30 to 55 s.
+    pub fn set_fallback_timeout(&mut self, timeout: Duration) {
+        self.judge.set_fallback_timeout(timeout);
     }
 
     /// The service's health, for an operator.
@@ -280,6 +287,7 @@ impl Monitor {
             Address::Name(..) => true,
         });
         self.judge.set_backends(Instant::now(), &backends);
+        fallbacks::publish(&backends, relay);
     }
 
     /// Has the judge decide, and carries out what it has decided.

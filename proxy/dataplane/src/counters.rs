@@ -92,17 +92,20 @@ pub enum ResetCause {
     NoBackend,
     /// The worker stopped while the connection was open.
     Stopping,
+    /// It was healthy, and was reset so that its client would return to a better backend.
+    Moved,
 }
 
 impl ResetCause {
     /// Every cause with its label in the metrics, in the order of [`ServiceCounters::resets`].
-    pub const ALL: [(Self, &str); 6] = [
+    pub const ALL: [(Self, &str); 7] = [
         (Self::Evicted, "evicted"),
         (Self::ByBackend, "backend"),
         (Self::ByClient, "client"),
         (Self::FlowLost, "flow_lost"),
         (Self::NoBackend, "dial_failed"),
         (Self::Stopping, "stopping"),
+        (Self::Moved, "moved"),
     ];
 }
 

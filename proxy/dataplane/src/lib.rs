@@ -19,6 +19,7 @@
 //! | reported when its backend does not respond | `worker/stall_detector.rs` |
 //! | kept alive, or reset when the network has lost it | `worker/flow_scanner.rs` |
 //! | evicted | `worker/evictor.rs` |
+//! | chosen for a planned move | `worker/mover.rs` |
 //! | migrated to another process in an upgrade | `worker/migration.rs` |
 //!
 //! `driver/` hides the difference between io_uring and epoll, `shared.rs` is all that the threads
@@ -42,6 +43,7 @@ mod counters;
 mod driver;
 mod message_queue;
 mod migrated;
+mod move_request;
 mod pipe_pool;
 mod plan;
 mod pool;
@@ -64,6 +66,7 @@ pub use counters::{
 pub use hawser_net::Eligibility;
 pub use message_queue::MessageQueue;
 pub use migrated::{MigratedBackend, MigratedConnection, MigratedHalf};
+pub use move_request::MoveRequest;
 pub use plan::{Backend, Mode, Plan, Route, ServicePlan};
 pub use pool::WorkerPool;
 pub use report::{DialError, FailedDial, Report, Symptom};

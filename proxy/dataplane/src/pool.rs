@@ -13,6 +13,7 @@ use crate::counters::WorkerCounters;
 use crate::driver::{Driver, Epoll, Uring};
 use crate::message_queue::MessageQueue;
 use crate::migrated::MigratedConnection;
+use crate::move_request::MoveRequest;
 use crate::plan::{Mode, Plan};
 use crate::report::Report;
 use crate::settings::{DriverChoice, PoolSettings};
@@ -64,6 +65,13 @@ impl WorkerPool {
     pub fn publish(&self, plan: Plan) {
         self.shared.plan.store(Arc::new(plan));
         self.wake();
+    }
+
+    /// Has the workers carry out one round of planned moves. It does not wait for them.
+    pub fn request_moves(&self, request: &Arc<MoveRequest>) {
+        for worker in &self.shared.workers {
+            worker.request_moves(Arc::clone(request));
+        }
     }
 
     /// Has a client that connects from the address `from` answered with

@@ -11,17 +11,19 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use crossbeam_channel::{Receiver, Sender, unbounded};
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use crossbeam_utils::CachePadded;
 
 use crate::counters::WorkerCounters;
 use crate::message_queue::MessageQueue;
 use crate::migrated::MigratedConnection;
+use crate::move_request::MoveRequest;
 use crate::plan::Plan;
 use crate::report::Report;
 use crate::settings::PoolSettings;
 
 const INBOX_CAPACITY: usize = 256;
+const MOVE_REQUESTS_CAPACITY: usize = 128;
 const REPORTS_CAPACITY: usize = 256;
 /// No pause has this number.
 const NO_PAUSE: u64 = u64::MAX;
@@ -69,6 +71,7 @@ pub(crate) struct WorkerHandle {
     /// The connections that the worker has exported, or is to import. It imports them when it
     /// finds them here and is not paused, so a pause that is called off loses nothing.
     exported: (Sender<Vec<MigratedConnection>>, Receiver<Vec<MigratedConnection>>),
+    move_requests: (Sender<Arc<MoveRequest>>, Receiver<Arc<MoveRequest>>),
     /// The number of the last pause for which the worker has exported its connections.
     completed_pause: AtomicU64,
 }
@@ -82,6 +85,7 @@ impl WorkerHandle {
             total_load,
             // Each pause adds at most two lists, and the next pause or plan removes them all.
             exported: unbounded(),
+            move_requests: bounded(MOVE_REQUESTS_CAPACITY),
             completed_pause: AtomicU64::new(NO_PAUSE),
         })
     }
@@ -121,6 +125,16 @@ impl WorkerHandle {
     /// Returns the connections that are stored now. They still count in the load.
     pub(crate) fn take_exported(&self) -> impl Iterator<Item = MigratedConnection> {
         self.exported.1.try_iter().take(self.exported.1.len()).flatten()
+    }
+
+    /// The request is dropped if the worker has too many waiting.
+    pub(crate) fn request_moves(&self, request: Arc<MoveRequest>) {
+        let _ = self.move_requests.0.try_send(request);
+        self.inbox.wake();
+    }
+
+    pub(crate) fn take_move_requests(&self) -> impl Iterator<Item = Arc<MoveRequest>> {
+        self.move_requests.1.try_iter().take(MOVE_REQUESTS_CAPACITY)
     }
 
     pub(crate) fn complete_pause(&self, number: u32) {

@@ -74,6 +74,11 @@ impl<T> Table<T> {
         self.nodes.iter().map(|(index, _)| Slot(index as u32))
     }
 
+    /// Returns the slots of `list`, from its first.
+    pub(crate) fn slots_of(&self, list: &List) -> impl Iterator<Item = Slot> {
+        std::iter::successors(list.first, |slot| self.nodes[slot.0 as usize].next)
+    }
+
     /// Appends a slot to `list`.
     pub fn link(&mut self, list: &mut List, slot: Slot) {
         let previous = list.last.replace(slot);

@@ -86,6 +86,7 @@ impl TomlWriter {
         self.duration("failover-after", node.failover_after);
         self.key("balance", if node.least_connections { "least-connections" } else { "affinity" });
         self.choice("reclaim", node.reclaim);
+        self.rebalance_over(node.rebalance_over);
         self.key("egress-proxy", node.egress_proxy);
     }
 
@@ -110,9 +111,17 @@ impl TomlWriter {
         self.key("discover", health.discovery.is_some());
         self.key("share-port", sharing.is_shared());
         self.choice("reclaim", *reclaim);
+        self.rebalance_over(service.rebalance_over);
         self.key("egress-proxy", health.egress.is_some());
         if let Some(egress) = &health.egress {
             self.comment(&format!("through {}", egress.proxy()));
+        }
+    }
+
+    fn rebalance_over(&mut self, window: Option<Duration>) {
+        match window {
+            Some(window) => self.duration("rebalance-over", window),
+            None => self.key("rebalance-over", "off"),
         }
     }
 

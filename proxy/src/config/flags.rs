@@ -76,6 +76,10 @@ pub(crate) struct ServiceFlags {
     #[arg(long, env = "HAWSER_BALANCE", value_name = "MODE")]
     pub(crate) balance: Option<Balance>,
 
+    /// Move connections back to the preferred backends, spread over this time [default: off]
+    #[arg(long, env = "HAWSER_REBALANCE_OVER", value_name = "TIME", allow_hyphen_values = true, value_parser = values::rebalance_over)]
+    pub(crate) rebalance_over: Option<Duration>,
+
     /// What to do while no backend is ready [default: try]
     #[arg(long, env = "HAWSER_WHEN_NONE_READY", value_name = "ACTION")]
     pub(crate) when_none_ready: Option<WhenNoneReady>,

@@ -42,6 +42,7 @@ const SERVICE_KEYS: &[Key] = &[
     key!("probe-path", service.probe_path, single(values::probe_path)),
     key!("failover-after", service.failover_after, single(values::failover_after)),
     key!("balance", service.balance, choice()),
+    key!("rebalance-over", service.rebalance_over, single(values::rebalance_over)),
     key!("when-none-ready", service.when_none_ready, choice()),
     key!("discover", service.discover, switch()),
     key!("share-port", service.share_port, switch()),

@@ -25,6 +25,7 @@ pub(crate) struct NodeConfig {
     pub(crate) failover_after: Duration,
     pub(crate) least_connections: bool,
     pub(crate) reclaim: Reclaim,
+    pub(crate) rebalance_over: Option<Duration>,
     pub(crate) egress_proxy: bool,
     pub(super) observe: bool,
 }
@@ -72,6 +73,7 @@ impl NodeConfig {
             failover_after: service.failover_after.unwrap_or(DEFAULT_FAILOVER_AFTER),
             least_connections: service.balance == Some(Balance::LeastConnections),
             reclaim: service.reclaim.unwrap_or(Reclaim::Auto),
+            rebalance_over: service.rebalance_over.filter(|time| !time.is_zero()),
             egress_proxy: service.egress_proxy,
             observe: process.observe,
         }))
@@ -134,6 +136,7 @@ impl NodeConfig {
             listen: vec![listen],
             sharing: Sharing::Inferred,
             reclaim: self.reclaim,
+            rebalance_over: self.rebalance_over,
             least_connections: self.least_connections,
             is_etcd_only: survey.is_etcd_only,
             orders_file: Some(orders_file(&self.state_dir, &port.name, port.listen.port())),

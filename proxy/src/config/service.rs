@@ -20,6 +20,7 @@ pub(crate) struct ServiceConfig {
     pub(crate) listen: Vec<Listen>,
     pub(crate) sharing: Sharing,
     pub(crate) reclaim: Reclaim,
+    pub(crate) rebalance_over: Option<Duration>,
     /// Whether to balance by least connections rather than by affinity.
     pub(crate) least_connections: bool,
     pub(crate) health: hawser_health::Settings,
@@ -79,6 +80,7 @@ impl ServiceConfig {
             listen: flags.listen.clone(),
             sharing: if flags.share_port { Sharing::Explicit } else { Sharing::Off },
             reclaim: flags.reclaim.unwrap_or(Reclaim::Off),
+            rebalance_over: flags.rebalance_over.filter(|time| !time.is_zero()),
             least_connections: flags.balance.unwrap_or(default_balance)
                 == Balance::LeastConnections,
             is_etcd_only: false,

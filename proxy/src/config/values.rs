@@ -14,6 +14,8 @@ use hawser_net::text::{printable, secret};
 
 const FAILOVER_AFTER_RANGE: RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_secs(3600);
+const REBALANCE_OVER_RANGE: RangeInclusive<Duration> =
+    Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
 const PROBE_PATH_KIB_MAX: usize = 8;
 /// Linux's `PATH_MAX`, less the terminating NUL.
 const PATH_BYTES_MAX: usize = 4095;
@@ -46,6 +48,8 @@ pub(crate) enum ValueError {
     ExpectedFailoverTime,
     #[error("give a time with its unit, above 0 and up to 365d, such as 90s or 2h")]
     ExpectedOrderLength,
+    #[error("give off, or a time with its unit, from 1s to 24h, such as 10m")]
+    ExpectedRebalanceTime,
     #[error("give a number from 1 to {WORKERS_MAX}")]
     ExpectedWorkerCount,
     #[error("give a whole number above 0")]
@@ -166,6 +170,15 @@ pub(super) fn failover_after(text: &str) -> Result<Duration, ValueError> {
     match humantime::parse_duration(text) {
         Ok(time) if FAILOVER_AFTER_RANGE.contains(&time) => Ok(time),
         _ => Err(ValueError::ExpectedFailoverTime),
+    }
+}
+
+/// Returns zero for `off`, with which one source can override another.
+pub(super) fn rebalance_over(text: &str) -> Result<Duration, ValueError> {
+    match humantime::parse_duration(text) {
+        Ok(time) if REBALANCE_OVER_RANGE.contains(&time) => Ok(time),
+        _ if text.trim() == "off" => Ok(Duration::ZERO),
+        _ => Err(ValueError::ExpectedRebalanceTime),
     }
 }
 

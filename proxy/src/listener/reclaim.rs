@@ -1,34 +1,24 @@
 //! Decides when to reset the connections that the other listener on a shared port carries, so that
 //! their clients return through hawser. It is pure.
 //!
-//! Those connections work, so this is not urgent until a backend fails. A whole fleet regains its
-//! servers at the same moment, so each node waits for a random time first.
+//! Those connections work, so this is a planned move, and follows a [`Schedule`]. This module adds
+//! what is special to it: a failed backend ends the wait, and clients that return stop it.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use super::socket_table::{Activity, TcpSocket};
+use hawser_net::moves::{Activity, Pace, RETURN_WINDOW, ROUND_INTERVAL, Schedule};
 
-/// The caller draws each node's wait from zero to this.
-pub(crate) const RANDOM_DELAY_MAX: Duration = Duration::from_secs(15);
-/// After that wait, a connection has this long to fall quiet. Some streams never do.
-const QUIET_WAIT_MAX: Duration = Duration::from_secs(8);
-/// A connection is quiet if the server has answered last, and nothing has followed for this long.
-const QUIET_AFTER_ANSWER: Duration = Duration::from_millis(250);
-/// The client's last bytes may need no answer, as with an HTTP/2 window update.
-const QUIET_AFTER_REQUEST: Duration = Duration::from_secs(5);
+use super::socket_table::TcpSocket;
+
 /// A failure may be one that all backends share, and a reset would then not help. In this time the
 /// others are probed, and the caller postpones the resets if none passes.
 const WITNESS_WAIT: Duration = Duration::from_secs(2);
-const ROUND_INTERVAL: Duration = Duration::from_millis(250);
-const RESETS_PER_ROUND_MAX: usize = 256;
-/// A new connection to the other listener within this time of a reset is a client that returned.
-const RETURN_WINDOW: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(crate) struct ReclaimPolicy {
     /// This is set while there are connections to reclaim.
-    starts_at: Option<Instant>,
+    schedule: Option<Schedule>,
     /// From this time on, every connection is reset at once.
     urgent_at: Option<Instant>,
     last_round: Option<Round>,
@@ -80,11 +70,11 @@ impl ReclaimPolicy {
         random_delay: Duration,
     ) {
         if connections.is_empty() {
-            self.starts_at = None;
+            self.schedule = None;
             self.urgent_at = None;
             return;
         }
-        self.starts_at.get_or_insert(now + random_delay);
+        self.schedule.get_or_insert(Schedule::together(now, Pace::RECLAIM, random_delay));
         if let Some(round) = &self.last_round
             && now < round.at + RETURN_WINDOW
             && connections.iter().any(|connection| !round.inodes.contains(&connection.inode))
@@ -95,7 +85,7 @@ impl ReclaimPolicy {
 
     /// No backend is ready. The wait begins again when one is, since every node sees that at once.
     pub(crate) fn postpone(&mut self) {
-        self.starts_at = None;
+        self.schedule = None;
         self.urgent_at = None;
     }
 
@@ -104,33 +94,32 @@ impl ReclaimPolicy {
         if self.has_stopped {
             return None;
         }
-        let starts_at = self.starts_at?;
+        let starts_at = self.schedule.as_ref()?.starts_at();
         let due_at = self.urgent_at.map_or(starts_at, |urgent_at| urgent_at.min(starts_at));
         Some(due_at.max(now + ROUND_INTERVAL))
     }
 
     /// Returns the connections to reset now.
     pub(crate) fn select(&self, now: Instant, connections: &[TcpSocket]) -> Vec<TcpSocket> {
-        let Some(starts_at) = self.starts_at else { return Vec::new() };
+        let Some(schedule) = &self.schedule else { return Vec::new() };
         if self.has_stopped {
             return Vec::new();
         }
         if self.is_urgent(now) {
             return connections.to_vec();
         }
-        let is_too_soon =
-            self.last_round.as_ref().is_some_and(|last| now < last.at + ROUND_INTERVAL);
-        if now < starts_at || is_too_soon {
-            return Vec::new();
-        }
-        let is_overdue = now >= starts_at + QUIET_WAIT_MAX;
-        let due =
-            connections.iter().filter(|socket| is_overdue || socket.activity.is_some_and(is_quiet));
-        due.take(RESETS_PER_ROUND_MAX).cloned().collect()
+        let allowance = schedule.allowance(now);
+        let is_due = |socket: &&TcpSocket| {
+            allowance.overdue > 0 || socket.activity.is_some_and(Activity::is_quiet)
+        };
+        connections.iter().filter(is_due).take(allowance.due as usize).cloned().collect()
     }
 
     /// Some of these connections, which are all that the other listener had, have been reset.
     pub(crate) fn on_reset(&mut self, now: Instant, connections: &[TcpSocket]) {
+        if let Some(schedule) = &mut self.schedule {
+            schedule.on_round(now);
+        }
         // A listing can miss a socket while others open and close, so earlier rounds still count.
         let recent_round = self.last_round.take().filter(|round| now < round.at + RETURN_WINDOW);
         let mut inodes = recent_round.map(|round| round.inodes).unwrap_or_default();
@@ -139,41 +128,27 @@ impl ReclaimPolicy {
     }
 }
 
-/// Whether no request seems to be outstanding. The socket is the balancer's, so what it receives
-/// is a request, and what it sends is an answer.
-fn is_quiet(activity: Activity) -> bool {
-    if activity.has_queued_bytes {
-        return false;
-    }
-    if activity.since_data_sent <= activity.since_data_received {
-        activity.since_data_sent >= QUIET_AFTER_ANSWER
-    } else {
-        activity.since_data_received >= QUIET_AFTER_REQUEST
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use hawser_net::moves::RESETS_PER_ROUND_MAX;
+
     use super::*;
 
     const DELAY: Duration = Duration::from_secs(4);
 
-    fn connection(inode: u64, request_ms_ago: u64, answer_ms_ago: u64) -> TcpSocket {
-        let activity = Activity {
-            since_data_received: Duration::from_millis(request_ms_ago),
-            since_data_sent: Duration::from_millis(answer_ms_ago),
-            has_queued_bytes: false,
-        };
+    fn connection(inode: u64, idle_millis: u64) -> TcpSocket {
+        let idle_for = Duration::from_millis(idle_millis);
+        let activity = Activity { idle_for, is_answered: true, has_queued_bytes: false };
         let local = "127.0.0.1:6443".parse().unwrap();
         TcpSocket { local, remote_port: 1, inode, activity: Some(activity), id: None }
     }
 
     fn idle(inode: u64) -> TcpSocket {
-        connection(inode, 9_000, 8_990)
+        connection(inode, 8_990)
     }
 
     fn busy(inode: u64) -> TcpSocket {
-        connection(inode, 20, 10)
+        connection(inode, 10)
     }
 
     /// Runs one round, and returns the inodes that were reset.
@@ -187,23 +162,12 @@ mod tests {
     }
 
     #[test]
-    fn a_connection_is_quiet_only_with_no_request_outstanding() {
-        let quiet = |request, answer| is_quiet(connection(1, request, answer).activity.unwrap());
-        assert!(quiet(300, 290));
-        assert!(quiet(300, 300));
-        assert!(!quiet(9_000, 10), "an answer is still being sent");
-        assert!(!quiet(3_000, 9_000), "a slow request");
-        assert!(quiet(5_000, 5_010), "the client acknowledged an answer long ago");
-        assert!(!is_quiet(Activity { has_queued_bytes: true, ..idle(1).activity.unwrap() }));
-    }
-
-    #[test]
     fn quiet_connections_go_after_the_random_delay_and_busy_ones_at_the_deadline() {
         let (mut policy, start) = (ReclaimPolicy::default(), Instant::now());
         assert_eq!(round(&mut policy, start, &[idle(1), busy(2)]), [0; 0]);
         assert_eq!(policy.next_round(start), Some(start + DELAY));
         assert_eq!(round(&mut policy, start + DELAY, &[idle(1), busy(2)]), [1]);
-        let deadline = start + DELAY + QUIET_WAIT_MAX;
+        let deadline = start + DELAY + Pace::RECLAIM.quiet_wait;
         assert_eq!(round(&mut policy, deadline - ROUND_INTERVAL, &[busy(2)]), [0; 0]);
         assert_eq!(round(&mut policy, deadline, &[busy(2)]), [2]);
         round(&mut policy, deadline + ROUND_INTERVAL, &[]);
@@ -214,11 +178,11 @@ mod tests {
     fn five_thousand_busy_connections_are_reset_at_a_bounded_rate_within_30_s() {
         let (mut policy, start) = (ReclaimPolicy::default(), Instant::now());
         let mut connections: Vec<_> = (1..=5_000).map(busy).collect();
-        policy.on_connections(start, &connections, RANDOM_DELAY_MAX);
+        policy.on_connections(start, &connections, Pace::RECLAIM.steady_for + Pace::RECLAIM.window);
         let mut now = start;
         while now < start + Duration::from_secs(30) {
             let reset = round(&mut policy, now, &connections);
-            assert!(reset.len() <= RESETS_PER_ROUND_MAX);
+            assert!(reset.len() <= RESETS_PER_ROUND_MAX as usize);
             connections.retain(|connection| !reset.contains(&connection.inode));
             assert_eq!(round(&mut policy, now, &connections), [0; 0], "two rounds at once");
             now += ROUND_INTERVAL;

@@ -9,6 +9,7 @@ use hawser_dataplane::ServiceCounters;
 use hawser_health::MonitorHandle;
 use hawser_net::Address;
 
+use super::move_state::MoveState;
 use super::orders::OrderBook;
 use super::port_link::PortLink;
 use super::routes::Routes;
@@ -24,6 +25,7 @@ pub(crate) struct ServiceInfo {
     pub(crate) name: String,
     pub(crate) monitor: MonitorHandle,
     pub(crate) orders: Rc<OrderBook>,
+    pub(crate) moves: Rc<MoveState>,
     pub(crate) sharing: Sharing,
     pub(crate) ports: Vec<PortInfo>,
     /// Each worker has its own.
@@ -90,6 +92,7 @@ impl ServiceInfo {
             name: service.name().to_owned(),
             monitor: service.monitor.clone(),
             orders: Rc::clone(&service.orders),
+            moves: Rc::clone(&service.moves),
             sharing: service.config.sharing,
             ports,
             counters: Arc::clone(&service.counters),

@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use tracing::info;
 
 use super::condition::Condition;
+use super::move_state::MoveReason;
 use super::port_link::PortLink;
 use super::table::{Service, ServiceId, ServiceTable};
 use crate::config::{Reclaim, Sharing};
@@ -91,6 +92,10 @@ impl ServiceHandle {
         self.read(|service| Some(service.config.reclaim)).unwrap_or(Reclaim::Off)
     }
 
+    pub(super) fn count_reclaimed(&self, connections: usize) {
+        self.read(|service| service.moves.count(MoveReason::Reclaim, connections as u64));
+    }
+
     pub(super) fn is_inferred(&self) -> bool {
         self.read(|service| service.config.sharing == Sharing::Inferred)
     }
@@ -156,8 +161,13 @@ impl Relay for ServiceHandle {
             if service.config.health.observe {
                 service.routes.place_simulated_connection();
             }
+            service.moves.set_standings(verdicts.iter().map(|(standing, _)| *standing));
             service.condition.on_standings(verdicts.iter().map(|(standing, _)| *standing));
         });
+    }
+
+    fn set_fallbacks(&self, fallbacks: &[Address]) {
+        self.read(|service| service.moves.set_fallbacks(fallbacks.iter().copied().collect()));
     }
 
     fn set_proof(&self, proof: &Proof) {

@@ -7,6 +7,8 @@
 mod condition;
 mod directory;
 mod handle;
+mod move_state;
+mod moves;
 mod orders;
 mod port_link;
 mod registry;
@@ -16,6 +18,7 @@ mod shared_port;
 mod table;
 
 pub(crate) use directory::{ServiceDirectory, ServiceInfo};
+pub(crate) use move_state::MoveReason;
 pub(crate) use orders::TimedOrder;
 pub(crate) use port_link::{PortProblem, PortReport, ReclaimState};
 pub(crate) use registry::{InheritedHealth, PrepareError, ServiceRegistry};

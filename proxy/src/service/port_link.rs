@@ -12,6 +12,8 @@ const REQUESTS_MAX: usize = 8;
 pub(crate) struct PortReport {
     /// hawser gets the new connections, whoever else listens.
     pub(super) is_active: bool,
+    /// It is active, and the last check of the steering did not fail.
+    pub(super) gets_new_connections: bool,
     /// How many connections the other listener has.
     pub(crate) bypassing: usize,
     /// This is `None` until the port's first check.

@@ -21,6 +21,7 @@ use tokio::time::sleep;
 
 use super::directory::ServiceDirectory;
 use super::handle::ServiceHandle;
+use super::moves::MoveTask;
 use super::orders::{OrderBook, OrderFile, Saved, TimedOrder};
 use super::port_link::PortLink;
 use super::reports;
@@ -336,10 +337,11 @@ impl ServiceRegistry {
         let orders = Rc::new(OrderBook::new(name, &mut monitor, saved));
         let id = self.table.insert(config.clone(), monitor.handle(), Rc::clone(&orders));
         let handle = ServiceHandle::new(Rc::clone(&self.table), id, name);
+        let moving = MoveTask::new(Rc::clone(&self.table), &mut monitor).run(id);
         let monitoring = monitor.run(handle.clone());
         let expiring = orders.run(self.table.mode());
         let monitor_task = self.tasks.spawn_local(async {
-            tokio::join!(monitoring, expiring);
+            tokio::join!(monitoring, expiring, moving);
             Ok(())
         });
         let service = ActiveService { handle, monitor_task, shared_port_tasks: BTreeMap::new() };

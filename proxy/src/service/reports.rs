@@ -96,6 +96,9 @@ impl ReportReader {
         };
         if let Some(service) = self.table.services().get(&id) {
             service.monitor.hint(backend, hint);
+            if hint != Hint::Disturbance {
+                service.moves.on_dial_trouble(backend);
+            }
         }
     }
 

@@ -12,6 +12,7 @@ use hawser_health::MonitorHandle;
 use tokio::sync::watch;
 
 use super::condition::ConditionTracker;
+use super::move_state::MoveState;
 use super::orders::OrderBook;
 use super::port_link::PortLink;
 use super::routes::Routes;
@@ -34,6 +35,7 @@ pub(super) struct Service {
     pub(super) config: ServiceConfig,
     pub(super) monitor: MonitorHandle,
     pub(super) orders: Rc<OrderBook>,
+    pub(super) moves: Rc<MoveState>,
     /// This is where listeners are kept. The workers' copies follow it through the plan.
     pub(super) ports: Vec<Port>,
     pub(super) routes: Routes,
@@ -105,6 +107,7 @@ impl ServiceTable {
             config,
             monitor,
             orders,
+            moves: Rc::default(),
             ports: Vec::new(),
             routes: Routes::new(),
             counters: (0..self.pool.workers()).map(|_| CachePadded::default()).collect(),
@@ -120,6 +123,7 @@ impl ServiceTable {
     pub(super) fn update(&self, id: ServiceId, change: impl FnOnce(&mut Service)) {
         if let Some(service) = self.services.borrow_mut().get_mut(&id) {
             change(service);
+            service.moves.on_change();
         }
         self.published.borrow_mut().remove(&id);
         self.publish();

@@ -19,6 +19,8 @@ pub(crate) struct TcpState {
     pub(crate) acknowledgements: Acknowledgements,
     /// Whether the peer's FIN has arrived, even if bytes before it are still unread.
     pub(crate) peer_has_closed: bool,
+    /// The time since data was last sent or received.
+    pub(crate) idle_for: Duration,
 }
 
 /// Returns whether the peer has yet to acknowledge bytes or a FIN that were sent on this socket.
@@ -44,5 +46,7 @@ pub(crate) fn tcp_state(socket: BorrowedFd<'_>) -> io::Result<TcpState> {
         unanswered: info.tcpi_retransmits.max(info.tcpi_probes),
         since_last: Duration::from_millis(info.tcpi_last_ack_recv.into()),
     };
-    Ok(TcpState { acknowledgements, peer_has_closed: info.tcpi_state == CLOSE_WAIT })
+    let idle_for =
+        Duration::from_millis(info.tcpi_last_data_sent.min(info.tcpi_last_data_recv).into());
+    Ok(TcpState { acknowledgements, idle_for, peer_has_closed: info.tcpi_state == CLOSE_WAIT })
 }

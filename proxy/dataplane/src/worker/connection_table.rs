@@ -109,6 +109,19 @@ impl<'a> ConnectionTable<'a> {
         }
     }
 
+    /// Returns a backend's sessions, oldest first.
+    pub(super) fn sessions_by_age(
+        &self,
+        backend: BackendId,
+    ) -> impl Iterator<Item = (Slot, &Session)> {
+        let list = self.sessions_by_backend.get(backend.index());
+        let slots = list.into_iter().flat_map(|list| self.table.slots_of(list));
+        slots.filter_map(|slot| match &self.table[slot] {
+            Connection::Relaying(session) => Some((slot, session)),
+            Connection::Dialling(_) => None,
+        })
+    }
+
     /// Returns the slots that are in use now.
     pub(super) fn slots(&self) -> Vec<Slot> {
         self.table.slots().collect()

@@ -145,7 +145,7 @@ impl<'a, D: Driver> Worker<'a, D> {
         self.splice_batch(events);
         let Self { connections, routing, pipes, driver, .. } = self;
         if self.evictor.is_active() {
-            self.evictor.evict_batch(connections, routing, pipes, driver);
+            self.evictor.evict_batch(connections, routing, pipes, driver, self.now);
         }
         if self.flow_scanner.is_scanning() {
             self.flow_scanner.scan_batch(connections, routing, pipes, driver, self.now);
@@ -184,6 +184,9 @@ impl<'a, D: Driver> Worker<'a, D> {
             for client in clients {
                 self.start_dial(client);
             }
+        }
+        for request in self.handle.take_move_requests() {
+            self.evictor.start_moves(request, &self.connections, &self.routing);
         }
         self.driver.arm(&self.inbox_waker, Interest::Readable);
     }
@@ -315,7 +318,7 @@ impl<'a, D: Driver> Worker<'a, D> {
     fn start_session(&mut self, slot: Slot, established: Established) {
         let Self { driver, pipes, copies, .. } = self;
         let mut io = RelayIo { driver, pipes, copies, counters: &self.handle.counters };
-        let session = Session::start(slot, established, &self.routing, &mut io);
+        let session = Session::start(slot, established, &self.routing, &mut io, self.now);
         self.connections.put_session(slot, session);
         let next_scan = self.flow_scanner.schedule(self.now);
         self.wake_by(next_scan);
@@ -380,6 +383,7 @@ impl<'a, D: Driver> Worker<'a, D> {
             Progress::Nothing => {}
             Progress::SpliceReady => self.splices.push(slot, leg),
             Progress::BytesRead if leg == Leg::Client => {
+                session.is_answered = false;
                 let next_check = self.stall_detector.on_client_bytes(slot, session, self.now);
                 self.wake_by(next_check);
             }

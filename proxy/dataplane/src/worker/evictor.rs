@@ -1,12 +1,18 @@
-//! Resets the connections of evicted backends, a bounded number in each turn.
+//! Resets the connections of evicted backends and those of planned moves, a bounded number in each
+//! turn.
 //!
 //! A client cannot reconnect until it gets its RST, whereas nobody is waiting for the backend's.
 //! So every client is reset first, and the backend legs and the descriptors are dealt with after.
 
+use std::sync::Arc;
+use std::time::Instant;
+
 use super::connection_table::ConnectionTable;
+use super::mover::Mover;
 use super::routing_table::{BackendId, RoutingTable};
 use crate::counters::ResetCause;
 use crate::driver::{Driver, Owner, Socket};
+use crate::move_request::MoveRequest;
 use crate::pipe_pool::PipePool;
 use crate::socket;
 use crate::table::Slot;
@@ -18,6 +24,7 @@ const EVICTIONS_PER_TURN: usize = 64;
 pub(super) struct Evictor {
     /// The backends that may still have evicted sessions.
     backends: Vec<BackendId>,
+    mover: Mover,
     pending_close: Vec<PendingClose>,
 }
 
@@ -33,8 +40,17 @@ impl Evictor {
         self.backends.extend(backends);
     }
 
+    pub(super) fn start_moves(
+        &mut self,
+        request: Arc<MoveRequest>,
+        connections: &ConnectionTable,
+        routing: &RoutingTable,
+    ) {
+        self.mover.start(request, connections, routing);
+    }
+
     pub(super) fn is_active(&self) -> bool {
-        !self.backends.is_empty() || !self.pending_close.is_empty()
+        !self.backends.is_empty() || self.mover.is_active() || !self.pending_close.is_empty()
     }
 
     /// Does one turn's share of the work.
@@ -44,14 +60,22 @@ impl Evictor {
         routing: &mut RoutingTable,
         pipes: &mut PipePool,
         driver: &mut impl Driver,
+        now: Instant,
     ) {
         for evicted in 0..EVICTIONS_PER_TURN {
-            let Some(slot) = self.next_to_evict(connections, routing) else {
+            let (slot, cause) = if let Some(slot) = self.next_to_evict(connections, routing) {
+                (slot, ResetCause::Evicted)
+            } else if self.mover.is_active() {
+                let Some(slot) = self.mover.visit_next(connections, routing, driver, now) else {
+                    continue;
+                };
+                (slot, ResetCause::Moved)
+            } else {
                 self.close_pending(EVICTIONS_PER_TURN - evicted, driver);
                 return;
             };
             let session = connections.take_session(slot);
-            let [client, backend] = session.into_sockets(Some(ResetCause::Evicted), routing, pipes);
+            let [client, backend] = session.into_sockets(Some(cause), routing, pipes);
             socket::send_reset(driver.fd(&client));
             driver.set_owner(&client, Owner::PendingClose);
             driver.set_owner(&backend, Owner::PendingClose);

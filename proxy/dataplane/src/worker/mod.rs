@@ -16,6 +16,7 @@ mod flow_scanner;
 mod flow_state;
 mod lost_flow;
 mod migration;
+mod mover;
 mod response_wait;
 mod routing_table;
 mod session;

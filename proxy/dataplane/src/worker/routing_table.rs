@@ -173,6 +173,10 @@ impl<'a> RoutingTable<'a> {
         Some(state.backends[chosen])
     }
 
+    pub(super) fn find(&self, service: u32, address: Address) -> Option<BackendId> {
+        self.by_address.get(&(service, address)).copied()
+    }
+
     /// Finds the backend of a migrated connection. The backend, or its whole service, may be gone
     /// from the new configuration. It then gets an entry that is never dialled, so that the
     /// connection is still relayed to its end.

@@ -29,6 +29,9 @@ pub(super) struct Session {
     pub(super) relay: Relay,
     pub(super) response_wait: ResponseWait,
     pub(super) flow: FlowState,
+    pub(super) began_at: Instant,
+    /// Whether the last bytes came from the backend.
+    pub(super) is_answered: bool,
     backend: BackendId,
     /// The backend's count of evictions when the session began.
     evictions: u32,
@@ -40,6 +43,7 @@ impl Session {
         established: Established,
         routing: &RoutingTable,
         io: &mut RelayIo<impl Driver>,
+        now: Instant,
     ) -> Self {
         let Established { backend, legs, halves, has_responded } = established;
         io.driver.set_owner(&legs[Leg::Backend as usize], Owner::Leg { slot, leg: Leg::Backend });
@@ -51,6 +55,8 @@ impl Session {
             relay: Relay::start(legs, halves, io),
             response_wait,
             flow: FlowState::default(),
+            began_at: now,
+            is_answered: false,
             backend,
             evictions: routing.route(backend).evictions,
         }
@@ -68,6 +74,7 @@ impl Session {
     pub(super) fn on_backend_bytes(&mut self, routing: &RoutingTable, now: Instant) {
         self.response_wait.on_backend_bytes();
         self.flow.on_backend_bytes();
+        self.is_answered = true;
         routing.note_received(self.backend, now);
     }
 

@@ -15,7 +15,7 @@ use self::families::Families;
 use super::protocol::Unprotected;
 use super::snapshot::{ServiceSnapshot, Snapshot};
 use crate::config::Sharing;
-use crate::service::ServiceInfo;
+use crate::service::{MoveReason, ServiceInfo};
 
 pub(super) fn encode(snapshot: &Snapshot) -> String {
     let mut families = Families::default();
@@ -90,6 +90,14 @@ fn add_service(families: &mut Families, ServiceSnapshot { info, health, .. }: &S
             "Connections that ended with a reset, by cause.",
             &[service, ("cause", label)],
             info.counters.iter().map(|worker| worker.resets[cause as usize].get()).sum(),
+        );
+    }
+    for (reason, label) in MoveReason::ALL {
+        families.counter(
+            "hawser_moves_total",
+            "Healthy connections that were reset so that their clients return to a better place.",
+            &[service, ("reason", label)],
+            info.moves.total(reason),
         );
     }
     dial_durations::add(families, "hawser_dial_duration_seconds", service, info);

@@ -18,8 +18,8 @@ use rustix::io::Errno;
 
 pub(crate) use self::owners::{Program, programs, receiving_program};
 use self::query::query;
-pub(crate) use self::tcp_socket::{Activity, TcpSocket, inode_of};
 use self::tcp_socket::{Family, Filter, TcpState};
+pub(crate) use self::tcp_socket::{TcpSocket, inode_of};
 use crate::failure::{Diagnostic, FailureKind};
 
 /// A worker's `accept` makes a socket visible in the table before it has a descriptor. This is far

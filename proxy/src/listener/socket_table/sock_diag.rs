@@ -5,10 +5,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use hawser_net::moves::Activity;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
-use super::tcp_socket::{Activity, Family, Filter, SOCKETS_MAX, SocketId, TcpSocket};
+use super::tcp_socket::{Family, Filter, SOCKETS_MAX, SocketId, TcpSocket};
 
 const NLMSG_ERROR: u16 = 2;
 const NLMSG_DONE: u16 = 3;
@@ -157,12 +158,13 @@ fn parse_socket(body: &[u8]) -> Option<TcpSocket> {
     })
 }
 
+/// The socket is a listener's, so what it receives is a request, and what it sends is an answer.
 fn parse_activity(tcp_info: &[u8], has_queued_bytes: bool) -> Option<Activity> {
     let last_data_sent = u32_at(tcp_info, 44)?;
     let last_data_recv = u32_at(tcp_info, 52)?;
     Some(Activity {
-        since_data_received: Duration::from_millis(last_data_recv.into()),
-        since_data_sent: Duration::from_millis(last_data_sent.into()),
+        idle_for: Duration::from_millis(last_data_sent.min(last_data_recv).into()),
+        is_answered: last_data_sent <= last_data_recv,
         has_queued_bytes,
     })
 }

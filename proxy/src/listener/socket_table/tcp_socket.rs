@@ -3,7 +3,8 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::time::Duration;
+
+use hawser_net::moves::Activity;
 
 /// A query returns at most this many sockets.
 pub(super) const SOCKETS_MAX: usize = 1 << 18;
@@ -18,15 +19,6 @@ pub(crate) struct TcpSocket {
     pub(crate) activity: Option<Activity>,
     /// Only sock_diag reports this.
     pub(crate) id: Option<SocketId>,
-}
-
-/// What a connection has carried lately.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Activity {
-    pub(crate) since_data_received: Duration,
-    pub(crate) since_data_sent: Duration,
-    /// Bytes are waiting to be read by the socket's owner, or to be acknowledged by its peer.
-    pub(crate) has_queued_bytes: bool,
 }
 
 /// How sock_diag names one socket: its addresses, and a cookie that is never used twice.

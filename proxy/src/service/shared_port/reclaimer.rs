@@ -4,18 +4,19 @@
 use std::collections::HashSet;
 use std::io;
 use std::net::SocketAddr;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use hawser_net::moves::Pace;
 use hawser_net::text::count;
 use tracing::{info, warn};
 
 use super::blocking::blocking;
 use crate::config::Reclaim;
 use crate::failure::{Diagnostic, Failure};
-use crate::listener::reclaim::{RANDOM_DELAY_MAX, ReclaimPolicy};
+use crate::listener::reclaim::ReclaimPolicy;
 use crate::listener::socket_table::{self, ResetError, TcpSocket};
 use crate::service::condition::FailureCounts;
+use crate::service::handle::ServiceHandle;
 use crate::service::port_link::ReclaimState;
 
 const COUNT_INTERVAL: Duration = Duration::from_secs(2);
@@ -28,8 +29,7 @@ const RECLAIM_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Reclaimer {
     address: SocketAddr,
-    service: Rc<str>,
-    pub(super) mode: Reclaim,
+    service: ServiceHandle,
     /// Whether hawser is able to reset another program's connections.
     reset_support: Result<(), ResetError>,
     policy: ReclaimPolicy,
@@ -45,17 +45,21 @@ pub(super) struct Reclaimer {
 }
 
 impl Reclaimer {
-    pub(super) async fn new(address: SocketAddr, service: Rc<str>, mode: Reclaim) -> Self {
+    /// `failures` are those so far, which are not acted on.
+    pub(super) async fn new(
+        address: SocketAddr,
+        service: ServiceHandle,
+        failures: FailureCounts,
+    ) -> Self {
         Self {
             address,
             service,
-            mode,
             reset_support: check_reset_support(address).await,
             policy: ReclaimPolicy::default(),
             connections: Vec::new(),
             counted_at: None,
             reset_at: None,
-            failures: FailureCounts::default(),
+            failures,
             bypassed_since: None,
         }
     }
@@ -65,7 +69,7 @@ impl Reclaimer {
     }
 
     pub(super) fn state(&self) -> ReclaimState {
-        match (&self.reset_support, self.mode) {
+        match (&self.reset_support, self.service.reclaim()) {
             (Err(error), _) => ReclaimState::Unavailable(error.clone()),
             (Ok(()), _) if self.policy.has_stopped() => ReclaimState::Stopped,
             (Ok(()), Reclaim::Auto) => ReclaimState::Auto,
@@ -102,10 +106,6 @@ impl Reclaimer {
         self.counted_at = None;
     }
 
-    pub(super) fn ignore_failures_so_far(&mut self, failures: FailureCounts) {
-        self.failures = failures;
-    }
-
     /// When the next count is due. `is_active` says that hawser gets every new connection.
     pub(super) fn next_count(&self, now: Instant, is_active: bool) -> Instant {
         let Some(counted_at) = self.counted_at else { return now };
@@ -138,7 +138,7 @@ impl Reclaimer {
     /// due for a reset. `may_reset` says that their clients would be served by hawser.
     pub(super) fn review(&mut self, now: Instant, may_reset: bool) -> Vec<TcpSocket> {
         let had_stopped = self.policy.has_stopped();
-        let random_delay = RANDOM_DELAY_MAX.mul_f64(fastrand::f64());
+        let random_delay = Pace::RECLAIM.steady_for + Pace::RECLAIM.window.mul_f64(fastrand::f64());
         self.policy.on_connections(now, &self.connections, random_delay);
         if !may_reset {
             self.policy.postpone();
@@ -178,10 +178,11 @@ impl Reclaimer {
         self.counted_at = Some(now);
         let connections = result.inspect_err(|error| self.reset_support = Err(error.clone()))?;
         self.connections.retain(|socket| !inodes.contains(&socket.inode));
+        self.service.count_reclaimed(connections);
 
         let address = self.address;
         info!(
-            event = "reclaimed", service = &*self.service, %address, connections, reason,
+            event = "reclaimed", service = &*self.service.name, %address, connections, reason,
             "reset {} of the other listener on {address}, so that the clients return through \
              hawser: {reason}",
             count(connections, "connection")
@@ -221,7 +222,7 @@ impl Reclaimer {
             self.bypassed_since.get_or_insert(now);
         }
 
-        let service = &*self.service;
+        let service = &*self.service.name;
         let address = self.address;
         match self.problem(now) {
             Some(problem) if self.policy.has_stopped() && !had_stopped => warn!(

@@ -62,9 +62,8 @@ impl SharedPort {
             condition.has_routes && !(is_listening && is_pending)
         };
         let _ = timeout(START_UP_TIME, condition.wait_for(is_known)).await;
-        let mut reclaimer =
-            Reclaimer::new(address, Rc::clone(&service.name), service.reclaim()).await;
-        reclaimer.ignore_failures_so_far(condition.borrow().failures);
+        let failures_so_far = condition.borrow().failures;
+        let reclaimer = Reclaimer::new(address, service.clone(), failures_so_far).await;
         let port = Self {
             address,
             membership: Membership::new(address, service.clone(), origin),
@@ -88,7 +87,6 @@ impl SharedPort {
             if let Some(lock) = self.service.lock_on(self.address) {
                 lock.drain();
             }
-            self.reclaimer.mode = self.service.reclaim();
             let role_before = self.membership.role();
             self.membership.update(&mut self.condition, self.reclaimer.can_reset()).await?;
             let role = self.membership.role();
@@ -220,7 +218,14 @@ impl SharedPort {
         let bypassing = self.reclaimer.bypassing();
         let reclaim = Some(self.reclaimer.state());
         let is_active = self.membership.role() == PortRole::Active;
-        self.link.report.send_replace(PortReport { is_active, bypassing, reclaim, problem });
+        let gets_new_connections = is_active && self.steering.problem().is_none();
+        self.link.report.send_replace(PortReport {
+            is_active,
+            gets_new_connections,
+            bypassing,
+            reclaim,
+            problem,
+        });
     }
 
     /// Without the table, clients may bypass hawser unseen.

@@ -8,6 +8,7 @@ mod address_families;
 mod clusters;
 mod dns;
 mod egress_proxy;
+mod fallback;
 mod hung_files;
 mod long_outage;
 mod server_lists;

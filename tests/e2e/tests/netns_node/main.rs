@@ -9,6 +9,7 @@ mod egress_proxy;
 mod loopbacks;
 mod private_files;
 mod probes;
+mod rebalance;
 mod roles;
 mod systemd_syntax;
 mod unprotected;

@@ -10,6 +10,7 @@ mod docs;
 mod doctor;
 mod drain_and_evict;
 mod metrics;
+mod rebalance;
 mod reload;
 mod status;
 mod stuck_peers;
