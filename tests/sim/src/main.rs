@@ -7,6 +7,7 @@ use clap::{Parser, ValueEnum};
 use hawser_sim::experiments::fleet::{self, Disruption, Report};
 use hawser_sim::experiments::link::{false_resets, time_to_leave};
 use hawser_sim::experiments::pairs::{self, First, HANGS};
+use hawser_sim::experiments::rebalance::{self, Scenario};
 use hawser_sim::{Clients, Condition, Link, Rule, Setup, millis, seconds};
 
 const CLIENTS: [(&str, Clients); 3] =
@@ -39,11 +40,13 @@ enum Table {
     Pairs,
     Links,
     Fleet,
+    Rebalance,
+    RebalanceSlow,
 }
 
 fn main() {
     let flags = Flags::parse();
-    for table in [Table::Failover, Table::Pairs, Table::Links, Table::Fleet] {
+    for &table in Table::value_variants() {
         if flags.table.is_some_and(|wanted| wanted != table) {
             continue;
         }
@@ -52,6 +55,8 @@ fn main() {
             Table::Pairs => print_pairs(&flags),
             Table::Links => print_links(&flags),
             Table::Fleet => print_fleet(&flags),
+            Table::Rebalance => print_rebalance(&flags, false),
+            Table::RebalanceSlow => print_rebalance(&flags, true),
         }
         println!();
     }
@@ -144,6 +149,26 @@ fn print_fleet(flags: &Flags) {
             );
         }
     }
+}
+
+/// The figures are of one run, with seed 0.
+fn print_rebalance(flags: &Flags, target_gets_slow: bool) {
+    println!(
+        "| Before | After | Off even | Moves in each minute | Most for one node | Requests cut \
+         | Moves to a slow server |"
+    );
+    println!("|---|---|---|---|---|---|---|");
+    let run = rebalance::run(Scenario { nodes: flags.nodes.into(), target_gets_slow }, 0);
+    println!(
+        "| {:?} | {:?} | {:.1}% | {:?} | {} | {} | {} |",
+        run.before,
+        run.after,
+        run.unevenness() * 100.0,
+        run.moves_by_minute,
+        run.most_moves_of_a_node,
+        run.requests_cut,
+        run.moves_while_slow,
+    );
 }
 
 /// Calls `run` for each seed on all cores, and returns the results in the order of the seeds.

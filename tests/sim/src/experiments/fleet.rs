@@ -7,12 +7,12 @@ use crate::setup::{Clients, Rule, Setup};
 use crate::sim::{Eviction, Sim};
 use crate::time::{millis, seconds};
 
-const SERVERS: usize = 3;
+pub(super) const SERVERS: usize = 3;
 /// 5,000 nodes get servers of eight cores.
-const CORES_PER_NODE: f64 = 8.0 / 5_000.0;
+pub(super) const CORES_PER_NODE: f64 = 8.0 / 5_000.0;
 /// With the judge's probes, these clients make 80% load. A reconnect costs as much as ten seconds of
 /// a node's requests.
-const CLIENTS: Clients = Clients {
+pub(super) const CLIENTS: Clients = Clients {
     per_node: 1,
     pause: Some(seconds(2)),
     request_cost: Duration::from_micros(6_700),

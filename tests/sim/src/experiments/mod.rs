@@ -4,3 +4,4 @@ pub mod chaos;
 pub mod fleet;
 pub mod link;
 pub mod pairs;
+pub mod rebalance;

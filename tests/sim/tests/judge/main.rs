@@ -11,6 +11,7 @@ mod last_resort;
 mod model;
 mod own_trouble;
 mod probe_schedule;
+mod rebalance;
 mod scenarios;
 mod shared_failure;
 mod slow_backends;
