@@ -1,6 +1,7 @@
 //! Merges all that is known about a service's backends into one list, in this node's order of
 //! preference, and decides which server's list to believe. It does no I/O.
 
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 
 use ring::digest::{SHA256, digest};
@@ -16,6 +17,11 @@ pub(crate) const RESOLVED_MAX: usize = 512;
 pub(crate) struct Catalog {
     node_name: String,
     configured: Vec<Configured>,
+    /// The indexes in `configured` of the entries that have each name, and each address.
+    entries_by_name: HashMap<String, Vec<usize>>,
+    entries_by_address: HashMap<Address, BTreeSet<usize>>,
+    /// How much of [`RESOLVED_MAX`] the entries take together.
+    room_taken: usize,
     /// The last good list, from this run or remembered from an earlier one.
     listed: Listing,
     /// Whether `listed` came from a server in this run.
@@ -24,6 +30,9 @@ pub(crate) struct Catalog {
     author: Option<Address>,
     /// Servers from the built-in balancer's file, for when no server can be asked.
     seeds: Vec<SocketAddr>,
+    /// `listed` and `seeds` again, for the questions that each step asks about every backend.
+    listed_names: HashMap<Address, Option<String>>,
+    seed_addresses: HashSet<Address>,
 }
 
 /// A configured backend, with its last good addresses.
@@ -39,45 +48,88 @@ impl Catalog {
         is_proxied: impl Fn(&Target) -> bool,
     ) -> Self {
         let mut configured = Vec::new();
-        for target in targets {
+        let mut entries_by_name: HashMap<_, Vec<_>> = HashMap::new();
+        let mut entries_by_address: HashMap<_, BTreeSet<_>> = HashMap::new();
+        for (index, target) in targets.iter().enumerate() {
             let addresses = match target {
                 Target::Address(address) => vec![Address::Ip(*address)],
                 Target::Name(name, port) if is_proxied(target) => vec![Address::named(name, *port)],
                 Target::Name(..) => Vec::new(),
             };
+            if let Some(name) = target.name() {
+                entries_by_name.entry(name.to_owned()).or_default().push(index);
+            }
+            for &address in &addresses {
+                entries_by_address.entry(address).or_default().insert(index);
+            }
             configured.push(Configured { target: target.clone(), addresses });
         }
         Self {
             node_name,
+            room_taken: configured.len(),
             configured,
+            entries_by_name,
+            entries_by_address,
             listed: Listing::default(),
             is_live: false,
             author: None,
             seeds: Vec::new(),
+            listed_names: HashMap::new(),
+            seed_addresses: HashSet::new(),
         }
     }
 
     /// Records a name's addresses. Returns how many are left out because of [`RESOLVED_MAX`].
     pub(crate) fn set_resolved(&mut self, name: &str, ips: &[IpAddr]) -> usize {
-        let (entries, others): (Vec<_>, Vec<_>) =
-            self.configured.iter_mut().partition(|entry| entry.target.name() == Some(name));
+        let Some(entries) = self.entries_by_name.get(name) else { return 0 };
         // Every name has room for one address, in whatever order the answers arrive.
-        let taken: usize = others.iter().map(|other| other.addresses.len().max(1)).sum();
-        let room = (RESOLVED_MAX.saturating_sub(taken) / entries.len().max(1)).max(1);
-        let left_out = ips.len().saturating_sub(room) * entries.len();
-        for Configured { target, addresses } in entries {
+        for &index in entries {
+            self.room_taken -= self.configured[index].addresses.len().max(1);
+        }
+        let room = (RESOLVED_MAX.saturating_sub(self.room_taken) / entries.len()).max(1);
+        for &index in entries {
+            let Configured { target, addresses } = &mut self.configured[index];
+            for address in addresses.iter() {
+                let Some(owners) = self.entries_by_address.get_mut(address) else { continue };
+                owners.remove(&index);
+                if owners.is_empty() {
+                    self.entries_by_address.remove(address);
+                }
+            }
             *addresses = ips.iter().map(|&ip| SocketAddr::new(ip, target.port()).into()).collect();
             // A name server shuffles its answers, and the choice must not change with them.
             addresses.sort_by_cached_key(|&address| affinity(&self.node_name, address));
             addresses.truncate(room);
+            for &address in addresses.iter() {
+                self.entries_by_address.entry(address).or_default().insert(index);
+            }
+            self.room_taken += addresses.len().max(1);
         }
-        left_out
+        ips.len().saturating_sub(room) * entries.len()
+    }
+
+    /// Returns the addresses that are in use for a configured name.
+    pub(crate) fn addresses_of(&self, name: &str) -> Vec<Address> {
+        let entries = self.entries_by_name.get(name).into_iter().flatten();
+        entries.flat_map(|&index| &self.configured[index].addresses).copied().collect()
+    }
+
+    fn index_members(&mut self) {
+        self.seed_addresses = self.seeds.iter().map(|&seed| seed.into()).collect();
+        self.listed_names =
+            self.listed.servers.iter().map(|&server| (server.into(), None)).collect();
+        for (server, name) in &self.listed.names {
+            if let Some(known) = self.listed_names.get_mut(&(*server).into()) {
+                known.get_or_insert_with(|| name.clone());
+            }
+        }
     }
 
     /// Takes a list from an earlier run or configuration, unless a server has given one since.
     pub(crate) fn set_remembered(&mut self, servers: Vec<SocketAddr>) {
         if !self.is_live {
             self.listed.servers = servers;
+            self.index_members();
         }
     }
 
@@ -87,6 +139,7 @@ impl Catalog {
         let is_needed = !self.is_live || !self.has_member_up(standings);
         if is_needed && !servers.is_empty() {
             self.seeds = servers;
+            self.index_members();
         }
     }
 
@@ -108,6 +161,7 @@ impl Catalog {
         self.is_live = true;
         self.author = from;
         self.seeds.clear();
+        self.index_members();
         true
     }
 
@@ -141,28 +195,28 @@ impl Catalog {
 
     /// Returns the configured or listed name that this host resolved to `address`.
     pub(crate) fn name_of(&self, address: Address) -> Option<&str> {
-        let Address::Ip(socket_address) = address else { return None };
-        for entry in &self.configured {
-            if entry.target.name().is_some() && entry.addresses.contains(&address) {
-                return entry.target.name();
-            }
-        }
-        let (_, name) = self.listed.names.iter().find(|(listed, _)| *listed == socket_address)?;
-        Some(name)
+        let Address::Ip(_) = address else { return None };
+        let mut entries = self.entries_by_address.get(&address).into_iter().flatten();
+        let configured = entries.find_map(|&index| self.configured[index].target.name());
+        configured.or_else(|| self.listed_names.get(&address)?.as_deref())
     }
 
     /// While there is no list at all, every configured backend counts as a member.
     pub(crate) fn is_member(&self, address: Address) -> bool {
-        self.members().next().is_none() || self.members().any(|member| address == member.into())
+        self.members().next().is_none() || self.is_listed_or_seed(address)
+    }
+
+    fn is_listed_or_seed(&self, address: Address) -> bool {
+        self.listed_names.contains_key(&address) || self.seed_addresses.contains(&address)
     }
 
     pub(crate) fn is_configured(&self, address: Address) -> bool {
-        self.configured.iter().any(|entry| entry.addresses.contains(&address))
+        self.entries_by_address.contains_key(&address)
     }
 
     /// Whether the address is one of [`Self::backends`].
     pub(crate) fn contains(&self, address: Address) -> bool {
-        self.is_configured(address) || self.members().any(|member| address == member.into())
+        self.is_configured(address) || self.is_listed_or_seed(address)
     }
 
     /// Every backend, in this node's order of preference.
@@ -184,10 +238,9 @@ impl Catalog {
 
     /// Says why a backend is known, in the word that `status` shows.
     pub(crate) fn source_of(&self, address: Address) -> &'static str {
-        let is_in = |servers: &[SocketAddr]| servers.iter().any(|&server| address == server.into());
-        if is_in(&self.listed.servers) {
+        if self.listed_names.contains_key(&address) {
             if self.is_live { "discovered" } else { "remembered" }
-        } else if is_in(&self.seeds) {
+        } else if self.seed_addresses.contains(&address) {
             "built-in"
         } else if !self.is_configured(address) {
             "removed"

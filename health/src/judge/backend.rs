@@ -93,6 +93,8 @@ impl Backend {
     }
 
     pub(super) fn check(&self, test: Test) -> &CheckState {
+        #[cfg(test)]
+        super::scale_tests::count_look();
         match test {
             Test::Heartbeat => &self.heartbeat,
             Test::Readiness => &self.readiness,
@@ -254,6 +256,8 @@ impl Backend {
 
     /// Returns its place in the order for new connections. Lower is better (rules 1, 5, 7 and 8).
     pub(super) fn rank(&self) -> u8 {
+        #[cfg(test)]
+        super::scale_tests::count_look();
         if self.last_resort && self.state <= State::Unknown {
             return Standing::TIMED_ORDER_RANK;
         }

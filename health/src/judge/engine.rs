@@ -10,7 +10,9 @@ use super::clock::Clock;
 use super::eviction::{self, RecentEvictions};
 use super::eviction_reasons::DRAIN_TIMEOUT;
 use super::evidence::Evidence;
+use super::overview::Overview;
 use super::own_trouble::OwnTroubleWarning;
+use super::pace::step_spacing;
 use super::pool::Pool;
 use super::recoveries::OUTAGE_MIN;
 use super::schedule::{self, ProbeConnection};
@@ -35,6 +37,8 @@ pub struct Judge {
     own_trouble_warning: OwnTroubleWarning,
     /// When the next step is due.
     deadline: Instant,
+    /// Until then, inputs are gathered for one step.
+    earliest_step: Instant,
     /// When hawser last resumed after a pause.
     resumed_at: Option<Instant>,
     /// When clients stop waiting for the first results. It is `None` once they have stopped.
@@ -49,6 +53,7 @@ impl Judge {
             recent_evictions: RecentEvictions::default(),
             own_trouble_warning: OwnTroubleWarning::default(),
             deadline: now,
+            earliest_step: now,
             resumed_at: None,
             settle_deadline: Some(now + SETTLE_TIMEOUT),
         }
@@ -231,9 +236,10 @@ impl Judge {
             }
             backend.update_fail_timeouts(least_fail_timeout);
         }
-        pool.backends.retain(|backend| !can_be_forgotten(backend, &clock));
+        pool.forget(|backend| can_be_forgotten(backend, &clock));
 
         state::update_all(pool, &clock);
+        pool.overview = Overview::new(&pool.backends, &pool.policy, &clock);
         self.own_trouble_warning.update(pool, &clock);
         for index in 0..pool.backends.len() {
             eviction::evict_or_hold(pool, &mut self.recent_evictions, &clock, index);
@@ -241,8 +247,30 @@ impl Judge {
         schedule::send_due_probes(pool, &clock);
         self.update_settling(&clock);
 
-        self.deadline = clock.next_deadline();
+        let spacing = step_spacing(self.pool.backends.len(), self.pool.policy.failover_after);
+        self.earliest_step = now + spacing;
+        self.deadline = clock.next_deadline().max(self.earliest_step);
+        self.take_actions()
+    }
+
+    /// Returns the time before which answers and hints should not cause a step. A step takes time
+    /// in proportion to the number of backends, so a service with many gathers its inputs.
+    pub(crate) fn earliest_step(&self) -> Instant {
+        self.earliest_step
+    }
+
+    /// Returns the probes that inputs have asked for since the last step. Their timers are already
+    /// running, so a caller that delays the next step must send them now.
+    pub(crate) fn take_actions(&mut self) -> Vec<Action> {
         std::mem::take(&mut self.pool.actions)
+    }
+
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = Address> {
+        self.pool.backends.iter().map(|backend| backend.address)
+    }
+
+    pub(crate) fn knows(&self, backend: Address) -> bool {
+        self.pool.index_of(backend).is_some()
     }
 
     /// Returns when [`Self::step`] must next be called.

@@ -91,7 +91,7 @@ fn for_drain(pool: &Pool, backend: &Backend) -> Option<PendingEviction> {
         drains.push(drain(EvictionReason::Unlisted, backend.listing_changed_at, DRAIN_TIMEOUT));
     }
     if backend.role == Role::Fallback
-        && let Some(member_passing_since) = first_member_passing_since(pool)
+        && let Some(member_passing_since) = pool.overview.first_member_passing_since
     {
         let since = member_passing_since.max(backend.listing_changed_at);
         let random_timeout = DRAIN_TIMEOUT + FALLBACK_DRAIN_SPREAD.mul_f32(backend.jitter);
@@ -99,12 +99,4 @@ fn for_drain(pool: &Pool, backend: &Backend) -> Option<PendingEviction> {
         drains.push(drain(EvictionReason::Fallback, since, timeout));
     }
     drains.into_iter().min_by_key(|drain| drain.due_at)
-}
-
-fn first_member_passing_since(pool: &Pool) -> Option<Instant> {
-    pool.backends
-        .iter()
-        .filter(|backend| backend.is_listed_member())
-        .filter_map(|member| member.passing_since)
-        .min()
 }

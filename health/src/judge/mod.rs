@@ -12,6 +12,7 @@
 //! | When does a test count as failing? | `check`, `latency` |
 //! | Why is a backend in its state? | `state`, `backend` |
 //! | Why is a backend evicted? | `eviction_reasons`, then `eviction` and `witness` |
+//! | Why does the work for a backend not grow with their number? | `pace`, `overview` |
 
 // `clippy.toml` lists the functions that read a clock or sleep.
 #![deny(clippy::disallowed_methods)]
@@ -27,9 +28,13 @@ mod eviction_reasons;
 mod evidence;
 mod hint_budget;
 mod latency;
+mod overview;
 mod own_trouble;
+mod pace;
 mod pool;
 mod recoveries;
+#[cfg(test)]
+mod scale_tests;
 mod schedule;
 mod state;
 mod types;

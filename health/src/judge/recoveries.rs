@@ -20,6 +20,10 @@ impl RecentRecoveries {
         self.newest_first[0] = Some(now);
     }
 
+    pub(super) fn newest(&self) -> Option<Instant> {
+        self.newest_first[0]
+    }
+
     /// Returns the end of the grace period for a failure that began at `failing_since`.
     ///
     /// Returns `None` if there has been no recovery since then, or if there have been four. A failure

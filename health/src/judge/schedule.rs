@@ -189,5 +189,5 @@ fn needs_fast_retry(pool: &Pool, clock: &Clock, backend: &Backend, test: Test) -
         && !check.is_rejected()
         // More handshakes would add to the load of a server that has slowed.
         && !backend.has_slowed(test)
-        && pool.backends.iter().any(|other| other.check(test).has_passed_since(failing_since))
+        && pool.overview.has_any_passed_since(test, failing_since)
 }

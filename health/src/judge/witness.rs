@@ -3,8 +3,6 @@
 //! A witness is another backend that passes the test in question. It shows that the fault is not
 //! shared, and that the evicted clients have a better place to go.
 
-use hawser_net::Eligibility;
-
 use super::backend::Backend;
 use super::clock::Clock;
 use super::eviction_check::{EvictionReason, PendingEviction};
@@ -18,19 +16,13 @@ pub(super) fn can_be_witness(
     candidate: &Backend,
     pending: &PendingEviction,
 ) -> bool {
-    let role_qualifies = role_qualifies(pool, clock, candidate.role, pending.reason);
+    let role_qualifies = role_qualifies(pool, candidate.role, pending.reason);
     let passes_test = passes_outside_grace_period(clock, candidate, pending);
     role_qualifies
         && passes_test
         && state_qualifies(candidate.state, pending.reason)
         && !candidate.is_excluded(&pool.policy)
-        && !(candidate.last_resort && has_usable_backend(pool))
-}
-
-fn has_usable_backend(pool: &Pool) -> bool {
-    pool.backends
-        .iter()
-        .any(|other| other.standing(&pool.policy).eligibility() == Eligibility::Usable)
+        && !(candidate.last_resort && pool.overview.has_usable_backend)
 }
 
 fn state_qualifies(state: State, reason: EvictionReason) -> bool {
@@ -46,16 +38,14 @@ fn state_qualifies(state: State, reason: EvictionReason) -> bool {
 
 /// A fallback may be a VIP, whose probes and connections can reach different servers. So it is a
 /// witness only while no member passes its heartbeat, and never for leaving another fallback.
-fn role_qualifies(pool: &Pool, clock: &Clock, role: Role, reason: EvictionReason) -> bool {
+fn role_qualifies(pool: &Pool, role: Role, reason: EvictionReason) -> bool {
     if role == Role::Member {
         return true;
     }
     if reason == EvictionReason::Fallback {
         return false;
     }
-    !pool.backends.iter().any(|other| {
-        other.is_listed_member() && !other.last_resort && other.heartbeat.is_passing(clock)
-    })
+    !pool.overview.is_member_alive
 }
 
 /// A candidate that has recovered from an outage since the trouble began may have shared that

@@ -81,20 +81,19 @@ impl Monitor {
     /// cluster or may do so.
     pub(super) fn foreign_backends(&mut self) -> BTreeSet<Address> {
         let catalog = self.setup.membership.catalog();
-        let known: BTreeSet<_> = self.judge.standings().iter().map(|known| known.backend).collect();
-        self.results.retain(|backend| known.contains(&backend));
+        self.results.retain(|backend| self.judge.knows(backend));
         self.previous_cluster_backends.retain(|&backend| {
             let has_returned = catalog.contains(backend) && self.results.has_passed(backend);
-            known.contains(&backend) && !has_returned
+            self.judge.knows(backend) && !has_returned
         });
-        let mut foreign = known;
+        let mut foreign: Vec<_> = self.judge.addresses().collect();
         foreign.retain(|&backend| {
             let may_be_foreign = self.previous_cluster_backends.contains(&backend)
                 || (self.setup.settings.discovery.is_some() && self.results.has_other_ca(backend));
             (may_be_foreign && !catalog.is_configured(backend))
                 || self.etcd_clusters.is_foreign(backend)
         });
-        foreign
+        foreign.into_iter().collect()
     }
 
     pub(super) fn publish_proof(&mut self, standings: &[Standing], relay: &impl Relay) {

@@ -53,6 +53,16 @@ pub struct Monitor {
     pub(super) last_changes: BTreeMap<Address, StateChange>,
     pub(super) admin_states: BTreeMap<Address, AdminState>,
     pub(super) timed_admin_states: BTreeMap<Address, AdminState>,
+    /// The catalog has changed since the judge was given its backends.
+    has_new_backends: bool,
+}
+
+/// When an input or a request needs the next step.
+#[derive(PartialEq)]
+enum Urgency {
+    Now,
+    /// As soon as the judge's pace allows.
+    Soon,
 }
 
 #[derive(PartialEq)]
@@ -91,6 +101,7 @@ impl Monitor {
             last_changes: BTreeMap::new(),
             admin_states: BTreeMap::new(),
             timed_admin_states: BTreeMap::new(),
+            has_new_backends: false,
         }
     }
 
@@ -174,16 +185,31 @@ impl Monitor {
         self.update_backends(&relay);
         loop {
             self.step(&relay);
-            tokio::select! {
-                biased;
-                Some(input) = self.setup.inputs.recv() => self.on_input(input, &relay),
-                Some(request) = self.requests.recv() => self.on_request(request, &relay),
-                () = sleep_until(self.judge.deadline().into()) => {}
-            }
+            self.gather_inputs(&relay).await;
             // The judge gets every answer that has arrived before it decides anything.
             for _ in 0..INPUTS_MAX {
                 let Ok(input) = self.setup.inputs.try_recv() else { break };
                 self.on_input(input, &relay);
+            }
+        }
+    }
+
+    /// Handles inputs and requests until the next step is due.
+    async fn gather_inputs(&mut self, relay: &impl Relay) {
+        let mut step_at = self.judge.deadline();
+        loop {
+            let urgency = tokio::select! {
+                biased;
+                Some(input) = self.setup.inputs.recv() => self.on_input(input, relay),
+                Some(request) = self.requests.recv() => self.on_request(request, relay),
+                () = sleep_until(step_at.into()) => Urgency::Now,
+            };
+            step_at = self.judge.earliest_step();
+            if urgency == Urgency::Now || step_at <= Instant::now() {
+                return;
+            }
+            for action in self.judge.take_actions() {
+                self.perform(action);
             }
         }
     }
@@ -200,11 +226,14 @@ impl Monitor {
         }
     }
 
-    /// The loop takes its next step without yielding, so a change is in force by the time that the
-    /// requester sees the reply.
-    fn on_request(&mut self, request: Request, relay: &impl Relay) {
+    /// Except after a hint, the loop takes its next step without yielding. So a change is in force
+    /// by the time that the requester sees the reply.
+    fn on_request(&mut self, request: Request, relay: &impl Relay) -> Urgency {
         match request {
-            Request::Hint(backend, hint) => self.judge.on_hint(Instant::now(), backend, hint),
+            Request::Hint(backend, hint) => {
+                self.judge.on_hint(Instant::now(), backend, hint);
+                return Urgency::Soon;
+            }
             Request::Status(reply) => {
                 let _ = reply.send(self.status());
             }
@@ -228,23 +257,39 @@ impl Monitor {
             Request::Visit(visit) => visit(self),
             Request::Replace(setup) => self.replace_setup(*setup, relay),
         }
+        Urgency::Now
     }
 
-    fn on_input(&mut self, input: Input, relay: &impl Relay) {
+    fn on_input(&mut self, input: Input, relay: &impl Relay) -> Urgency {
         let now = Instant::now();
+        match input {
+            Input::Answer(probe, answer) => self.on_answer(now, probe, answer),
+            Input::Disconnected(backend) => self.judge.on_hint(now, backend, Hint::Disturbance),
+            Input::Supervisor { backend, is_up } => {
+                self.etcd_clusters.on_supervisor(backend, is_up);
+            }
+            Input::Resolved { name, result } => {
+                self.has_new_backends |= self.setup.membership.on_resolved(name, result);
+            }
+            // The others come once for the whole service, and not once for each backend.
+            _ => {
+                self.on_service_input(now, input, relay);
+                self.update_backends(relay);
+                return Urgency::Now;
+            }
+        }
+        Urgency::Soon
+    }
+
+    fn on_service_input(&mut self, now: Instant, input: Input, relay: &impl Relay) {
         let Setup { membership, settings, cluster, credential_files, .. } = &mut self.setup;
         match input {
-            // These are frequent, and cannot change which backends there are.
-            Input::Answer(probe, answer) => return self.on_answer(now, probe, answer),
-            Input::Disconnected(backend) => {
-                return self.judge.on_hint(now, backend, Hint::Disturbance);
-            }
-            Input::Supervisor { backend, is_up } => {
-                return self.etcd_clusters.on_supervisor(backend, is_up);
-            }
+            Input::Answer(..)
+            | Input::Disconnected(_)
+            | Input::Supervisor { .. }
+            | Input::Resolved { .. } => {}
             Input::NewCredentials(loaded) => self.on_new_credentials(*loaded, relay),
             Input::CredentialFiles(condition) => credential_files.condition = condition,
-            Input::Resolved { name, result } => membership.on_resolved(name, result),
             Input::Listed { from: Some(from), .. } if self.foreign.contains(&from) => {}
             Input::Listed { from, listing } => {
                 let has_changed = membership.on_listed(now, from, listing, &self.judge.standings());
@@ -264,7 +309,6 @@ impl Monitor {
                 }
             }
         }
-        self.update_backends(relay);
     }
 
     fn on_answer(&mut self, now: Instant, probe: Probe, mut answer: Answer) {
@@ -280,6 +324,7 @@ impl Monitor {
 
     /// Gives the judge the catalog's backends, except those that would loop back to this process.
     pub(super) fn update_backends(&mut self, relay: &impl Relay) {
+        self.has_new_backends = false;
         let listeners = relay.listeners();
         let mut backends = self.setup.membership.catalog().backends();
         backends.retain(|&(backend, _)| match backend {
@@ -292,6 +337,9 @@ impl Monitor {
 
     /// Has the judge decide, and carries out what it has decided.
     fn step(&mut self, relay: &impl Relay) {
+        if self.has_new_backends {
+            self.update_backends(relay);
+        }
         let is_paired = self.setup.settings.is_paired_as(ProbeKind::Apiserver);
         // `kubectl exec` and `kubectl logs` fail through a server whose supervisor is down, and an
         // etcd member whose supervisor has been stopped is about to be restarted or restored.
@@ -309,10 +357,11 @@ impl Monitor {
         self.publish(&without_new_evictions(&standings, &actions), relay);
         self.update_probers(&standings, relay);
         self.share_standings(&standings);
-        if !actions.is_empty() {
-            for action in actions {
-                self.perform(action);
-            }
+        let has_evictions = actions.iter().any(|action| matches!(action, Action::Evict { .. }));
+        for action in actions {
+            self.perform(action);
+        }
+        if has_evictions {
             self.publish(&standings, relay);
         }
         self.publish_proof(&standings, relay);
@@ -342,8 +391,7 @@ impl Monitor {
         if self.published.as_ref() == Some(&routing) {
             return;
         }
-        self.last_changes
-            .retain(|&backend, _| standings.iter().any(|standing| standing.backend == backend));
+        self.last_changes.retain(|&backend, _| self.judge.knows(backend));
         relay.route(&routing.routes, routing.is_settling);
         self.published = Some(routing);
     }
@@ -351,6 +399,7 @@ impl Monitor {
     fn update_probers(&mut self, standings: &[Standing], relay: &impl Relay) {
         let Setup { probers, membership, .. } = &mut self.setup;
         let is_in_use = |backend| relay.traffic(backend).open > 0;
+        probers.retain(|backend| self.judge.knows(backend));
         for backend in probers.reconcile(standings, membership.catalog(), is_in_use) {
             self.judge.on_probes_dropped(Instant::now(), backend);
         }
@@ -391,12 +440,15 @@ impl Monitor {
 
 /// Returns the standings with the eviction counts that they had before these actions.
 fn without_new_evictions(standings: &[Standing], actions: &[Action]) -> Vec<Standing> {
+    let mut evicted = BTreeSet::new();
+    for action in actions {
+        if let Action::Evict { backend, .. } = action {
+            evicted.insert(*backend);
+        }
+    }
     let mut standings = standings.to_vec();
     for standing in &mut standings {
-        let is_newly_evicted = actions.iter().any(
-            |action| matches!(action, Action::Evict { backend, .. } if *backend == standing.backend),
-        );
-        if is_newly_evicted {
+        if evicted.contains(&standing.backend) {
             standing.evictions = standing.evictions.wrapping_sub(1);
         }
     }

@@ -1,6 +1,6 @@
 //! What a monitor hands over in an upgrade, and how the next one takes it over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::event_loop::{Monitor, StateChange};
@@ -60,17 +60,19 @@ impl Monitor {
         self.setup.membership.restore(snapshot.resolved, snapshot.members);
         let listed = self.setup.membership.catalog().backends();
         self.judge.set_backends(now, &listed);
+        let listed: BTreeSet<_> = listed.into_iter().map(|(address, _)| address).collect();
+        let unproven: BTreeSet<_> = snapshot.unproven.into_iter().collect();
         for verdict in snapshot.verdicts {
             let state = verdict.state();
             let Verdict { backend, reason, age, latency, .. } = verdict;
             let since = now.checked_sub(age).unwrap_or(now);
             // The drain of an unlisted backend starts again. Otherwise the judge could forget the
             // backend before its connections have been handed over.
-            let is_listed = listed.iter().any(|&(address, _)| address == backend);
+            let is_listed = listed.contains(&backend);
             let judged_at = if is_listed { since } else { now };
             self.judge.restore_state(now, backend, state, judged_at, &reason, latency);
             self.last_changes.insert(backend, StateChange { at: since, reason });
-            if state == State::Ready && is_same_cluster && !snapshot.unproven.contains(&backend) {
+            if state == State::Ready && is_same_cluster && !unproven.contains(&backend) {
                 self.results.inherit_pass(backend);
             }
         }

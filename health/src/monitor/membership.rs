@@ -24,6 +24,8 @@ pub(super) struct Membership {
     has_discovery: bool,
     catalog: Catalog,
     router: Rc<Router>,
+    /// The names that this host resolves, in order.
+    names: Vec<String>,
     /// The last answer for each name.
     resolved: BTreeMap<String, Vec<IpAddr>>,
     /// Why each name that has never resolved has not.
@@ -45,6 +47,7 @@ impl Membership {
             service: settings.service.clone(),
             has_discovery: settings.discovery.is_some(),
             catalog,
+            names: router.names(),
             router,
             resolved: BTreeMap::new(),
             unresolved: BTreeMap::new(),
@@ -67,7 +70,7 @@ impl Membership {
     }
 
     pub(super) fn names_to_resolve(&self) -> Vec<String> {
-        self.router.names()
+        self.names.clone()
     }
 
     pub(super) fn unresolved_names(&self) -> Vec<String> {
@@ -78,7 +81,7 @@ impl Membership {
 
     /// Whether a name has yet to get its first answer or error.
     pub(super) fn is_resolving(&self) -> bool {
-        self.unresolved_names().len() > self.unresolved.len()
+        self.names.len() > self.resolved.len() + self.unresolved.len()
     }
 
     /// A name that has never resolved, and why.
@@ -104,8 +107,8 @@ impl Membership {
         resolved: Vec<(String, Vec<IpAddr>)>,
         members: Vec<SocketAddr>,
     ) {
-        let names = self.names_to_resolve();
-        self.resolved = resolved.into_iter().filter(|(name, _)| names.contains(name)).collect();
+        self.resolved = resolved.into_iter().collect();
+        self.resolved.retain(|name, _| self.names.binary_search(name).is_ok());
         for (name, addresses) in &self.resolved {
             self.catalog.set_resolved(name, addresses);
             self.router.set_resolved(name, addresses);
@@ -122,7 +125,12 @@ impl Membership {
         self.restore(previous.resolved_names(), members);
     }
 
-    pub(super) fn on_resolved(&mut self, name: String, result: Result<Vec<IpAddr>, ResolveError>) {
+    /// Returns whether the backends may have changed.
+    pub(super) fn on_resolved(
+        &mut self,
+        name: String,
+        result: Result<Vec<IpAddr>, ResolveError>,
+    ) -> bool {
         let service = &self.service;
         let addresses = match result {
             Ok(addresses) => addresses,
@@ -138,10 +146,12 @@ impl Membership {
                 if !self.resolved.contains_key(&name) {
                     self.unresolved.insert(name, reason);
                 }
-                return;
+                return false;
             }
         };
+        let before = self.catalog.addresses_of(&name);
         let left_out = self.catalog.set_resolved(&name, &addresses);
+        let has_changed = self.catalog.addresses_of(&name) != before;
         let has_count_changed = self.resolved.get(&name).map(Vec::len) != Some(addresses.len());
         if left_out > 0 && has_count_changed {
             let reason =
@@ -154,6 +164,7 @@ impl Membership {
         self.router.set_resolved(&name, &addresses);
         self.unresolved.remove(&name);
         self.resolved.insert(name, addresses);
+        has_changed
     }
 
     /// Offers a list to the catalog. Returns whether the list of servers has changed.

@@ -1,6 +1,7 @@
 //! What the monitors of a node's API and supervisor services share.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
@@ -17,7 +18,7 @@ use crate::judge::{Standing, State};
 #[derive(Clone, Default)]
 pub struct Pairing {
     apiservers: watch::Sender<PairedList>,
-    hosts_without_supervisor: Rc<RefCell<Vec<String>>>,
+    hosts_without_supervisor: Rc<RefCell<BTreeSet<String>>>,
 }
 
 /// The API service's list. The two services notice a change of cluster at different times, so the

@@ -69,8 +69,12 @@ impl Probers {
         self.supervisor_port.is_some()
     }
 
-    /// Keeps a prober for each of these backends and for no other. Returns the backends whose
-    /// probes were aborted because they have gained a name, which TLS and HTTP must use.
+    pub(super) fn retain(&mut self, is_known: impl Fn(Address) -> bool) {
+        self.backends.retain(|&address, _| is_known(address));
+    }
+
+    /// Makes a prober for each of these backends that has none. Returns the backends whose probes
+    /// were aborted because they have gained a name, which TLS and HTTP must use.
     pub(super) fn reconcile(
         &mut self,
         standings: &[Standing],
@@ -79,11 +83,11 @@ impl Probers {
     ) -> Vec<Address> {
         let mut replaced = Vec::new();
         self.backends.retain(|&address, probes| {
-            if catalog.name_of(address).is_some() && probes.prober.endpoint().name.is_none() {
+            if probes.prober.endpoint().name.is_none() && catalog.name_of(address).is_some() {
                 replaced.push(address);
                 return false;
             }
-            standings.iter().any(|standing| standing.backend == address)
+            true
         });
         for &Standing { backend: address, .. } in standings {
             let probes = self.backends.entry(address).or_insert_with(|| {

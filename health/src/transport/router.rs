@@ -1,7 +1,7 @@
 //! Whether a backend is dialled directly or through the egress proxy.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -41,6 +41,9 @@ impl AddressOrigin {
 pub(crate) struct Router {
     egress: Option<Egress>,
     configured: Vec<Target>,
+    configured_addresses: HashSet<SocketAddr>,
+    /// Whether a configured name is dialled directly. This host resolves no other configured name.
+    has_direct_name: bool,
     /// The first address is in use, and moves to the back when it fails.
     proxy_addresses: RefCell<VecDeque<SocketAddr>>,
     proxy_resolved: Notify,
@@ -53,9 +56,20 @@ impl Router {
             Some(Target::Address(address)) => VecDeque::from([*address]),
             _ => VecDeque::new(),
         };
+        let mut configured_addresses = HashSet::new();
+        let mut has_direct_name = false;
+        for target in &configured {
+            if let Target::Address(address) = target {
+                configured_addresses.insert(*address);
+            } else if !egress.as_ref().is_some_and(|egress| egress.applies_to(target)) {
+                has_direct_name = true;
+            }
+        }
         Self {
             egress,
             configured,
+            configured_addresses,
+            has_direct_name,
             proxy_addresses: RefCell::new(known),
             proxy_resolved: Notify::new(),
             warned_at: Cell::new(None),
@@ -94,15 +108,13 @@ impl Router {
     pub(crate) fn dial_target(&self, backend: Address, origin: AddressOrigin) -> DialTarget {
         let Address::Ip(address) = backend else { return self.through_proxy() };
         let direct = DialTarget { dial: Some(address), proxy: None };
-        // This host resolves a configured name only if that name is not proxied.
-        let is_direct_name = |target: &Target| target.name().is_some() && !self.is_proxied(target);
-        if origin == AddressOrigin::Resolved && self.configured.iter().any(is_direct_name) {
+        if self.egress.is_none() || (origin == AddressOrigin::Resolved && self.has_direct_name) {
             return direct;
         }
         // As in RKE2 and k3s, a discovered server takes the route of the first configured one.
         let target = Target::Address(address);
         let is_proxied = match self.configured.first() {
-            Some(first) if !self.configured.contains(&target) => self.is_proxied(first),
+            Some(first) if !self.configured_addresses.contains(&address) => self.is_proxied(first),
             _ => self.is_proxied(&target),
         };
         if is_proxied { self.through_proxy() } else { direct }
