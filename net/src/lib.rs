@@ -1,5 +1,5 @@
-//! What the health checks and the data plane both need: addresses, egress proxies, the policy
-//! for planned moves, and bounded handling of text from outside.
+//! What the health checks and the data plane both need: addresses, dialling, egress proxies, the
+//! policy for planned moves, and bounded handling of text from outside.
 //!
 //! This crate is an internal part of the `hawser` program and is versioned with it.
 
@@ -7,6 +7,7 @@
 #![warn(missing_docs)]
 
 mod address;
+pub mod dial;
 pub mod egress;
 mod eligibility;
 pub mod moves;

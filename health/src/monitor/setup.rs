@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use hawser_net::dial::DialOptions;
 use tokio::sync::mpsc;
 
 use super::input::{INPUTS_MAX, Input};
@@ -21,13 +22,14 @@ pub struct LoadedSettings {
     settings: Settings,
     credentials: LoadedCredentials,
     is_etcd_only: bool,
+    dial: DialOptions,
 }
 
 impl LoadedSettings {
     /// Reads and checks the credentials. This blocks for as long as a file does not answer.
     pub fn read(settings: Settings) -> Result<Self, CredentialError> {
         let credentials = settings.credential_source().load()?;
-        Ok(Self { settings, credentials, is_etcd_only: false })
+        Ok(Self { settings, credentials, is_etcd_only: false, dial: DialOptions::default() })
     }
 
     /// Says whether this node is an etcd-only server. The built-in balancer of such a node names an
@@ -36,6 +38,12 @@ impl LoadedSettings {
     #[must_use]
     pub fn on_etcd_only_server(self, is_etcd_only: bool) -> Self {
         Self { is_etcd_only, ..self }
+    }
+
+    /// Has probes and discovery open their connections with these options.
+    #[must_use]
+    pub fn with_dial_options(self, dial: DialOptions) -> Self {
+        Self { dial, ..self }
     }
 }
 
@@ -51,6 +59,7 @@ pub struct Setup {
     /// Each setup has its own queue, so that a replaced setup's reports are dropped with it.
     pub(super) inputs: mpsc::Receiver<Input>,
     is_etcd_only: bool,
+    dial: DialOptions,
     tasks: Tasks,
 }
 
@@ -62,10 +71,11 @@ impl Setup {
 
     /// Makes a setup without reading any file.
     pub fn from_loaded(loaded: LoadedSettings) -> Self {
-        let LoadedSettings { settings, credentials, is_etcd_only } = loaded;
+        let LoadedSettings { settings, credentials, is_etcd_only, dial } = loaded;
         let LoadedCredentials { credentials, accepted } = credentials;
         let security = settings.probe.security(&settings.credentials);
-        let router = Rc::new(Router::new(settings.egress.clone(), settings.backends.clone()));
+        let router = Router::new(settings.egress.clone(), settings.backends.clone());
+        let router = Rc::new(router.with_dial_options(dial.clone()));
         let membership = Membership::new(&settings, Rc::clone(&router));
         let transport =
             Rc::new(Transport::new(router, security, settings.probe.shared_name(), credentials));
@@ -80,6 +90,7 @@ impl Setup {
             credential_files: accepted,
             inputs,
             is_etcd_only,
+            dial,
             tasks: Tasks::new(sender),
         }
     }
@@ -87,7 +98,12 @@ impl Setup {
     /// Returns a new setup with the same settings.
     pub(super) fn with_credentials(&self, credentials: LoadedCredentials) -> Self {
         let settings = self.settings.clone();
-        Self::from_loaded(LoadedSettings { settings, credentials, is_etcd_only: self.is_etcd_only })
+        Self::from_loaded(LoadedSettings {
+            settings,
+            credentials,
+            is_etcd_only: self.is_etcd_only,
+            dial: self.dial.clone(),
+        })
     }
 
     /// A probe in plain text uses no credentials, so their files do not matter to it.

@@ -1,6 +1,7 @@
 //! Connections from the health thread to a backend, for probes and for discovery.
 
 mod body;
+mod dialer;
 mod disconnect;
 mod endpoint;
 mod error;

@@ -7,12 +7,14 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hawser_net::dial::DialOptions;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tracing::warn;
 
+use super::dialer::Dialer;
 use super::error::{TransportError, is_silence};
 use crate::egress::{DialTarget, Egress, Handshake, Proxy, Refusal, Step};
 use crate::{Address, Target};
@@ -44,6 +46,7 @@ pub(crate) struct Router {
     configured_addresses: HashSet<SocketAddr>,
     /// Whether a configured name is dialled directly. This host resolves no other configured name.
     has_direct_name: bool,
+    dialer: Dialer,
     /// The first address is in use, and moves to the back when it fails.
     proxy_addresses: RefCell<VecDeque<SocketAddr>>,
     proxy_resolved: Notify,
@@ -70,10 +73,15 @@ impl Router {
             configured,
             configured_addresses,
             has_direct_name,
+            dialer: Dialer::default(),
             proxy_addresses: RefCell::new(known),
             proxy_resolved: Notify::new(),
             warned_at: Cell::new(None),
         }
+    }
+
+    pub(crate) fn with_dial_options(self, options: DialOptions) -> Self {
+        Self { dialer: Dialer::new(options), ..self }
     }
 
     /// The names that this host has to resolve itself.
@@ -136,10 +144,11 @@ impl Router {
         let DialTarget { dial, proxy } = self.dial_target(backend, origin);
         let address = dial.ok_or(TransportError::ProxyUnresolved)?;
         let Some(proxy) = proxy else {
-            let connected = TcpStream::connect(address).await;
-            return connected.map_err(|error| TransportError::from_root_cause(&error));
+            let stream = self.dialer.connect(address).await;
+            let stream = stream.map_err(|error| TransportError::from_root_cause(&error))?;
+            return self.send_header(stream, false).await;
         };
-        let connected = match timeout(PROXY_CONNECT_TIMEOUT, TcpStream::connect(address)).await {
+        let connected = match timeout(PROXY_CONNECT_TIMEOUT, self.dialer.connect(address)).await {
             Ok(connected) => connected,
             Err(_) => Err(ErrorKind::TimedOut.into()),
         };
@@ -148,10 +157,20 @@ impl Router {
             Err(error) => return Err(self.on_proxy_unreachable(proxy, address, error)),
         };
         match open_tunnel(&mut stream, Arc::clone(&proxy), backend).await {
-            Ok(()) => Ok(stream),
+            Ok(()) => self.send_header(stream, true).await,
             Err(Refusal::Refused) => Err(TransportError::Refused),
             Err(refusal) => Err(TransportError::NoTunnel { proxy, refusal }),
         }
+    }
+
+    async fn send_header(
+        &self,
+        mut stream: TcpStream,
+        is_tunnel: bool,
+    ) -> Result<TcpStream, TransportError> {
+        let sent = self.dialer.send_header(&mut stream, is_tunnel).await;
+        sent.map_err(|error| TransportError::from_root_cause(&error))?;
+        Ok(stream)
     }
 
     /// Moves on to the proxy's next address, and warns if the proxy did not answer at all.

@@ -59,6 +59,32 @@ impl ServiceCounters {
     }
 }
 
+/// What a backend has carried.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BackendTotals {
+    /// The connections that have reached it.
+    pub connections: u64,
+    /// The bytes read from its clients, and then those read from it.
+    pub bytes: [u64; 2],
+}
+
+/// One worker's share of a backend's totals. A session adds its bytes in each flow scan and when it
+/// leaves the worker, so that a message costs no write here.
+#[derive(Default)]
+pub(crate) struct BackendCounters {
+    pub(crate) connections: Counter,
+    pub(crate) bytes: [Counter; 2],
+}
+
+impl BackendCounters {
+    pub(crate) fn add_to(&self, totals: &mut BackendTotals) {
+        totals.connections = totals.connections.wrapping_add(self.connections.get());
+        for (total, bytes) in totals.bytes.iter_mut().zip(&self.bytes) {
+            *total = total.wrapping_add(bytes.get());
+        }
+    }
+}
+
 /// A histogram of the time from accepting a client to the end of its dial.
 #[derive(Default)]
 pub struct DialHistogram {
@@ -94,11 +120,13 @@ pub enum ResetCause {
     Stopping,
     /// It was healthy, and was reset so that its client would return to a better backend.
     Moved,
+    /// It carried nothing for its service's idle timeout.
+    Idle,
 }
 
 impl ResetCause {
     /// Every cause with its label in the metrics, in the order of [`ServiceCounters::resets`].
-    pub const ALL: [(Self, &str); 7] = [
+    pub const ALL: [(Self, &str); 8] = [
         (Self::Evicted, "evicted"),
         (Self::ByBackend, "backend"),
         (Self::ByClient, "client"),
@@ -106,7 +134,13 @@ impl ResetCause {
         (Self::NoBackend, "dial_failed"),
         (Self::Stopping, "stopping"),
         (Self::Moved, "moved"),
+        (Self::Idle, "idle"),
     ];
+
+    /// Returns the cause's name in the metrics and in the access log.
+    pub fn label(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
 }
 
 /// A total that only one thread writes, so that counting needs no locked instruction.
@@ -127,6 +161,13 @@ impl Counter {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_causes_are_listed_in_the_order_of_their_numbers() {
+        for (index, (cause, _)) in ResetCause::ALL.into_iter().enumerate() {
+            assert_eq!(cause as usize, index);
+        }
+    }
 
     #[test]
     fn a_dial_falls_in_the_first_bucket_that_holds_it() {

@@ -18,8 +18,11 @@
 //! | relayed | `relay.rs`, in a mode from `read_mode.rs`; bulk transfers wait their turn in `worker/splice_queue.rs` |
 //! | reported when its backend does not respond | `worker/stall_detector.rs` |
 //! | kept alive, or reset when the network has lost it | `worker/flow_scanner.rs` |
+//! | reset for being idle | `worker/idle_scanner.rs` |
+//! | listed for an operator | `worker/lister.rs` |
 //! | evicted | `worker/evictor.rs` |
 //! | chosen for a planned move | `worker/mover.rs` |
+//! | counted, and recorded in the access log | `worker/session.rs` |
 //! | migrated to another process in an upgrade | `worker/migration.rs` |
 //!
 //! `driver/` hides the difference between io_uring and epoll, `shared.rs` is all that the threads
@@ -41,6 +44,7 @@ pub mod bench_support;
 mod copied;
 mod counters;
 mod driver;
+mod listing;
 mod message_queue;
 mod migrated;
 mod move_request;
@@ -48,6 +52,7 @@ mod pipe_pool;
 mod plan;
 mod pool;
 mod read_mode;
+mod record;
 mod relay;
 mod report;
 mod settings;
@@ -61,14 +66,17 @@ mod unsent;
 mod worker;
 
 pub use counters::{
-    Counter, DIAL_BUCKETS, DialHistogram, ResetCause, ServiceCounters, WorkerCounters,
+    BackendTotals, Counter, DIAL_BUCKETS, DialHistogram, ResetCause, ServiceCounters,
+    WorkerCounters,
 };
 pub use hawser_net::Eligibility;
+pub use listing::Listing;
 pub use message_queue::MessageQueue;
 pub use migrated::{MigratedBackend, MigratedConnection, MigratedHalf};
 pub use move_request::MoveRequest;
-pub use plan::{Backend, Mode, Plan, Route, ServicePlan};
+pub use plan::{Backend, ConnectionOptions, Mode, Plan, Route, ServicePlan};
 pub use pool::WorkerPool;
+pub use record::{AccessLog, AccessQueue, ConnectionRecord, EndedConnection, OpenConnection};
 pub use report::{DialError, FailedDial, Report, Symptom};
 pub use settings::{DriverChoice, PoolSettings, RingFeatures, WorkerSizes};
 pub use socket::{bind, listen};

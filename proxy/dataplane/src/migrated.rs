@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::time::Instant;
 
 use hawser_net::Address;
 use rustix::buffer::spare_capacity;
@@ -30,6 +31,10 @@ pub struct MigratedBackend {
     pub socket: OwnedFd,
     /// The direction from the client, and then the direction from the backend.
     pub halves: [MigratedHalf; 2],
+    /// When the client was accepted.
+    pub accepted_at: Instant,
+    /// The bytes read so far in each direction, which the backend's totals include already.
+    pub bytes: [u64; 2],
 }
 
 /// One direction of a migrated connection. The bytes that were read and not yet written are in

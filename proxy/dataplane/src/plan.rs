@@ -1,15 +1,17 @@
 //! The plan: what the workers are told to do.
 
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
+use hawser_net::dial::DialOptions;
 use hawser_net::egress::DialTarget;
 use hawser_net::{Address, Eligibility};
 
-use crate::counters::ServiceCounters;
+use crate::counters::{BackendCounters, BackendTotals, ServiceCounters};
+use crate::record::AccessLog;
 
 /// The whole routing state: every listener, and the backends behind it.
 ///
@@ -55,6 +57,19 @@ pub struct ServicePlan {
     pub counters: Arc<[CachePadded<ServiceCounters>]>,
     /// The backends, best first.
     pub routes: Vec<Route>,
+    /// What applies to each of the service's connections.
+    pub connections: ConnectionOptions,
+}
+
+/// What applies to each connection of a service. By default everything is off.
+#[derive(Clone, Default)]
+pub struct ConnectionOptions {
+    /// How the connection to the backend is opened.
+    pub dial: DialOptions,
+    /// A session that carries no byte in either direction for this long is reset.
+    pub idle_timeout: Option<Duration>,
+    /// Where a connection is recorded when it ends.
+    pub access_log: Option<AccessLog>,
 }
 
 /// One backend of a service, with how to reach it and what is known of its health.
@@ -82,16 +97,40 @@ pub struct Backend {
     pub address: Address,
     open: CachePadded<AtomicU32>,
     created_at: Instant,
-    /// When each worker last received a byte, in microseconds after `created_at`, or zero if it
-    /// never has. Each worker writes to a cache line of its own.
-    received_at_micros: Box<[CachePadded<AtomicU64>]>,
+    /// Each worker writes to a cache line of its own.
+    workers: Box<[CachePadded<WorkerTraffic>]>,
+    /// The totals of the process that this one took over from.
+    inherited: OnceLock<BackendTotals>,
+}
+
+#[derive(Default)]
+struct WorkerTraffic {
+    /// When the worker last received a byte, in microseconds after the backend's `created_at`, or
+    /// zero if it never has.
+    received_at_micros: AtomicU64,
+    counters: BackendCounters,
 }
 
 impl Backend {
     /// Makes a backend that has had no traffic, for a pool of `workers` workers.
     pub fn new(address: Address, workers: usize, now: Instant) -> Self {
-        let received_at_micros = (0..workers).map(|_| CachePadded::default()).collect();
-        Self { address, open: CachePadded::default(), created_at: now, received_at_micros }
+        let workers = (0..workers).map(|_| CachePadded::default()).collect();
+        let inherited = OnceLock::new();
+        Self { address, open: CachePadded::default(), created_at: now, workers, inherited }
+    }
+
+    /// Returns what the backend has carried. The bytes of open connections are up to 5 s behind.
+    pub fn totals(&self) -> BackendTotals {
+        let mut totals = self.inherited.get().copied().unwrap_or_default();
+        for worker in &self.workers {
+            worker.counters.add_to(&mut totals);
+        }
+        totals
+    }
+
+    /// Adds the old process's totals in an upgrade. Only the first call has an effect.
+    pub fn inherit_totals(&self, totals: BackendTotals) {
+        let _ = self.inherited.set(totals);
     }
 
     /// Returns the number of connections to this backend, including dial attempts in progress.
@@ -101,7 +140,8 @@ impl Backend {
 
     /// Returns when a byte last arrived from this backend on any connection, if one ever has.
     pub fn last_received_at(&self) -> Option<Instant> {
-        let micros = self.received_at_micros.iter().map(|micros| micros.load(Relaxed)).max()?;
+        let micros =
+            self.workers.iter().map(|worker| worker.received_at_micros.load(Relaxed)).max()?;
         if micros == 0 {
             return None;
         }
@@ -118,6 +158,10 @@ impl Backend {
 
     pub(crate) fn note_received(&self, worker: usize, now: Instant) {
         let micros = now.duration_since(self.created_at).as_micros() as u64;
-        self.received_at_micros[worker].store(micros, Relaxed);
+        self.workers[worker].received_at_micros.store(micros, Relaxed);
+    }
+
+    pub(crate) fn counters(&self, worker: usize) -> &BackendCounters {
+        &self.workers[worker].counters
     }
 }

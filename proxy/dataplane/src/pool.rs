@@ -11,10 +11,11 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::counters::WorkerCounters;
 use crate::driver::{Driver, Epoll, Uring};
+use crate::listing::Listing;
 use crate::message_queue::MessageQueue;
 use crate::migrated::MigratedConnection;
 use crate::move_request::MoveRequest;
-use crate::plan::{Mode, Plan};
+use crate::plan::{Mode, Plan, ServicePlan};
 use crate::report::Report;
 use crate::settings::{DriverChoice, PoolSettings};
 use crate::shared::{Client, Shared};
@@ -90,6 +91,15 @@ impl WorkerPool {
         self.shared.total_load()
     }
 
+    /// Asks every worker for its open connections, which it collects between its other work.
+    pub fn list_connections(&self) -> Listing {
+        let (listing, reply) = Listing::new(self.workers());
+        for worker in &self.shared.workers {
+            worker.request_listing(reply.clone());
+        }
+        listing
+    }
+
     /// Returns each worker's counters, in the order of the workers.
     pub fn counters(&self) -> impl Iterator<Item = &WorkerCounters> {
         self.shared.workers.iter().map(|worker| &*worker.counters)
@@ -155,7 +165,12 @@ impl WorkerPool {
     /// Resets the connections that are still open, waits for the workers to end, and returns each
     /// one's totals. A second call returns an empty list.
     pub fn stop(&self) -> Vec<(&WorkerCounters, Leaks)> {
-        self.publish(Plan { services: Vec::new(), mode: Mode::Stop });
+        // The services stay in the plan, so that the resets reach their access logs.
+        let mut services = Vec::new();
+        for service in &self.shared.plan.load().services {
+            services.push(Arc::new(ServicePlan { listeners: Vec::new(), ..(**service).clone() }));
+        }
+        self.publish(Plan { services, mode: Mode::Stop });
         let mut totals = Vec::new();
         for (counters, thread) in self.counters().zip(self.threads.take()) {
             if let Ok(Some(leaks)) = thread.join() {

@@ -48,6 +48,8 @@ pub(crate) struct Relay {
     /// The halves, indexed by the [`Leg`] that they read.
     halves: [Half; 2],
     fault: Option<Fault>,
+    /// The bytes read so far from each [`Leg`].
+    pub(crate) bytes: [u64; 2],
 }
 
 struct Half {
@@ -118,7 +120,7 @@ impl Relay {
         halves: [MigratedHalf; 2],
         io: &mut RelayIo<impl Driver>,
     ) -> Self {
-        let mut relay = Self { halves: legs.map(Half::new), fault: None };
+        let mut relay = Self { halves: legs.map(Half::new), fault: None, bytes: [0; 2] };
         for (leg, half) in [Leg::Client, Leg::Backend].into_iter().zip(halves) {
             if half.ended {
                 relay.half(leg).state = HalfState::Ended;
@@ -279,6 +281,7 @@ impl Relay {
     fn copy(&mut self, from: Leg, io: &mut RelayIo<impl Driver>) -> Progress {
         let len = io.driver.received().len();
         io.counters.copied_bytes.add(len);
+        self.bytes[from as usize] += len as u64;
         if !self.is_reading(from) {
             return self.keep_late_bytes(from, io);
         }
@@ -331,6 +334,7 @@ impl Relay {
         let filled = splice(source, None, &pipe.write_end, None, max_bytes, SpliceFlags::NONBLOCK);
         pipe.len = filled.unwrap_or(0);
         io.counters.spliced_bytes.add(pipe.len);
+        self.bytes[from as usize] += pipe.len as u64;
         let half = self.half(from);
         let mode = match filled {
             // A splice also stops at urgent data, so only a receive can tell that the stream ended.

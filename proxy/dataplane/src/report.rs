@@ -1,8 +1,10 @@
 //! What the workers tell the rest of the program.
 
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use hawser_net::Address;
+use hawser_net::dial::SourceError;
 use hawser_net::egress::{Proxy, Refusal};
 use rustix::io::Errno;
 
@@ -32,6 +34,17 @@ pub enum Report {
         service: u32,
         /// The backend's address.
         backend: Address,
+    },
+    /// A dial passed over one of its service's source addresses.
+    SourceUnusable {
+        /// The id of the service.
+        service: u32,
+        /// The source address.
+        source: IpAddr,
+        /// The backend or egress proxy that was to be dialled from it.
+        destination: SocketAddr,
+        /// What is wrong with the address.
+        error: SourceError,
     },
     /// New clients are being turned away, because `accept` failed with this error or, with `None`,
     /// because the connection limit is reached.

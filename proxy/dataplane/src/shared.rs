@@ -15,6 +15,7 @@ use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use crossbeam_utils::CachePadded;
 
 use crate::counters::WorkerCounters;
+use crate::listing::ListingReply;
 use crate::message_queue::MessageQueue;
 use crate::migrated::MigratedConnection;
 use crate::move_request::MoveRequest;
@@ -25,6 +26,8 @@ use crate::settings::PoolSettings;
 const INBOX_CAPACITY: usize = 256;
 const MOVE_REQUESTS_CAPACITY: usize = 128;
 const REPORTS_CAPACITY: usize = 256;
+/// The control socket has no more clients than this.
+const LISTING_REQUESTS_MAX: usize = 32;
 /// No pause has this number.
 const NO_PAUSE: u64 = u64::MAX;
 
@@ -74,6 +77,7 @@ pub(crate) struct WorkerHandle {
     move_requests: (Sender<Arc<MoveRequest>>, Receiver<Arc<MoveRequest>>),
     /// The number of the last pause for which the worker has exported its connections.
     completed_pause: AtomicU64,
+    listing_requests: (Sender<ListingReply>, Receiver<ListingReply>),
 }
 
 impl WorkerHandle {
@@ -87,6 +91,7 @@ impl WorkerHandle {
             exported: unbounded(),
             move_requests: bounded(MOVE_REQUESTS_CAPACITY),
             completed_pause: AtomicU64::new(NO_PAUSE),
+            listing_requests: bounded(LISTING_REQUESTS_MAX),
         })
     }
 
@@ -135,6 +140,20 @@ impl WorkerHandle {
 
     pub(crate) fn take_move_requests(&self) -> impl Iterator<Item = Arc<MoveRequest>> {
         self.move_requests.1.try_iter().take(MOVE_REQUESTS_CAPACITY)
+    }
+
+    /// Only a worker that is not running lets its queue fill, and that one would not answer anyway.
+    pub(crate) fn request_listing(&self, reply: ListingReply) {
+        let _ = self.listing_requests.0.try_send(reply);
+        self.inbox.wake();
+    }
+
+    pub(crate) fn take_listing_request(&self) -> Option<ListingReply> {
+        // This is asked for each client that is passed on, and `try_recv` costs a memory fence.
+        if self.listing_requests.1.is_empty() {
+            return None;
+        }
+        self.listing_requests.1.try_recv().ok()
     }
 
     pub(crate) fn complete_pause(&self, number: u32) {

@@ -1,14 +1,15 @@
 //! The socket calls and options of the data plane.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use hawser_net::dial::{self, SourceError};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-use crate::sys::use_whole_port_range;
+use crate::sys::{last_peer_address, use_whole_port_range};
 
 /// The kernel caps this at `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -51,13 +52,31 @@ pub fn bind(address: SocketAddr, shared: bool) -> Result<OwnedFd, Errno> {
 }
 
 /// Starts a non-blocking connect. The socket becomes writable when it has succeeded or failed.
-pub(crate) fn start_connect(address: SocketAddr) -> Result<OwnedFd, Errno> {
-    let socket = stream_socket(address)?;
-    use_whole_port_range(socket.as_fd());
-    match net::connect(&socket, &address) {
-        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
-        Err(errno) => Err(errno),
+/// [`dial::connect_from`] describes the other arguments.
+pub(crate) fn start_connect(
+    address: SocketAddr,
+    sources: &[IpAddr],
+    turn: usize,
+    on_unusable: impl FnMut(IpAddr, SourceError),
+) -> Result<OwnedFd, Errno> {
+    let open = || {
+        let socket = stream_socket(address)?;
+        use_whole_port_range(socket.as_fd());
+        Ok(socket)
+    };
+    dial::connect_from(sources, turn, address, open, on_unusable)
+}
+
+/// Returns the address of a socket's peer, whether or not the connection is still open.
+pub(crate) fn peer_address(socket: BorrowedFd<'_>) -> Option<SocketAddr> {
+    match net::getpeername(socket) {
+        Ok(address) => address?.try_into().ok(),
+        Err(_) => last_peer_address(socket),
     }
+}
+
+pub(crate) fn local_address(socket: BorrowedFd<'_>) -> Option<SocketAddr> {
+    net::getsockname(socket).ok()?.try_into().ok()
 }
 
 /// Sends a message that fits the empty send buffer of a new connection. A short write is an error.

@@ -9,6 +9,12 @@ use slab::Slab;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot(u32);
 
+impl Slot {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// A doubly linked list of a [`Table`]'s slots, in the order in which they were linked.
 #[derive(Default)]
 pub struct List {

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::protocol::{Reply, Request, SetAdminState, TimedOrderRequest};
 use super::snapshot::SnapshotSource;
-use super::{accept_loop, admin_state, reclaim, status};
+use super::{accept_loop, admin_state, connections, reclaim, status};
 use crate::failure::{Diagnostic, Failure, FailureKind};
 use crate::service::ServiceDirectory;
 use crate::{log, unix_socket};
@@ -86,6 +86,12 @@ impl ControlServer {
             Ok(Request::TimedOrder(TimedOrderRequest { order, length })) => {
                 self.order(client, &order, Some(length)).await;
             }
+            Ok(Request::Connections) => {
+                match connections::encoded_reply(self.snapshots.pool(), &self.services).await {
+                    Ok(line) => client.send_line(&line).await,
+                    Err(error) => client.reject(&error.into()).await,
+                }
+            }
             Ok(Request::Reclaim) => match reclaim::run(&self.services).await {
                 Ok(lines) => client.reply(lines).await,
                 Err(failure) => client.reject(&failure).await,
@@ -131,8 +137,12 @@ impl ControlClient {
         self.send::<()>(Err(failure.to_string())).await;
     }
 
-    async fn send<T: Serialize>(mut self, reply: Reply<T>) {
-        let _ = timeout(CLIENT_TIMEOUT, self.0.write_all(encode(&reply).as_bytes())).await;
+    async fn send<T: Serialize>(self, reply: Reply<T>) {
+        self.send_line(&encode(&reply)).await;
+    }
+
+    async fn send_line(mut self, line: &str) {
+        let _ = timeout(CLIENT_TIMEOUT, self.0.write_all(line.as_bytes())).await;
     }
 
     async fn read_request(&mut self) -> Result<Request, RequestError> {

@@ -4,6 +4,7 @@
 mod accept_loop;
 mod admin_state;
 pub(crate) mod client;
+mod connections;
 mod control_server;
 mod control_socket;
 mod http_server;

@@ -19,6 +19,8 @@ pub(crate) enum Request {
     Status,
     /// The reply is a list of [`crate::log::Event`].
     Events,
+    /// The reply is a [`ConnectionList`].
+    Connections,
     /// This is `drain`, `evict` or `enable`. Its reply, and that of each below, is a list of lines.
     #[serde(rename = "order")]
     SetAdminState(SetAdminState),
@@ -60,6 +62,28 @@ impl TimedOrderRequest {
     pub(crate) fn is_valid_length(length: Duration) -> bool {
         !length.is_zero() && length <= TimedOrder::LENGTH_MAX
     }
+}
+
+#[derive(Deserialize)]
+pub(crate) struct ConnectionList {
+    /// These are in no order.
+    pub(crate) connections: Vec<ConnectionStatus>,
+    /// How many more are open than one reply may hold.
+    pub(crate) left_out: usize,
+}
+
+/// This is also one line of `connections --json`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ConnectionStatus {
+    /// This is `None` if an upgrade has removed the connection's service.
+    pub(crate) service: Option<String>,
+    pub(crate) client: Option<SocketAddr>,
+    /// This and `idle_seconds` are `None` until a backend is reached.
+    pub(crate) backend: Option<String>,
+    pub(crate) age_seconds: f64,
+    pub(crate) idle_seconds: Option<f64>,
+    pub(crate) bytes_from_client: u64,
+    pub(crate) bytes_from_backend: u64,
 }
 
 /// This is also the output of `status --json`.
@@ -152,6 +176,12 @@ pub(crate) struct BackendStatus {
     pub(crate) since: String,
     pub(crate) latency_seconds: Option<f64>,
     pub(crate) connections: u32,
+    #[serde(default)]
+    pub(crate) connections_total: u64,
+    #[serde(default)]
+    pub(crate) bytes_from_client_total: u64,
+    #[serde(default)]
+    pub(crate) bytes_from_backend_total: u64,
     pub(crate) source: String,
     #[serde(rename = "operator")]
     pub(crate) admin_state: Option<AdminState>,

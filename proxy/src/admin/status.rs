@@ -54,6 +54,7 @@ fn orders(service: &ServiceSnapshot) -> Vec<OrderStatus> {
 fn backend_status(service: &ServiceSnapshot, backend: &BackendHealth) -> BackendStatus {
     let address = backend.standing.backend;
     let latency = backend.evidence.iter().find_map(|evidence| evidence.latency);
+    let totals = service.info.totals_of(address);
     BackendStatus {
         address: address.to_string(),
         state: backend.standing.state.name().to_owned(),
@@ -61,6 +62,9 @@ fn backend_status(service: &ServiceSnapshot, backend: &BackendHealth) -> Backend
         since: rfc3339(SystemTime::now() - backend.since.elapsed()),
         latency_seconds: latency.map(|latency| latency.as_secs_f64()),
         connections: service.info.connections_to(address),
+        connections_total: totals.connections,
+        bytes_from_client_total: totals.bytes[0],
+        bytes_from_backend_total: totals.bytes[1],
         source: backend.source.to_owned(),
         admin_state: backend.word,
     }

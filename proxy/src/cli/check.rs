@@ -10,7 +10,7 @@ use hawser_health::Setup;
 use toml::Value;
 
 use super::terminal::{clean, print};
-use crate::config::{Config, NodeConfig, NodeServices, ServiceConfig};
+use crate::config::{Config, ConnectionConfig, NodeConfig, NodeServices, ServiceConfig};
 use crate::daemon::limits;
 use crate::failure::Failure;
 use crate::node::survey;
@@ -88,6 +88,7 @@ impl TomlWriter {
         self.choice("reclaim", node.reclaim);
         self.rebalance_over(node.rebalance_over);
         self.key("egress-proxy", node.egress_proxy);
+        self.connections(&node.connections);
     }
 
     fn service(&mut self, service: &ServiceConfig) {
@@ -116,6 +117,17 @@ impl TomlWriter {
         if let Some(egress) = &health.egress {
             self.comment(&format!("through {}", egress.proxy()));
         }
+        self.connections(&service.connections);
+    }
+
+    fn connections(&mut self, connections: &ConnectionConfig) {
+        self.list("source", &connections.dial.sources);
+        match connections.idle_timeout {
+            Some(timeout) => self.duration("idle-timeout", timeout),
+            None => self.key("idle-timeout", "off"),
+        }
+        self.choice("send-proxy", connections.send_proxy());
+        self.key("access-log", connections.access_log);
     }
 
     fn rebalance_over(&mut self, window: Option<Duration>) {

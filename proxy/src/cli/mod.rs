@@ -3,6 +3,7 @@
 //! The doc comments of the commands and their fields are the text of `--help`.
 
 mod check;
+mod connections;
 mod doctor;
 mod orders;
 mod reference;
@@ -54,6 +55,14 @@ enum Command {
     },
     /// List the recent decisions, with their evidence
     Events {
+        /// Print one JSON object on each line
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        instance: InstanceArgs,
+    },
+    /// List the open connections, oldest first
+    Connections {
         /// Print one JSON object on each line
         #[arg(long)]
         json: bool,
@@ -162,6 +171,7 @@ fn execute(command: Command, matches: &ArgMatches) -> Result<(), Failure> {
         }
         Command::Status { json, watch, instance } => status::status(instance.control, json, watch),
         Command::Events { json, instance } => status::events(instance.control, json),
+        Command::Connections { json, instance } => connections::run(instance.control, json),
         Command::Drain(args) => args.set_admin_state(AdminState::Drained),
         Command::Evict(args) => args.set_admin_state(AdminState::Evicted),
         Command::Enable(args) => args.clear_admin_state(),

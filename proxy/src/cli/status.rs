@@ -213,7 +213,7 @@ fn age_of(rfc3339: &str) -> Option<Duration> {
         .and_then(|time| SystemTime::now().duration_since(time).ok())
 }
 
-fn format_age(age: Duration) -> String {
+pub(super) fn format_age(age: Duration) -> String {
     match age.as_secs() {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7_200 => format!("{}m", seconds / 60),

@@ -2,7 +2,7 @@
 //!
 //! The doc comments of the fields are the text of `--help`.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use clap::{Args, ValueEnum};
 use hawser_dataplane::{DriverChoice, RingFeatures};
 use hawser_health::{ProbeKind, Target};
 
-use super::values::{self, Listen};
+use super::values::{self, IdleTimeout, Listen};
 use crate::log::LogFormat;
 use crate::node::{Distribution, NodeRole};
 
@@ -99,6 +99,22 @@ pub(crate) struct ServiceFlags {
     /// Reach backends through HTTPS_PROXY, except those in NO_PROXY
     #[arg(long, env = "HAWSER_EGRESS_PROXY", value_parser = BoolishValueParser::new())]
     pub(crate) egress_proxy: bool,
+
+    /// Local addresses to dial backends from, in turn [default: the kernel's choice]
+    #[arg(long, env = "HAWSER_SOURCE", value_name = "IP", num_args = 1.., value_delimiter = ',', value_parser = values::source)]
+    pub(crate) source: Vec<IpAddr>,
+
+    /// Reset a connection that has carried nothing for this long [default: off]
+    #[arg(long, env = "HAWSER_IDLE_TIMEOUT", value_name = "TIME", allow_hyphen_values = true, value_parser = values::idle_timeout)]
+    pub(crate) idle_timeout: Option<IdleTimeout>,
+
+    /// Begin each connection to a backend with a PROXY protocol header, also for probes [default: off]
+    #[arg(long, env = "HAWSER_SEND_PROXY", value_name = "VERSION")]
+    pub(crate) send_proxy: Option<SendProxy>,
+
+    /// Write a line to standard output for each connection that ends
+    #[arg(long, env = "HAWSER_ACCESS_LOG", value_parser = BoolishValueParser::new())]
+    pub(crate) access_log: bool,
 }
 
 #[derive(Args, Clone, Debug, Default)]
@@ -249,6 +265,16 @@ pub(crate) enum Reclaim {
     /// Within 30 s of a ready backend, at a quiet moment
     Auto,
     /// Only on `hawser reclaim`
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum SendProxy {
+    /// A line of text
+    V1,
+    /// The binary header
+    V2,
+    /// No header
     Off,
 }
 

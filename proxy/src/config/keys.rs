@@ -2,7 +2,7 @@
 
 use super::file_value::{FileValue, KeyError};
 use super::flags::RunFlags;
-use super::validation::{BACKENDS_MAX, LISTENS_MAX};
+use super::validation::{BACKENDS_MAX, LISTENS_MAX, SOURCES_MAX};
 use super::values;
 
 pub(super) struct Key {
@@ -48,6 +48,10 @@ const SERVICE_KEYS: &[Key] = &[
     key!("share-port", service.share_port, switch()),
     key!("reclaim", service.reclaim, choice()),
     key!("egress-proxy", service.egress_proxy, switch()),
+    key!("source", service.source, list(values::source, SOURCES_MAX)),
+    key!("idle-timeout", service.idle_timeout, single(values::idle_timeout)),
+    key!("send-proxy", service.send_proxy, choice()),
+    key!("access-log", service.access_log, switch()),
 ];
 
 /// These may be only above the first table.

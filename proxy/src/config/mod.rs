@@ -4,6 +4,7 @@
 //! [`Config`] or [`ServiceConfig`], print it in `cli/check.rs` and describe it in
 //! `docs/configuration.md`.
 
+mod connections;
 mod error;
 mod file;
 mod file_value;
@@ -25,6 +26,7 @@ use std::path::PathBuf;
 
 use hawser_dataplane::WorkerSizes;
 
+pub(crate) use self::connections::ConnectionConfig;
 use self::error::ConfigError;
 use self::file::ConfigFile;
 pub(crate) use self::flags::{BusyPoll, Io, Reclaim, RunFlags, ServiceFlags};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use hawser_health::{CredentialFiles, Discovery, ProbeKind};
 use hawser_net::egress::Egress;
 
+use super::connections::ConnectionConfig;
 use super::flags::{Balance, Reclaim, RunFlags};
 use super::service::{
     DEFAULT_FAILOVER_AFTER, ServiceConfig, Sharing, host_name, orders_file, process_variable,
@@ -27,6 +28,7 @@ pub(crate) struct NodeConfig {
     pub(crate) reclaim: Reclaim,
     pub(crate) rebalance_over: Option<Duration>,
     pub(crate) egress_proxy: bool,
+    pub(crate) connections: ConnectionConfig,
     pub(super) observe: bool,
 }
 
@@ -75,6 +77,7 @@ impl NodeConfig {
             reclaim: service.reclaim.unwrap_or(Reclaim::Auto),
             rebalance_over: service.rebalance_over.filter(|time| !time.is_zero()),
             egress_proxy: service.egress_proxy,
+            connections: ConnectionConfig::from_flags(service),
             observe: process.observe,
         }))
     }
@@ -140,6 +143,7 @@ impl NodeConfig {
             least_connections: self.least_connections,
             is_etcd_only: survey.is_etcd_only,
             orders_file: Some(orders_file(&self.state_dir, &port.name, port.listen.port())),
+            connections: self.connections.clone(),
             health: hawser_health::Settings {
                 service: port.name.clone(),
                 node_name: survey.node_name.clone().unwrap_or_else(host_name),

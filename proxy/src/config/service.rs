@@ -6,6 +6,7 @@ use std::time::Duration;
 use hawser_health::{CredentialFiles, Discovery, ProbeKind};
 use hawser_net::egress::Egress;
 
+use super::connections::ConnectionConfig;
 use super::flags::{Balance, Reclaim, ServiceFlags, WhenNoneReady};
 use super::validation::{self, ValidationError};
 use super::values::Listen;
@@ -23,6 +24,7 @@ pub(crate) struct ServiceConfig {
     pub(crate) rebalance_over: Option<Duration>,
     /// Whether to balance by least connections rather than by affinity.
     pub(crate) least_connections: bool,
+    pub(crate) connections: ConnectionConfig,
     pub(crate) health: hawser_health::Settings,
     /// Whether the node is an etcd-only server, whose built-in balancer's state file differs.
     pub(crate) is_etcd_only: bool,
@@ -85,6 +87,7 @@ impl ServiceConfig {
                 == Balance::LeastConnections,
             is_etcd_only: false,
             orders_file: state_dir.map(|directory| orders_file(directory, name, port)),
+            connections: ConnectionConfig::from_flags(flags),
             health: hawser_health::Settings {
                 service: name.to_owned(),
                 node_name: host_name(),

@@ -12,7 +12,7 @@ use super::{Config, keys};
 use crate::failure::Failure;
 
 /// Every setting must accept one of these or of its own choices. Add one for a new kind of value.
-const SAMPLE_VALUES: [&str; 14] = [
+const SAMPLE_VALUES: [&str; 17] = [
     "",
     "0",
     "1",
@@ -23,6 +23,9 @@ const SAMPLE_VALUES: [&str; 14] = [
     "/readyz",
     "@name",
     "abcdef.0123456789abcdef",
+    "off",
+    "127.0.0.2,::1",
+    "0.0.0.0",
     "localhost:0",
     "127.0.0.1:1",
     "example.test:1",

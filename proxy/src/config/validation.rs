@@ -5,11 +5,12 @@ use std::net::SocketAddr;
 use hawser_health::{CredentialFiles, ProbeKind};
 use hawser_net::Target;
 
-use super::flags::{NodeFlags, Reclaim, ServiceFlags, WhenNoneReady};
+use super::flags::{NodeFlags, Reclaim, SendProxy, ServiceFlags, WhenNoneReady};
 use super::values::Listen;
 
 pub(super) const BACKENDS_MAX: usize = 256;
 pub(super) const LISTENS_MAX: usize = 32;
+pub(super) const SOURCES_MAX: usize = 256;
 
 /// A `&'static str` in a variant is a flag, with its dashes.
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +47,8 @@ pub(crate) enum ValidationError {
     ReclaimWithoutSharing,
     #[error("--node works out {0} by itself")]
     ConflictsWithNode(&'static str),
+    #[error("the servers of RKE2 and k3s do not accept the header of --send-proxy")]
+    SendProxyWithNode,
     #[error("{0} describes an RKE2 or k3s node")]
     RequiresNode(&'static str),
     #[error("--egress-proxy needs a proxy")]
@@ -77,6 +80,7 @@ impl ValidationError {
             Self::DiscoveryUnsupported => "add --kubeconfig, or use --probe supervisor or etcd",
             Self::SharedPortZero => "give --listen a port other than 0",
             Self::ReclaimWithoutSharing => "add --share-port",
+            Self::SendProxyWithNode => "remove it, or move it into another service's table",
             Self::RequiresNode(_) => "add --node",
             Self::NoEgressProxy => "set HTTPS_PROXY",
             Self::InvalidEgressProxy(_) => return None,
@@ -152,6 +156,9 @@ pub(super) fn check_with_node(flags: &ServiceFlags) -> Result<(), ValidationErro
     if let Some(flag) = conflict {
         return Err(ValidationError::ConflictsWithNode(flag));
     }
+    if flags.send_proxy.is_some_and(|version| version != SendProxy::Off) {
+        return Err(ValidationError::SendProxyWithNode);
+    }
     check_list_lengths(flags)
 }
 
@@ -188,6 +195,8 @@ pub(super) fn check_addresses(
 fn check_list_lengths(flags: &ServiceFlags) -> Result<(), ValidationError> {
     ListTooLong::check(flags.listen.len(), LISTENS_MAX)
         .map_err(|error| ValidationError::ListTooLong("--listen", error))?;
+    ListTooLong::check(flags.source.len(), SOURCES_MAX)
+        .map_err(|error| ValidationError::ListTooLong("--source", error))?;
     ListTooLong::check(flags.backend.len(), BACKENDS_MAX)
         .map_err(|error| ValidationError::ListTooLong("--backend", error))
 }

@@ -1,7 +1,7 @@
 //! Parsers for the value of one setting, which flags, variables and the file share.
 
 use std::fmt;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -16,6 +16,9 @@ const FAILOVER_AFTER_RANGE: RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_secs(3600);
 const REBALANCE_OVER_RANGE: RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
+/// The kernel's idle times wrap around after 49 days.
+const IDLE_TIMEOUT_RANGE: RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(30 * 86_400);
 const PROBE_PATH_KIB_MAX: usize = 8;
 /// Linux's `PATH_MAX`, less the terminating NUL.
 const PATH_BYTES_MAX: usize = 4095;
@@ -50,6 +53,12 @@ pub(crate) enum ValueError {
     ExpectedOrderLength,
     #[error("give off, or a time with its unit, from 1s to 24h, such as 10m")]
     ExpectedRebalanceTime,
+    #[error("give off, or a time with its unit, from 100ms to 30d, such as 30s or 10m")]
+    ExpectedIdleTime,
+    #[error("give an IP address of this host, without a port or a prefix length")]
+    ExpectedSource,
+    #[error("it is a wildcard, multicast, broadcast or IPv6 link-local address")]
+    SourceNotUnicast,
     #[error("give a number from 1 to {WORKERS_MAX}")]
     ExpectedWorkerCount,
     #[error("give a whole number above 0")]
@@ -65,6 +74,7 @@ impl ValueError {
         match self {
             Self::ListenName => Some("give an IP address of this host, such as 127.0.0.1:6443"),
             Self::BackendPortZero => Some("give the port that the server listens on"),
+            Self::SourceNotUnicast => Some("give another address of this host"),
             Self::SecretAsPath => Some("give a path"),
             Self::ProbePathIsTunnel => Some("use --probe supervisor"),
             _ => None,
@@ -180,6 +190,35 @@ pub(super) fn rebalance_over(text: &str) -> Result<Duration, ValueError> {
         _ if text.trim() == "off" => Ok(Duration::ZERO),
         _ => Err(ValueError::ExpectedRebalanceTime),
     }
+}
+
+/// This holds `None` for `off`, with which a service overrides the timeout of the other services.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct IdleTimeout(pub(super) Option<Duration>);
+
+pub(super) fn idle_timeout(text: &str) -> Result<IdleTimeout, ValueError> {
+    if text == "off" {
+        return Ok(IdleTimeout(None));
+    }
+    match humantime::parse_duration(text) {
+        Ok(time) if IDLE_TIMEOUT_RANGE.contains(&time) => Ok(IdleTimeout(Some(time))),
+        _ => Err(ValueError::ExpectedIdleTime),
+    }
+}
+
+/// Whether the host has the address is not checked, because it may gain it after hawser has started.
+pub(super) fn source(text: &str) -> Result<IpAddr, ValueError> {
+    let text = text.trim();
+    let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    let ip = bare.parse::<IpAddr>().map_err(|_| ValueError::ExpectedSource)?.to_canonical();
+    let is_special = match ip {
+        IpAddr::V4(ip) => ip.is_broadcast(),
+        IpAddr::V6(ip) => ip.is_unicast_link_local(),
+    };
+    if is_special || ip.is_unspecified() || ip.is_multicast() {
+        return Err(ValueError::SourceNotUnicast);
+    }
+    Ok(ip)
 }
 
 pub(super) fn workers(text: &str) -> Result<usize, ValueError> {

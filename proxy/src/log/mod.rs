@@ -1,6 +1,9 @@
 //! The log on standard error. A thread of its own writes it, so a blocked pipe stops nothing else.
 
+pub(crate) mod access;
+mod access_line;
 mod events;
+mod format;
 
 use std::fmt::Debug;
 use std::io::{self, Write};
@@ -18,24 +21,19 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use self::events::Recorder;
 pub(crate) use self::events::{Event, recent_events};
+pub(crate) use self::format::LogFormat;
 
 /// While this many lines wait to be written, further lines are dropped.
 const WAITING_LINES_MAX: usize = 1024;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 const PANIC_MESSAGE_TIMEOUT: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum LogFormat {
-    #[default]
-    Text,
-    Json,
-}
-
-/// Dropping this waits up to a second for the logged lines to be written.
+/// Dropping this waits up to a second for each log's lines to be written.
 pub(crate) struct Log(Option<WorkerGuard>);
 
 pub(crate) fn start(format: LogFormat) -> Log {
     exit_on_panic();
+    access::set_format(format);
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(WAITING_LINES_MAX)
         .thread_name("log")
@@ -57,6 +55,9 @@ pub(crate) fn start(format: LogFormat) -> Log {
 
 impl Drop for Log {
     fn drop(&mut self) {
+        if let Some(access_writer) = access::stop() {
+            run_with_timeout(FLUSH_TIMEOUT, move || drop(access_writer.join()));
+        }
         // When its queue is full the guard prints to standard output, which may be the same
         // blocked pipe as standard error.
         let guard = self.0.take();

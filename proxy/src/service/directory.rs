@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
-use hawser_dataplane::ServiceCounters;
+use hawser_dataplane::{BackendTotals, ServiceCounters};
 use hawser_health::MonitorHandle;
 use hawser_net::Address;
 
@@ -72,6 +72,15 @@ impl ServiceDirectory {
         Some(id)
     }
 
+    /// Gives a backend the totals that it had in the old process, in an upgrade.
+    pub(crate) fn inherit_totals(&self, name: &str, backend: Address, totals: BackendTotals) {
+        let services = self.0.services();
+        let service = services.values().find(|service| service.name() == name);
+        if let Some(backend) = service.and_then(|service| service.routes.backend(backend)) {
+            backend.inherit_totals(totals);
+        }
+    }
+
     /// The addresses on which this process listens, or is about to.
     pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
         self.0.addresses()
@@ -102,6 +111,14 @@ impl ServiceInfo {
 
     pub(crate) fn connections_to(&self, backend: Address) -> u32 {
         self.routes.backend(backend).map_or(0, |backend| backend.connections())
+    }
+
+    pub(crate) fn totals_of(&self, backend: Address) -> BackendTotals {
+        self.routes.backend(backend).map(|backend| backend.totals()).unwrap_or_default()
+    }
+
+    pub(crate) fn totals(&self) -> impl Iterator<Item = (Address, BackendTotals)> {
+        self.routes.backends().map(|backend| (backend.address, backend.totals()))
     }
 
     pub(crate) fn backends_with_connections(&self) -> impl Iterator<Item = Address> {

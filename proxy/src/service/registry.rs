@@ -138,6 +138,7 @@ impl ServiceRegistry {
                 None
             } else {
                 let loaded = self.read_credentials(&config).await?;
+                let loaded = loaded.with_dial_options(config.connections.dial.clone());
                 Some(Setup::from_loaded(loaded.on_etcd_only_server(config.is_etcd_only)))
             };
             prepared.push(PreparedService { config, setup, saved, ports: Vec::new() });
@@ -273,6 +274,7 @@ impl ServiceRegistry {
             !service.retired
                 && service.config.health == config.health
                 && service.config.is_etcd_only == config.is_etcd_only
+                && service.config.connections.dial == config.connections.dial
         })
     }
 

@@ -3,11 +3,13 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use hawser_dataplane::{DialError, FailedDial, Report, Symptom};
 use hawser_health::judge::Hint;
+use hawser_net::dial::SourceError;
 use hawser_net::{Address, text};
 use rustix::io::Errno;
 use tokio::io::AsyncReadExt;
@@ -25,6 +27,7 @@ const FAILURES_DESCRIBED_MAX: usize = 5;
 enum Topic {
     DialFailed(ServiceId),
     FlowLost(ServiceId),
+    SourceUnusable(ServiceId),
     Refusing,
 }
 
@@ -84,6 +87,9 @@ impl ReportReader {
                 self.log_failed_dials(now, service, &failures)
             }
             Report::FlowLost { service, backend } => self.log_lost_flow(now, service, backend),
+            Report::SourceUnusable { service, source, destination, error } => {
+                self.log_unusable_source(now, service, source, destination, error)
+            }
             Report::Refusing(errno) => self.log_refusal(now, errno),
         }
     }
@@ -123,6 +129,30 @@ impl ReportReader {
             event = "flow_lost", service = self.table.name_of(id), %backend,
             "a connection was reset{more}: {backend} answers probes, but has acknowledged nothing \
              on it for 30 s"
+        );
+    }
+
+    fn log_unusable_source(
+        &mut self,
+        now: Instant,
+        id: ServiceId,
+        source: IpAddr,
+        destination: SocketAddr,
+        error: SourceError,
+    ) {
+        // Workers leave most of these unreported, so a count of the suppressed lines would mislead.
+        if self.limiter.admit(now, Topic::SourceUnusable(id)).is_none() {
+            return;
+        }
+        let remedy = match error {
+            SourceError::NotLocal => "add it to an interface, or remove it from --source",
+            SourceError::NoFreePort => "add a --source, or widen net.ipv4.ip_local_port_range",
+            SourceError::NoRoute => "check this host's routes, or remove it from --source",
+        };
+        let reason = format!("{source} {error}");
+        warn!(
+            event = "source_unusable", service = self.table.name_of(id), %source, reason,
+            "a dial to {destination} passed over a source address: {reason}; {remedy}"
         );
     }
 

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
-use hawser_dataplane::{Mode, Plan, ServiceCounters, ServicePlan, WorkerPool};
+use hawser_dataplane::{ConnectionOptions, Mode, Plan, ServiceCounters, ServicePlan, WorkerPool};
 use hawser_health::MonitorHandle;
 use tokio::sync::watch;
 
@@ -18,6 +18,7 @@ use super::port_link::PortLink;
 use super::routes::Routes;
 use crate::config::ServiceConfig;
 use crate::listener::Port;
+use crate::log;
 
 /// The number by which the workers know a service. It is never used twice.
 pub(super) type ServiceId = u32;
@@ -62,6 +63,16 @@ impl Service {
             settling: self.routes.settling,
             counters: Arc::clone(&self.counters),
             routes: self.routes.list.clone(),
+            connections: self.connection_options(),
+        }
+    }
+
+    fn connection_options(&self) -> ConnectionOptions {
+        let config = &self.config.connections;
+        ConnectionOptions {
+            dial: config.dial.clone(),
+            idle_timeout: config.idle_timeout,
+            access_log: config.access_log.then(|| log::access::for_service(self.name())),
         }
     }
 }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
-use hawser_dataplane::{MigratedBackend, MigratedConnection, MigratedHalf};
+use hawser_dataplane::{BackendTotals, MigratedBackend, MigratedConnection, MigratedHalf};
 
 use super::channel::{Channel, Frame};
 use super::error::{ChannelError, TakeoverError};
 use super::oom_score::RaisedOomScore;
-use super::protocol::{self, Connection, Half, Message};
+use super::protocol::{self, Connection, Half, Message, ServiceTotals};
 use crate::failure::Failure;
 use crate::listener::{Listener, Port, PortLock};
 use crate::service::{InheritedHealth, ServiceDirectory};
@@ -114,7 +115,10 @@ impl Takeover {
             let Frame { message, fds, bytes } = self.0.receive()?;
             let connections = match message {
                 Message::Connections { connections } => connections,
-                Message::ConnectionsSent => break,
+                Message::ConnectionsSent { totals } => {
+                    inherit_totals(totals, directory);
+                    break;
+                }
                 _ => return Err(ChannelError::UnexpectedMessage.into()),
             };
             let mut fds = fds.into_iter();
@@ -157,6 +161,14 @@ impl Takeover {
     }
 }
 
+fn inherit_totals(totals: Vec<ServiceTotals>, directory: &ServiceDirectory) {
+    for ServiceTotals { service, backends } in totals {
+        for (address, connections, bytes) in backends {
+            directory.inherit_totals(&service, address, BackendTotals { connections, bytes });
+        }
+    }
+}
+
 /// Takes one connection's sockets from `fds` and its bytes from `unsent`. It fails if the frame
 /// has too few of either.
 fn unpack(
@@ -178,7 +190,9 @@ fn unpack(
         unpack_half(from_client, unsent, pipes_left)?,
         unpack_half(from_backend, unsent, pipes_left)?,
     ];
-    let backend = MigratedBackend { address, socket, halves };
+    let now = Instant::now();
+    let accepted_at = now.checked_sub(Duration::from_micros(connection.age_micros)).unwrap_or(now);
+    let backend = MigratedBackend { address, socket, halves, accepted_at, bytes: connection.bytes };
     Ok(MigratedConnection { service, client, backend: Some(backend) })
 }
 

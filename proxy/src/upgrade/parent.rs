@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use super::channel::Channel;
 use super::error::{ChannelError, UpgradeError};
 use super::protocol::{self, Message};
-use super::transfer::send_connections;
+use super::transfer::{backend_totals, send_connections};
 use crate::service::ServiceRegistry;
 
 /// This limits each of the two steps in which the child starts. The parent serves meanwhile.
@@ -210,7 +210,7 @@ fn transfer_and_commit(
     connections: &mut [MigratedConnection],
 ) -> Result<(), ChannelError> {
     send_connections(channel, &services.directory(), connections)?;
-    channel.send(&Message::ConnectionsSent)?;
+    channel.send(&Message::ConnectionsSent { totals: backend_totals(&services.directory()) })?;
     channel.expect(&Message::ConnectionsReceived)?;
     channel.send(&Message::Commit)
 }

@@ -61,8 +61,12 @@ pub(super) enum Message {
     Prepared,
     /// This carries one or two sockets for each connection, and their unsent bytes.
     Connections { connections: Vec<Connection> },
+    /// The backends' totals come last, because they change until the connections are paused.
     #[serde(rename = "sent")]
-    ConnectionsSent,
+    ConnectionsSent {
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        totals: Vec<ServiceTotals>,
+    },
     /// The child has all the connections, and has not touched them.
     #[serde(rename = "received")]
     ConnectionsReceived,
@@ -78,6 +82,20 @@ pub(super) struct Connection {
     pub(super) backend: Option<Address>,
     /// The direction from the client comes first, and then that from the backend.
     pub(super) halves: [Half; 2],
+    /// The time since the client was accepted. Release 0.1.0 sends neither this nor `bytes`.
+    #[serde(default)]
+    pub(super) age_micros: u64,
+    /// The bytes read so far in each direction, in the order of `halves`.
+    #[serde(default)]
+    pub(super) bytes: [u64; 2],
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct ServiceTotals {
+    pub(super) service: String,
+    /// Each backend that has had a connection: its address, its number of connections, and its bytes
+    /// in each direction.
+    pub(super) backends: Vec<(Address, u64, [u64; 2])>,
 }
 
 /// How many bytes of one direction are unsent, and whether its FIN has been passed on. It is a

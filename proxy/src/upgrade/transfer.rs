@@ -2,11 +2,11 @@
 
 use std::os::fd::AsFd;
 
-use hawser_dataplane::MigratedConnection;
+use hawser_dataplane::{BackendTotals, MigratedConnection};
 
 use super::channel::Channel;
 use super::error::ChannelError;
-use super::protocol::{CONNECTIONS_PER_MESSAGE, Connection, Message};
+use super::protocol::{CONNECTIONS_PER_MESSAGE, Connection, Message, ServiceTotals};
 use crate::service::ServiceDirectory;
 
 /// Each process holds one frame's unsent bytes on its heap. A frame has no more than this, unless
@@ -30,6 +30,23 @@ pub(super) fn send_connections(
         connections = rest;
     }
     Ok(())
+}
+
+/// The workers must be paused, so that the totals include every byte that they have read.
+pub(super) fn backend_totals(directory: &ServiceDirectory) -> Vec<ServiceTotals> {
+    let mut services = Vec::new();
+    for service in directory.active() {
+        let mut backends = Vec::new();
+        for (address, totals) in service.totals() {
+            if totals != BackendTotals::default() {
+                backends.push((address, totals.connections, totals.bytes));
+            }
+        }
+        if !backends.is_empty() {
+            services.push(ServiceTotals { service: service.name, backends });
+        }
+    }
+    services
 }
 
 fn unsent_len(connection: &MigratedConnection) -> usize {
@@ -61,11 +78,19 @@ fn send_frame(
     let mut fds = Vec::new();
     for migrated in batch {
         let service = directory.name_of(migrated.service).unwrap_or_default();
-        let mut connection = Connection { service, backend: None, halves: [(0, false); 2] };
+        let mut connection = Connection {
+            service,
+            backend: None,
+            halves: [(0, false); 2],
+            age_micros: 0,
+            bytes: [0; 2],
+        };
         fds.push(migrated.client.as_fd());
         if let Some(backend) = &mut migrated.backend {
             fds.push(backend.socket.as_fd());
             connection.backend = Some(backend.address);
+            connection.age_micros = backend.accepted_at.elapsed().as_micros() as u64;
+            connection.bytes = backend.bytes;
             for (index, half) in backend.halves.iter_mut().enumerate() {
                 connection.halves[index] = (half.unsent_len(), half.ended);
                 half.copy_unsent_to(unsent)?;

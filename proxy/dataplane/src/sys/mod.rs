@@ -3,6 +3,7 @@
 
 mod buffer_ring;
 mod low_water;
+mod peer_name;
 mod port_range;
 mod receive_buffers;
 mod reuseport;
@@ -11,6 +12,7 @@ mod send_ring;
 mod tcp_state;
 
 pub(crate) use low_water::set_low_water_mark;
+pub(crate) use peer_name::last_peer_address;
 pub(crate) use port_range::use_whole_port_range;
 pub(crate) use receive_buffers::BUFFER_BYTES;
 pub use reuseport::steer;

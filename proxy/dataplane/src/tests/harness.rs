@@ -58,6 +58,7 @@ impl<'a, D: Driver> Harness<'a, D> {
             settling: false,
             counters: Arc::new([Default::default()]),
             routes: backends.iter().map(route_to).collect(),
+            connections: Default::default(),
         };
         let plan = Plan { services: vec![Arc::new(service)], mode: Mode::Serve };
         pool.publish(plan.clone());

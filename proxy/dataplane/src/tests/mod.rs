@@ -5,6 +5,7 @@ mod counts;
 mod drivers;
 mod harness;
 mod life_cycle;
+mod listing;
 mod low_water;
 mod multishot;
 mod several_workers;

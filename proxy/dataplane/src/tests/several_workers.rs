@@ -68,6 +68,7 @@ impl<'a, D: Driver> Workers<'a, D> {
             settling: false,
             counters: (0..WORKERS).map(|_| Default::default()).collect(),
             routes: vec![route],
+            connections: Default::default(),
         };
         let plan = Plan { services: vec![Arc::new(service)], mode: Mode::Drain };
         let workers = (0..WORKERS).map(|index| Worker::new(pool.shared(), index).unwrap());

@@ -101,6 +101,11 @@ impl<'a> ConnectionTable<'a> {
         }
     }
 
+    /// Returns `None` if the slot is free.
+    pub(super) fn get_mut(&mut self, slot: Slot) -> Option<&mut Connection> {
+        self.table.get_mut(slot)
+    }
+
     pub(super) fn oldest_session(&self, backend: BackendId) -> Option<(Slot, &Session)> {
         let slot = self.sessions_by_backend.get(backend.index())?.first()?;
         match &self.table[slot] {

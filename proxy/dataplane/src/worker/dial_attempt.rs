@@ -1,10 +1,12 @@
-//! One attempt to reach one backend: a TCP connect, and then the handshake with the egress proxy
-//! if there is one.
+//! One attempt to reach one backend: a TCP connect, then the handshake with the egress proxy if
+//! there is one, and then the PROXY protocol's header if the backend expects one.
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hawser_net::Eligibility;
+use hawser_net::dial::ProxyProtocol;
 use hawser_net::egress::{Handshake, Step};
 use rustix::io::Errno;
 
@@ -38,26 +40,25 @@ pub(super) enum AttemptStatus {
 }
 
 impl Attempt {
+    /// Takes over `fd`, whose connect has begun.
     pub(super) fn start(
+        fd: OwnedFd,
         backend: BackendId,
         route: &Route,
         owner: Owner,
         driver: &mut impl Driver,
         now: Instant,
-    ) -> Result<Self, Errno> {
-        // There is no address while the name of the egress proxy has not resolved.
-        let address = route.target.dial.ok_or(Errno::DESTADDRREQ)?;
-        let fd = socket::start_connect(address)?;
+    ) -> Self {
         let socket = driver.add(Descriptor::Owned(fd), owner);
         driver.arm(&socket, Interest::Connected);
-        Ok(Self {
+        Self {
             socket,
             backend,
             evictions: route.evictions,
             slow_at: now + ATTEMPT_DELAY + route.round_trip * 2,
             is_proxied: route.target.proxy.is_some(),
             handshake: None,
-        })
+        }
     }
 
     pub(super) fn backend(&self) -> BackendId {
@@ -113,6 +114,22 @@ impl Attempt {
         }
         driver.arm(&self.socket, Interest::Receive);
         Ok(AttemptStatus::Pending)
+    }
+
+    /// Tells the backend, which the attempt has reached, who `client` is.
+    pub(super) fn send_header(
+        &self,
+        version: ProxyProtocol,
+        client: &Socket,
+        driver: &impl Driver,
+    ) -> Result<(), DialError> {
+        let client = driver.fd(client);
+        // A header without the client's address would pass the client off as this host.
+        let (from, to) = socket::peer_address(client)
+            .zip(socket::local_address(client))
+            .ok_or(DialError::Cancelled)?;
+        socket::send_small(driver.fd(&self.socket), &version.header(from, to))
+            .map_err(DialError::Socket)
     }
 
     /// Returns whether, since the attempt began, the backend has been evicted or excluded, or has

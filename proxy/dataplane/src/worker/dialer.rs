@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 use super::dial_attempt::{Attempt, AttemptStatus};
 use super::routing_table::{BackendId, RoutingTable};
 use super::session::Established;
+use super::source_rotation::SourceRotation;
 use crate::counters::ResetCause;
 use crate::driver::{Descriptor, Driver, Event, Leg, Owner, Socket};
 use crate::message_queue::MessageQueue;
 use crate::migrated::MigratedHalf;
+use crate::record::ConnectionRecord;
 use crate::report::{DialError, FailedDial, Report, Symptom};
 use crate::shared::Client;
 use crate::socket;
@@ -43,6 +45,34 @@ impl Dial {
 
     pub(super) fn deadline(&self) -> Instant {
         self.deadline
+    }
+
+    pub(super) fn record(&self, driver: &impl Driver, now: Instant) -> ConnectionRecord {
+        ConnectionRecord {
+            client: socket::peer_address(driver.fd(&self.client)),
+            backend: None,
+            age: now.saturating_duration_since(self.started_at),
+            bytes: [0; 2],
+        }
+    }
+
+    /// Resets the client, and counts and logs that.
+    fn reset(
+        self,
+        cause: ResetCause,
+        routing: &RoutingTable,
+        driver: &mut impl Driver,
+        now: Instant,
+    ) {
+        if let Some(counters) = routing.service_counters(self.service) {
+            counters.count_reset(cause);
+        }
+        if let Some(service) = routing.service(self.service)
+            && let Some(access_log) = &service.connections.access_log
+        {
+            access_log.add(self.record(driver, now), Some(cause), now);
+        }
+        driver.reset(self.client);
     }
 
     fn attempts(&self) -> impl Iterator<Item = &Attempt> + Clone {
@@ -88,12 +118,14 @@ pub(super) struct Dialer<'a> {
     attempt_count: usize,
     /// How many attempts there may be beyond one for each dial.
     extra_attempts_max: usize,
+    sources: SourceRotation<'a>,
     reports: &'a MessageQueue<Report>,
 }
 
 impl<'a> Dialer<'a> {
     pub(super) fn new(extra_attempts_max: usize, reports: &'a MessageQueue<Report>) -> Self {
-        Self { deadlines: BTreeSet::new(), attempt_count: 0, extra_attempts_max, reports }
+        let sources = SourceRotation::new(reports);
+        Self { deadlines: BTreeSet::new(), attempt_count: 0, extra_attempts_max, sources, reports }
     }
 
     /// Begins the dial of a new client, for which the caller has reserved `slot`.
@@ -143,7 +175,14 @@ impl<'a> Dialer<'a> {
         self.remove_deadline(&dial);
         let index = usize::from(index);
         let mut attempt = dial.attempts[index].take().expect("the attempt is pending");
-        match attempt.on_event(event, routing.route(attempt.backend()), driver) {
+        let mut status = attempt.on_event(event, routing.route(attempt.backend()), driver);
+        if let Ok(AttemptStatus::Connected { .. }) = status
+            && let Some(service) = routing.service(dial.service)
+            && let Some(version) = service.connections.dial.send_proxy
+        {
+            status = attempt.send_header(version, &dial.client, driver).and(status);
+        }
+        match status {
             Ok(AttemptStatus::Pending) => dial.attempts[index] = Some(attempt),
             Ok(AttemptStatus::Connected { early_bytes }) => {
                 return self.succeed(*dial, attempt, early_bytes, routing, driver, now);
@@ -164,6 +203,19 @@ impl<'a> Dialer<'a> {
         self.remove_deadline(&dial);
         self.cancel_attempts(&mut dial, routing, driver, now);
         dial.client
+    }
+
+    /// Ends a dial because the worker is stopping, and resets its client.
+    pub(super) fn stop(
+        &mut self,
+        mut dial: Dial,
+        routing: &mut RoutingTable,
+        driver: &mut impl Driver,
+        now: Instant,
+    ) {
+        self.remove_deadline(&dial);
+        self.cancel_attempts(&mut dial, routing, driver, now);
+        dial.reset(ResetCause::Stopping, routing, driver, now);
     }
 
     /// Returns the slots of these services' pending dials, earliest deadline first.
@@ -241,8 +293,10 @@ impl<'a> Dialer<'a> {
             let Some(backend) = chosen else { return };
             let Some(index) = self.make_room(dial, backend, routing, driver, now) else { return };
             let owner = Owner::Attempt { slot: dial.slot, index: index as u8 };
-            match Attempt::start(backend, routing.route(backend), owner, driver, now) {
-                Ok(attempt) => {
+            match self.sources.start_connect(backend, routing, now) {
+                Ok(fd) => {
+                    let route = routing.route(backend);
+                    let attempt = Attempt::start(fd, backend, route, owner, driver, now);
                     routing.acquire(backend);
                     self.attempt_count += 1;
                     dial.attempts[index] = Some(attempt);
@@ -329,6 +383,12 @@ impl<'a> Dialer<'a> {
         if let Some(counters) = routing.service_counters(dial.service) {
             counters.dials_succeeded.add(now - dial.started_at);
         }
+        routing.backend_counters(winner.backend()).connections.add(1);
+        let bytes = [0, early_bytes.len() as u64];
+        if !early_bytes.is_empty() {
+            routing.backend_counters(winner.backend()).bytes[Leg::Backend as usize]
+                .add(early_bytes.len());
+        }
         DialStatus::Connected(Established {
             backend: winner.backend(),
             legs: [dial.client, winner.into_socket()],
@@ -337,6 +397,8 @@ impl<'a> Dialer<'a> {
                 MigratedHalf { unsent: early_bytes, ..MigratedHalf::default() },
             ],
             has_responded: false,
+            accepted_at: dial.started_at,
+            bytes,
         })
     }
 
@@ -351,11 +413,10 @@ impl<'a> Dialer<'a> {
         self.cancel_attempts(&mut dial, routing, driver, now);
         if let Some(counters) = routing.service_counters(dial.service) {
             counters.dials_failed.add(now - dial.started_at);
-            counters.count_reset(ResetCause::NoBackend);
         }
-        let report = Report::NoBackend { service: dial.service, failures: dial.failures };
-        let _ = self.reports.try_send(report);
-        driver.reset(dial.client);
+        let failures = std::mem::take(&mut dial.failures);
+        let _ = self.reports.try_send(Report::NoBackend { service: dial.service, failures });
+        dial.reset(ResetCause::NoBackend, routing, driver, now);
         DialStatus::Failed
     }
 }

@@ -9,9 +9,9 @@ use super::connection_table::{Connection, ConnectionTable};
 use super::dialer::{DialStatus, Dialer};
 use super::dispatcher::Dispatcher;
 use super::evictor::Evictor;
-use super::flow_scanner::FlowScanner;
 use super::migration;
 use super::routing_table::RoutingTable;
+use super::scans::Scans;
 use super::session::{Established, Session};
 use super::splice_queue::{Splice, SpliceQueue};
 use super::stall_detector::StallDetector;
@@ -61,7 +61,7 @@ pub(crate) struct Worker<'a, D> {
     half_closed: Vec<Slot>,
     evictor: Evictor,
     stall_detector: StallDetector,
-    flow_scanner: FlowScanner<'a>,
+    scans: Scans<'a>,
 }
 
 impl<'a, D: Driver> Worker<'a, D> {
@@ -92,16 +92,15 @@ impl<'a, D: Driver> Worker<'a, D> {
             half_closed: Vec::new(),
             evictor: Evictor::default(),
             stall_detector: StallDetector::default(),
-            flow_scanner: FlowScanner::new(reports),
+            scans: Scans::new(handle, reports),
         })
     }
 
     /// Serves until the plan says to stop, and then resets the connections that are still open.
     pub(crate) fn run(mut self) -> Leaks {
         while self.routing.plan().mode != Mode::Stop {
-            let has_work = self.evictor.is_active()
-                || self.flow_scanner.is_scanning()
-                || !self.splices.is_empty();
+            let has_work =
+                self.evictor.is_active() || self.scans.is_scanning() || !self.splices.is_empty();
             self.step(if has_work { PollMode::NoWait } else { PollMode::Wait });
         }
         self.reset_all_connections();
@@ -147,8 +146,8 @@ impl<'a, D: Driver> Worker<'a, D> {
         if self.evictor.is_active() {
             self.evictor.evict_batch(connections, routing, pipes, driver, self.now);
         }
-        if self.flow_scanner.is_scanning() {
-            self.flow_scanner.scan_batch(connections, routing, pipes, driver, self.now);
+        if self.scans.is_scanning() {
+            self.scans.scan_batch(connections, routing, pipes, driver, self.now);
         }
     }
 
@@ -188,6 +187,7 @@ impl<'a, D: Driver> Worker<'a, D> {
         for request in self.handle.take_move_requests() {
             self.evictor.start_moves(request, &self.connections, &self.routing);
         }
+        self.scans.lister.start_if_asked(&self.connections);
         self.driver.arm(&self.inbox_waker, Interest::Readable);
     }
 
@@ -197,6 +197,8 @@ impl<'a, D: Driver> Worker<'a, D> {
         let Some(change) = self.routing.apply(&plan, clients_served) else { return };
         self.evictor.activate(change.evicted);
         self.acceptor.update_listeners(&plan, &mut self.driver);
+        let next_scan = self.scans.idle.on_plan(&plan, self.now);
+        self.wake_by(next_scan);
         // The new plan may have the backend that a dial has been waiting for.
         for slot in self.dialer.pending_in(&change.services) {
             self.resume_dial(slot);
@@ -214,8 +216,7 @@ impl<'a, D: Driver> Worker<'a, D> {
         self.flush_below_low_water();
         self.monitor_half_closed();
         self.stall_detector.check_if_due(&mut self.connections, &mut self.routing, self.now);
-        let next_scan =
-            self.flow_scanner.start_if_due(&self.connections, &mut self.pipes, self.now);
+        let next_scan = self.scans.start_if_due(&self.connections, &mut self.pipes, self.now);
         self.wake_by(next_scan);
 
         let deadlines = [
@@ -224,7 +225,7 @@ impl<'a, D: Driver> Worker<'a, D> {
             self.dispatcher.next_deadline(),
             self.splices.next_deadline(),
             self.stall_detector.next_deadline(),
-            self.flow_scanner.next_deadline(),
+            self.scans.next_deadline(),
         ];
         self.wake_by(deadlines.into_iter().flatten().min());
     }
@@ -320,7 +321,7 @@ impl<'a, D: Driver> Worker<'a, D> {
         let mut io = RelayIo { driver, pipes, copies, counters: &self.handle.counters };
         let session = Session::start(slot, established, &self.routing, &mut io, self.now);
         self.connections.put_session(slot, session);
-        let next_scan = self.flow_scanner.schedule(self.now);
+        let next_scan = self.scans.schedule(self.now);
         self.wake_by(next_scan);
     }
 
@@ -451,10 +452,7 @@ impl<'a, D: Driver> Worker<'a, D> {
         self.evictor.close_pending(usize::MAX, driver);
         for slot in connections.slots() {
             match connections.take(slot) {
-                Connection::Dialling(dial) => {
-                    let client = dialer.cancel(*dial, routing, driver, self.now);
-                    driver.reset(client);
-                }
+                Connection::Dialling(dial) => dialer.stop(*dial, routing, driver, self.now),
                 Connection::Relaying(session) => {
                     session.close(Some(ResetCause::Stopping), routing, pipes, driver);
                 }

@@ -75,7 +75,7 @@ impl Evictor {
                 return;
             };
             let session = connections.take_session(slot);
-            let [client, backend] = session.into_sockets(Some(cause), routing, pipes);
+            let [client, backend] = session.into_sockets(Some(cause), routing, pipes, driver);
             socket::send_reset(driver.fd(&client));
             driver.set_owner(&client, Owner::PendingClose);
             driver.set_owner(&backend, Owner::PendingClose);

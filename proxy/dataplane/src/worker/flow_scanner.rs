@@ -1,5 +1,6 @@
-//! Visits every session periodically, to adjust its TCP keepalive and to reset it if the network
-//! has lost its flow. The same timer closes the pipes that have gone unused.
+//! Visits every session periodically, to adjust its TCP keepalive, to add its bytes to its
+//! backend's totals, and to reset it if the network has lost its flow. The same timer closes the
+//! pipes that have gone unused.
 
 use std::time::{Duration, Instant};
 
@@ -79,6 +80,7 @@ impl<'a> FlowScanner<'a> {
         for _ in 0..VISITS_PER_TURN {
             let Some(slot) = self.unvisited.pop() else { return };
             let Some(session) = connections.session_mut(slot) else { continue };
+            session.update_totals(routing);
             let backend = session.backend();
             let route = routing.route(backend);
             let is_lost = session.flow.check(&session.relay, route.reachable_since, driver, now);

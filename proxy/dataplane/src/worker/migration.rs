@@ -59,8 +59,10 @@ fn export_session(
     };
     let service = routing.service_of(session.backend());
     let address = routing.route(session.backend()).backend.address;
-    let [client, socket] = session.into_sockets(None, routing, pipes).map(|leg| driver.take(leg));
-    let backend = MigratedBackend { address, socket, halves };
+    let accepted_at = session.accepted_at();
+    let bytes = session.relay.bytes;
+    let [client, socket] = session.leave_worker(routing, pipes).map(|leg| driver.take(leg));
+    let backend = MigratedBackend { address, socket, halves, accepted_at, bytes };
     Some(MigratedConnection { service, client, backend: Some(backend) })
 }
 
@@ -79,6 +81,7 @@ pub(super) fn import(
         driver.add(Descriptor::Owned(client.socket), Owner::Leg { slot, leg: Leg::Client }),
         driver.add(Descriptor::Owned(migrated.socket), Owner::Leg { slot, leg: Leg::Backend }),
     ];
+    let MigratedBackend { halves, accepted_at, bytes, .. } = migrated;
     // The connection is not new, so its silence must not suggest that new ones go unserved.
-    Established { backend, legs, halves: migrated.halves, has_responded: true }
+    Established { backend, legs, halves, has_responded: true, accepted_at, bytes }
 }

@@ -10,7 +10,7 @@ use hawser_net::{Address, Eligibility};
 use slab::Slab;
 
 use crate::balance::{Selection, next_route};
-use crate::counters::{ResetCause, ServiceCounters};
+use crate::counters::{BackendCounters, ResetCause, ServiceCounters};
 use crate::message_queue::MessageQueue;
 use crate::plan::{Backend, Mode, Plan, Route, ServicePlan};
 use crate::report::{FailedDial, Report, Symptom};
@@ -229,6 +229,10 @@ impl<'a> RoutingTable<'a> {
         self.route(id).backend.note_received(self.worker_index, now);
     }
 
+    pub(super) fn backend_counters(&self, id: BackendId) -> &BackendCounters {
+        self.route(id).backend.counters(self.worker_index)
+    }
+
     pub(super) fn count_reset(&self, id: BackendId, cause: ResetCause) {
         if let Some(counters) = &self.backends[id.index()].counters {
             counters[self.worker_index].count_reset(cause);
@@ -355,6 +359,7 @@ mod tests {
             settling: false,
             counters: Arc::new([Default::default()]),
             routes: (1..=backends).map(route).collect(),
+            connections: Default::default(),
         })
     }
 

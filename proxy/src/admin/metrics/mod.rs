@@ -15,6 +15,7 @@ use self::families::Families;
 use super::protocol::Unprotected;
 use super::snapshot::{ServiceSnapshot, Snapshot};
 use crate::config::Sharing;
+use crate::log;
 use crate::service::{MoveReason, ServiceInfo};
 
 pub(super) fn encode(snapshot: &Snapshot) -> String {
@@ -54,6 +55,12 @@ fn add_process(families: &mut Families, pool: &WorkerPool) {
         "Clients beyond this many are refused.",
         &[],
         pool.max_connections(),
+    );
+    families.counter(
+        "hawser_access_log_dropped_total",
+        "Lines that the access log lacks, because its queue was full or a write failed.",
+        &[],
+        log::access::dropped_lines(),
     );
     for (index, counters) in pool.counters().enumerate() {
         let index = index.to_string();
@@ -165,6 +172,21 @@ fn add_backend(families: &mut Families, info: &ServiceInfo, health: &BackendHeal
         &[service, backend],
         info.connections_to(standing.backend),
     );
+    let totals = info.totals_of(standing.backend);
+    families.counter(
+        "hawser_backend_connections_total",
+        "Client connections that reached the backend.",
+        &[service, backend],
+        totals.connections,
+    );
+    for (sender, bytes) in ["client", "backend"].into_iter().zip(totals.bytes) {
+        families.counter(
+            "hawser_backend_bytes_total",
+            "Bytes relayed on the backend's connections, by their sender.",
+            &[service, backend, ("from", sender)],
+            bytes,
+        );
+    }
     families.counter(
         "hawser_backend_evictions_total",
         "Times that the backend's connections were reset.",

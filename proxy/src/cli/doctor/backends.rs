@@ -10,6 +10,7 @@ use hawser_health::{
     LoadedSettings, Monitor, MonitorStatus, Pairing, Proof, Relay, Settings, Setup,
 };
 use hawser_net::Address;
+use hawser_net::dial::{self, SourceError};
 use hawser_net::egress::DialTarget;
 use hawser_net::text::count;
 use tokio::task::spawn_local;
@@ -55,6 +56,7 @@ pub(super) async fn examine(service: &ServiceConfig, listeners: &[SocketAddr]) -
     }
     let monitor = match LoadedSettings::read(settings) {
         Ok(loaded) => {
+            let loaded = loaded.with_dial_options(service.connections.dial.clone());
             let setup = Setup::from_loaded(loaded.on_etcd_only_server(service.is_etcd_only));
             Monitor::new(setup, Pairing::default())
         }
@@ -74,6 +76,12 @@ pub(super) async fn examine(service: &ServiceConfig, listeners: &[SocketAddr]) -
     });
 
     let mut findings = Vec::new();
+    for &source in &service.connections.dial.sources {
+        if !dial::is_local(source) {
+            let what = format!("--source {source} {}", SourceError::NotLocal);
+            findings.push(Finding::problem(what, "add it to an interface, or remove it"));
+        }
+    }
     findings.extend(credentials(&status, &proof));
     findings.extend(status.clock_ahead.map(clock));
     for name in &status.unresolved {

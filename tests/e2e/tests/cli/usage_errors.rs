@@ -41,6 +41,15 @@ fn a_bad_flag() {
         ("--failover-after 500000000000years", "--failover-after"),
         ("--balance random", "random"),
         ("--when-none-ready wait", "wait"),
+        ("--source 10.0.0.1:80", "without a port"),
+        ("--source 10.0.0.0/24", "10.0.0.0/24"),
+        ("--source 0.0.0.0", "wildcard"),
+        ("--source fe80::1", "link-local"),
+        ("--idle-timeout 30", "with its unit"),
+        ("--idle-timeout 0s", "give off"),
+        ("--idle-timeout -1s", "--idle-timeout"),
+        ("--idle-timeout 500000000000years", "--idle-timeout"),
+        ("--send-proxy v3", "v3"),
         ("--workers 0", "--workers"),
         ("--workers many", "many"),
         ("--workers 99999999999", "--workers"),
@@ -49,6 +58,7 @@ fn a_bad_flag() {
     ] {
         assert_refused(service(&backend, flags), 2, named);
     }
+    assert_refused(hawser("check --node --send-proxy v2"), 2, "--send-proxy");
     assert_refused(hawser("walk"), 2, "walk");
 }
 

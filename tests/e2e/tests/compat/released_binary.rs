@@ -15,6 +15,8 @@ on_both_drivers!(
     an_upgrade_from_the_release_loses_no_byte,
     #[ignore = "needs the released binary: run tests/released"]
     a_failed_upgrade_leaves_the_release_serving,
+    #[ignore = "needs the released binary: run tests/released"]
+    going_back_to_the_release_loses_no_byte,
 );
 
 const FAULTY: &str = env!("CARGO_BIN_EXE_faulty_successor");
@@ -75,6 +77,18 @@ fn a_failed_upgrade_leaves_the_release_serving(driver: Driver) {
         Upgradable::wait_for_exit_of(hawser.events_named("started")[1].number("pid"));
         assert!(hawser.events_named("took_over").is_empty());
     });
+}
+
+/// The release must ignore the fields that the hand-over has gained since.
+fn going_back_to_the_release_loses_no_byte(driver: Driver) {
+    let mut site = Site::new();
+    let hawser = site.start(driver, hawser_binary());
+    let awkward = AwkwardConnections::open(site.address("web"));
+
+    let upgraded = hawser.upgrade_to(&released_binary());
+
+    assert!(upgraded.number("connections") >= AwkwardConnections::COUNT);
+    awkward.assert_intact();
 }
 
 #[test]

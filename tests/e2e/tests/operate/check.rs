@@ -46,6 +46,10 @@ fn check_prints_a_file_that_loads_to_the_same_and_holds_no_secret() {
            probe-path = "/healthz?verbose"
            ca = "ca.crt"
            token-file = "token"
+           source = ["127.0.0.2", "::1"]
+           idle-timeout = "90s"
+           send-proxy = "v2"
+           access-log = true
            when-none-ready = "refuse""#,
     );
     let check = || {
@@ -57,6 +61,7 @@ fn check_prints_a_file_that_loads_to_the_same_and_holds_no_secret() {
     let kubeconfig = dir.path("kubeconfig").display().to_string();
     assert_says(&printed, &[&kubeconfig, "probe = \"apiserver\"", &proxy.address.to_string()]);
     assert!(!printed.contains(SECRET) && !printed.contains(&key[40..80]), "{printed}");
+    assert_says(&printed, &[r#"["127.0.0.2", "::1"]"#, "1m 30s", "\"v2\"", "access-log = true"]);
     dir.configure(&printed);
     assert_eq!(check(), printed);
 }
