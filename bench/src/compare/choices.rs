@@ -44,6 +44,8 @@ pub(super) enum Workload {
     Growth,
     /// Whether short connections stay with the worker that accepted them, and an accept's cost
     Accepts,
+    /// The cost of a connection from two source addresses, with twice as many in TIME_WAIT as from one
+    Sources,
     /// How work and memory divide over 1, 2 and 8 workers
     Workers,
     /// kubectl's lists and watches, on a real apiserver
@@ -119,6 +121,7 @@ impl Peer {
             Workload::Upgrade
             | Workload::Growth
             | Workload::Accepts
+            | Workload::Sources
             | Workload::EvictFew
             | Workload::Workers => false,
             Workload::Evict | Workload::IdleProcess => {

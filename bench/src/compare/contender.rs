@@ -6,6 +6,7 @@ use hawser_rig::Driver;
 
 use super::choices::Peer;
 
+#[derive(Clone)]
 pub(super) struct Contender {
     pub(super) name: String,
     pub(super) kind: Kind,

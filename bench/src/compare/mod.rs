@@ -21,6 +21,7 @@ mod render;
 mod report;
 mod scenario;
 mod selection;
+mod sources;
 mod stats;
 mod testbed;
 mod upgrade;
@@ -88,6 +89,7 @@ fn measure_on_loopback(
         Workload::Upgrade => upgrade::measure(testbed, report),
         Workload::Growth => growth::measure(testbed, report),
         Workload::Accepts => accepts::measure(testbed, report),
+        Workload::Sources => sources::measure(testbed, report),
         Workload::Workers => workers::measure(testbed, report),
         Workload::Idle => idle::measure(testbed, report),
         _ => in_turn::measure(testbed, workload, report),
