@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use hawser_dataplane::bench_support::{List, Selection, Table, next_route};
-use hawser_dataplane::{Backend, Eligibility, Route};
+use hawser_dataplane::bench_support::{List, RouteIndex, Selection, Table, next_route};
+use hawser_dataplane::{Backend, BalanceMode, Route};
 use hawser_health::judge::{Action, Judge, Outcome, Policy, Role, Tests, Traffic};
 use hawser_net::Address;
 use hawser_net::egress::DialTarget;
@@ -57,23 +57,27 @@ fn address(port: u16) -> Address {
 }
 
 fn backend_choice(criterion: &mut Criterion) {
-    for count in BACKEND_COUNTS {
-        let route = |port| Route {
-            backend: Arc::new(Backend::new(address(port), 1, Instant::now())),
-            target: DialTarget { dial: None, proxy: None },
-            rank: 0,
-            eligibility: Eligibility::Usable,
-            evictions: 0,
-            round_trip: Duration::ZERO,
-            reachable_since: None,
-        };
-        let routes: Vec<_> = (1..=count).map(route).collect();
-        for (name, least_connections) in
-            [("choose by affinity", false), ("choose by least connections", true)]
-        {
-            let selection = Selection { least_connections, ..Selection::default() };
-            criterion.bench_function(&format!("{name}/{count}"), |bencher| {
-                bencher.iter(|| next_route(black_box(&routes), selection, |_| true));
+    for count in [3, 64, 1_024] {
+        for (name, mode, weights) in [
+            ("affinity", BalanceMode::Affinity, 1),
+            ("round robin", BalanceMode::RoundRobin, 1),
+            ("weighted round robin", BalanceMode::RoundRobin, 100),
+            ("least connections", BalanceMode::LeastConnections, 1),
+            ("weighted least connections", BalanceMode::LeastConnections, 100),
+        ] {
+            let route = |port| {
+                let backend = Arc::new(Backend::new(address(port), 1, Instant::now()));
+                let target = DialTarget { dial: None, proxy: None };
+                Route { weight: 1 + port % weights, ..Route::new(backend, target) }
+            };
+            let routes: Vec<_> = (1..=count).map(route).collect();
+            let index = RouteIndex::new(mode, &routes);
+            let mut selection = Selection::default();
+            criterion.bench_function(&format!("choose by {name}/{count}"), |bencher| {
+                bencher.iter(|| {
+                    selection.turn += 1;
+                    next_route(black_box(&routes), &index, selection, |_| true)
+                });
             });
         }
     }

@@ -19,11 +19,11 @@ pub mod text;
 mod transport;
 
 pub use credentials::{CredentialError, CredentialFiles, kubeconfig_server};
-pub use discovery::{Discovery, affinity};
+pub use discovery::{Discovery, affinity, affinity_hashes};
 pub use hawser_net::{Address, Eligibility, Target};
 pub use monitor::{
     AdminState, BackendHealth, HealthSnapshot, LoadedSettings, Monitor, MonitorHandle,
-    MonitorStatus, Pairing, Proof, Relay, Settings, Setup,
+    MonitorStatus, Pairing, Proof, Relay, ResolvedNames, Settings, Setup,
 };
 pub use probe::ProbeKind;
 

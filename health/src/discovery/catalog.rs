@@ -264,7 +264,15 @@ fn is_up(standing: &Standing) -> bool {
 /// evenly, and adding or removing a backend moves only that backend's share. The host is compared
 /// before the port, so that all of a node's services prefer the same server.
 pub fn affinity(node_name: &str, backend: Address) -> impl Ord + use<> {
-    let hash = |key: String| digest(&SHA256, key.as_bytes()).as_ref().first_chunk::<8>().copied();
+    affinity_hashes(node_name, backend)
+}
+
+/// The two uniform hashes that [`affinity`] compares: that of the host, and that of host and port.
+pub fn affinity_hashes(node_name: &str, backend: Address) -> (u64, u64) {
+    let hash = |key: String| {
+        let digest = digest(&SHA256, key.as_bytes());
+        digest.as_ref().first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes))
+    };
     (hash(format!("{node_name}/{}", backend.host())), hash(format!("{node_name}/{backend}")))
 }
 

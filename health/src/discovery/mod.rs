@@ -18,8 +18,8 @@ mod settings;
 mod sources;
 mod state_file;
 
-pub use catalog::affinity;
 pub(crate) use catalog::{Catalog, RESOLVED_MAX};
+pub use catalog::{affinity, affinity_hashes};
 pub(crate) use cluster::Cluster;
 pub(crate) use fetcher::ListFetcher;
 pub(crate) use listing::Listing;

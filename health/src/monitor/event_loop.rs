@@ -254,6 +254,10 @@ impl Monitor {
             Request::IsAllTakenOut(reply) => {
                 let _ = reply.send(self.is_all_taken_out());
             }
+            Request::Rearrange(reply) => {
+                self.update_backends(relay);
+                let _ = reply.send(());
+            }
             Request::Visit(visit) => visit(self),
             Request::Replace(setup) => self.replace_setup(*setup, relay),
         }
@@ -331,6 +335,7 @@ impl Monitor {
             Address::Ip(backend) => !listeners.iter().any(|&listener| reaches(backend, listener)),
             Address::Name(..) => true,
         });
+        relay.arrange(&mut backends, self.setup.membership.resolved());
         self.judge.set_backends(Instant::now(), &backends);
         fallbacks::publish(&backends, relay);
     }

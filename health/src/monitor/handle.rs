@@ -21,6 +21,7 @@ pub struct MonitorHandle(mpsc::Sender<Request>);
 pub(super) enum Request {
     Hint(Address, Hint),
     Replace(Box<Setup>),
+    Rearrange(oneshot::Sender<()>),
     Status(oneshot::Sender<MonitorStatus>),
     AdminStates(oneshot::Sender<BTreeMap<Address, AdminState>>),
     SetAdminState(Address, Option<AdminState>, oneshot::Sender<()>),
@@ -48,6 +49,11 @@ impl MonitorHandle {
     /// the others drain.
     pub async fn replace(&self, setup: Setup) {
         let _ = self.0.send(Request::Replace(Box::new(setup))).await;
+    }
+
+    /// Has the monitor call [`Relay::arrange`](crate::Relay::arrange) again, and waits for that.
+    pub async fn rearrange(&self) -> Option<()> {
+        self.request(Request::Rearrange).await
     }
 
     /// The service's health, for an operator.

@@ -61,6 +61,10 @@ impl Membership {
         &self.catalog
     }
 
+    pub(super) fn resolved(&self) -> &BTreeMap<String, Vec<IpAddr>> {
+        &self.resolved
+    }
+
     pub(super) fn dial_target(&self, backend: Address) -> DialTarget {
         self.router.dial_target(backend, AddressOrigin::of(self.catalog.name_of(backend)))
     }

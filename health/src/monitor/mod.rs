@@ -36,7 +36,7 @@ pub use event_loop::Monitor;
 pub use handle::MonitorHandle;
 pub use pairing::Pairing;
 pub use proof::Proof;
-pub use relay::Relay;
+pub use relay::{Relay, ResolvedNames};
 pub use settings::Settings;
 pub use setup::{LoadedSettings, Setup};
 pub use snapshot::HealthSnapshot;

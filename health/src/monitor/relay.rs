@@ -1,11 +1,15 @@
 //! The monitor's interface to the data plane.
 
-use std::net::SocketAddr;
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 
 use super::proof::Proof;
 use crate::Address;
 use crate::egress::DialTarget;
-use crate::judge::{Standing, Traffic};
+use crate::judge::{Role, Standing, Traffic};
+
+/// The last answer for each name that this host has resolved.
+pub type ResolvedNames = BTreeMap<String, Vec<IpAddr>>;
 
 /// The data plane, as a monitor sees it: it reports traffic, and takes routes.
 pub trait Relay {
@@ -14,6 +18,10 @@ pub trait Relay {
 
     /// The addresses that this process listens on, which must never be dialled.
     fn listeners(&self) -> Vec<SocketAddr>;
+
+    /// May change the order in which equally healthy backends are preferred, and so which of them
+    /// are probed most often. They come in the order of their [affinity](crate::affinity).
+    fn arrange(&self, _backends: &mut [(Address, Role)], _names: &ResolvedNames) {}
 
     /// Puts new routes in force, best first. It is called only when something has changed.
     /// While `settling` is true the first probes are still out, and clients should wait.

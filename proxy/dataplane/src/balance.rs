@@ -1,10 +1,6 @@
-//! The load-balancing rules: which backend a client is sent to, and which worker serves it.
+//! Which worker serves a client.
 
 use std::time::{Duration, Instant};
-
-use hawser_net::Eligibility;
-
-use crate::plan::Route;
 
 /// A worker may always have more connections than another by one part in this many.
 const LEAD_DIVISOR: u32 = 8;
@@ -12,48 +8,6 @@ const LEAD_DIVISOR: u32 = 8;
 const CHURN_LEAD_MAX: u32 = 32;
 /// A close counts as recent for between one and two of these.
 const CLOSE_WINDOW: Duration = Duration::from_millis(500);
-
-/// What decides the choice of a route, other than the routes themselves.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Selection {
-    /// Whether to take the least loaded route of the best rank, and not simply the first.
-    pub least_connections: bool,
-    /// Whether an attempt to a usable backend is in progress, which rules out the last resorts.
-    pub has_usable_attempt: bool,
-    /// Breaks ties between equally loaded routes. The caller raises it after each choice.
-    pub rotation: usize,
-}
-
-/// Returns the position in `routes` of the next one to dial, among those that pass `is_untried`.
-pub fn next_route(
-    routes: &[Route],
-    selection: Selection,
-    is_untried: impl Fn(&Route) -> bool,
-) -> Option<usize> {
-    let is_candidate = |route: &Route| match route.eligibility {
-        Eligibility::Usable => is_untried(route),
-        Eligibility::LastResort => !selection.has_usable_attempt && is_untried(route),
-        Eligibility::Excluded => false,
-    };
-    let first = routes.iter().position(is_candidate)?;
-    if !selection.least_connections {
-        return Some(first);
-    }
-    let best_rank = routes[first].rank;
-    let same_rank = routes[first..].iter().take_while(|route| route.rank == best_rank).count();
-    let load = |offset: usize| {
-        let route = &routes[first + offset];
-        if is_candidate(route) { route.backend.connections() } else { u32::MAX }
-    };
-    Some(first + least_loaded(same_rank, selection.rotation, load))
-}
-
-/// Returns the index below `count` with the lowest load. The search starts at `rotation`, so that
-/// equals take turns and connections that are too short to add up to a load are spread too.
-fn least_loaded(count: usize, rotation: usize, load: impl Fn(usize) -> u32) -> usize {
-    let indexes = (0..count).map(|step| rotation.wrapping_add(step) % count);
-    indexes.min_by_key(|&index| load(index)).unwrap_or(0)
-}
 
 /// Returns whether a worker should pass a client that it has accepted to a peer.
 ///
@@ -89,46 +43,7 @@ impl RecentCloses {
 
 #[cfg(test)]
 mod tests {
-    use std::net::SocketAddr;
-    use std::sync::Arc;
-
-    use hawser_net::egress::DialTarget;
-
     use super::*;
-    use crate::plan::Backend;
-
-    const SPREAD: Selection =
-        Selection { least_connections: true, has_usable_attempt: false, rotation: 0 };
-
-    fn route(port: u16, rank: u8, eligibility: Eligibility, connections: u32) -> Route {
-        let address = SocketAddr::from(([127, 0, 0, 1], port));
-        let backend = Backend::new(address.into(), 1, Instant::now());
-        for _ in 0..connections {
-            backend.note_opened();
-        }
-        Route {
-            backend: Arc::new(backend),
-            rank,
-            eligibility,
-            target: DialTarget { dial: None, proxy: None },
-            evictions: 0,
-            round_trip: Duration::ZERO,
-            reachable_since: None,
-        }
-    }
-
-    #[test]
-    fn spreading_takes_the_least_loaded_of_the_best_rank() {
-        let routes = [
-            route(1, 0, Eligibility::Usable, 5),
-            route(2, 0, Eligibility::Usable, 3),
-            route(3, 1, Eligibility::Usable, 0),
-        ];
-        let affinity = Selection { least_connections: false, ..SPREAD };
-        assert_eq!(next_route(&routes, SPREAD, |_| true), Some(1));
-        assert_eq!(next_route(&routes, affinity, |_| true), Some(0));
-        assert_eq!(next_route(&routes, SPREAD, |route| route.backend.connections() != 3), Some(0));
-    }
 
     #[test]
     fn only_short_connections_excuse_a_lead_of_more_than_an_eighth() {
@@ -144,21 +59,5 @@ mod tests {
         let counts = [(10, 0), (15, 1), (15, 2), (15, 3), (40, 9)]
             .map(|(total, windows)| closes.update(total, start + CLOSE_WINDOW * windows));
         assert_eq!(counts, [10, 15, 0, 0, 0]);
-    }
-
-    #[test]
-    fn equals_take_turns() {
-        let picks: Vec<_> = (0..4).map(|rotation| least_loaded(3, rotation, |_| 7)).collect();
-        assert_eq!(picks, [0, 1, 2, 0]);
-    }
-
-    #[test]
-    fn a_bad_backend_never_races_a_good_one() {
-        let routes =
-            [route(1, 5, Eligibility::LastResort, 0), route(2, 6, Eligibility::Excluded, 0)];
-        let racing = Selection { has_usable_attempt: true, ..SPREAD };
-        assert_eq!(next_route(&routes, racing, |_| true), None);
-        assert_eq!(next_route(&routes, SPREAD, |_| true), Some(0));
-        assert_eq!(next_route(&routes[1..], SPREAD, |_| true), None);
     }
 }

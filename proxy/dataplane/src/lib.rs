@@ -14,7 +14,7 @@
 //! | accepted | `worker/acceptor.rs`, or after `worker/backlog_watch.rs` has found it waiting |
 //! | kept, or passed to a worker with fewer connections | `worker/dispatcher.rs` |
 //! | dialled | `worker/dialer.rs`, with one `worker/dial_attempt.rs` for each backend tried |
-//! | given a backend | `worker/routing_table.rs`, by the rules in `balance.rs` |
+//! | given a backend | `worker/routing_table.rs`, by the rules in `choice.rs` |
 //! | relayed | `relay.rs`, in a mode from `read_mode.rs`; bulk transfers wait their turn in `worker/splice_queue.rs` |
 //! | reported when its backend does not respond | `worker/stall_detector.rs` |
 //! | kept alive, or reset when the network has lost it | `worker/flow_scanner.rs` |
@@ -41,6 +41,7 @@
 
 mod balance;
 pub mod bench_support;
+mod choice;
 mod copied;
 mod counters;
 mod driver;
@@ -55,6 +56,7 @@ mod read_mode;
 mod record;
 mod relay;
 mod report;
+mod rotation;
 mod settings;
 mod shared;
 mod socket;
@@ -74,7 +76,7 @@ pub use listing::Listing;
 pub use message_queue::MessageQueue;
 pub use migrated::{MigratedBackend, MigratedConnection, MigratedHalf};
 pub use move_request::MoveRequest;
-pub use plan::{Backend, ConnectionOptions, Mode, Plan, Route, ServicePlan};
+pub use plan::{Backend, BalanceMode, ConnectionOptions, Mode, Plan, Route, ServicePlan};
 pub use pool::WorkerPool;
 pub use record::{AccessLog, AccessQueue, ConnectionRecord, EndedConnection, OpenConnection};
 pub use report::{DialError, FailedDial, Report, Symptom};

@@ -48,9 +48,11 @@ pub struct ServicePlan {
     pub id: u32,
     /// The listening sockets. Every worker accepts from all of them.
     pub listeners: Vec<Arc<OwnedFd>>,
-    /// Whether to spread clients over the routes of the best rank. Otherwise the first route gets
-    /// all of them.
-    pub least_connections: bool,
+    /// How a client's route is chosen among those of the best rank.
+    pub balance: BalanceMode,
+    /// Where the rotation among equally good routes stands. The workers share it, so that the routes
+    /// take turns whichever worker has a client. Every plan must use the same `Arc`.
+    pub turn: Arc<CachePadded<AtomicU64>>,
     /// Whether the first health results are still to come. Until then, clients wait undialled.
     pub settling: bool,
     /// The service's counters, one set for each worker.
@@ -72,6 +74,17 @@ pub struct ConnectionOptions {
     pub access_log: Option<AccessLog>,
 }
 
+/// How a client's route is chosen among those of the best rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BalanceMode {
+    /// The first route gets every client.
+    Affinity,
+    /// The routes take turns, by weight.
+    RoundRobin,
+    /// The route with the fewest connections for its weight gets the client.
+    LeastConnections,
+}
+
 /// One backend of a service, with how to reach it and what is known of its health.
 #[derive(Clone)]
 pub struct Route {
@@ -79,8 +92,12 @@ pub struct Route {
     pub backend: Arc<Backend>,
     /// The address to connect to, and the egress proxy if there is one.
     pub target: DialTarget,
-    /// The preference for this backend. Lower is better.
-    pub rank: u8,
+    /// The backend's health and preference together. Lower is better, and equal is equally good.
+    pub rank: u32,
+    /// The backend's share in proportion to the others of its rank. It is at least 1.
+    pub weight: u16,
+    /// Whether the backend is a backup, which waits longer for a slow dial to a primary.
+    pub is_backup: bool,
     /// Whether the backend may be dialled.
     pub eligibility: Eligibility,
     /// How often the backend has been evicted. Raising it resets the backend's connections.
@@ -89,6 +106,23 @@ pub struct Route {
     pub round_trip: Duration,
     /// Since when the backend has been answering probes, or `None` if it is not answering.
     pub reachable_since: Option<Instant>,
+}
+
+impl Route {
+    /// Makes a route to a usable primary of the best rank, with a weight of 1.
+    pub fn new(backend: Arc<Backend>, target: DialTarget) -> Self {
+        Self {
+            backend,
+            target,
+            rank: 0,
+            weight: 1,
+            is_backup: false,
+            eligibility: Eligibility::Usable,
+            evictions: 0,
+            round_trip: Duration::ZERO,
+            reachable_since: None,
+        }
+    }
 }
 
 /// A backend's address and its traffic over all workers.

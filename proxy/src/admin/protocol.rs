@@ -129,6 +129,9 @@ impl Unprotected {
 pub(crate) struct ServiceStatus {
     pub(crate) name: String,
     pub(crate) ports: Vec<PortStatus>,
+    /// The mode of `--balance`.
+    #[serde(default)]
+    pub(crate) balance: Option<String>,
     pub(crate) discovery_age_seconds: Option<f64>,
     /// In RFC 3339 form.
     pub(crate) certificate_expires: Option<String>,
@@ -183,6 +186,10 @@ pub(crate) struct BackendStatus {
     #[serde(default)]
     pub(crate) bytes_from_backend_total: u64,
     pub(crate) source: String,
+    #[serde(default)]
+    pub(crate) backup: bool,
+    #[serde(default)]
+    pub(crate) weight: Option<u16>,
     #[serde(rename = "operator")]
     pub(crate) admin_state: Option<AdminState>,
 }

@@ -29,6 +29,7 @@ fn service_status(service: &ServiceSnapshot) -> ServiceStatus {
     ServiceStatus {
         name: service.info.name.clone(),
         ports: service.ports.clone(),
+        balance: Some(service.info.balance.to_string()),
         discovery_age_seconds: health.list_age.map(|age| age.as_secs_f64()),
         certificate_expires: health.certificate_expiry.map(rfc3339),
         backends: health.backends.iter().map(|backend| backend_status(service, backend)).collect(),
@@ -55,6 +56,7 @@ fn backend_status(service: &ServiceSnapshot, backend: &BackendHealth) -> Backend
     let address = backend.standing.backend;
     let latency = backend.evidence.iter().find_map(|evidence| evidence.latency);
     let totals = service.info.totals_of(address);
+    let preference = service.info.preference(address);
     BackendStatus {
         address: address.to_string(),
         state: backend.standing.state.name().to_owned(),
@@ -66,6 +68,8 @@ fn backend_status(service: &ServiceSnapshot, backend: &BackendHealth) -> Backend
         bytes_from_client_total: totals.bytes[0],
         bytes_from_backend_total: totals.bytes[1],
         source: backend.source.to_owned(),
+        backup: preference.is_backup,
+        weight: Some(preference.weight),
         admin_state: backend.word,
     }
 }

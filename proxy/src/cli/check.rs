@@ -10,7 +10,7 @@ use hawser_health::Setup;
 use toml::Value;
 
 use super::terminal::{clean, print};
-use crate::config::{Config, ConnectionConfig, NodeConfig, NodeServices, ServiceConfig};
+use crate::config::{Config, ConnectionConfig, NodeConfig, NodeServices, Placement, ServiceConfig};
 use crate::daemon::limits;
 use crate::failure::Failure;
 use crate::node::survey;
@@ -84,7 +84,7 @@ impl TomlWriter {
             self.list("backend", &options.backends);
         }
         self.duration("failover-after", node.failover_after);
-        self.key("balance", if node.least_connections { "least-connections" } else { "affinity" });
+        self.placement(&node.placement);
         self.choice("reclaim", node.reclaim);
         self.rebalance_over(node.rebalance_over);
         self.key("egress-proxy", node.egress_proxy);
@@ -92,11 +92,11 @@ impl TomlWriter {
     }
 
     fn service(&mut self, service: &ServiceConfig) {
-        let ServiceConfig { listen, sharing, reclaim, least_connections, health, .. } = service;
+        let ServiceConfig { listen, sharing, reclaim, placement, health, .. } = service;
         self.line("");
         self.line(&format!("[services.{}]", health.service));
         self.list("listen", listen);
-        self.list("backend", &health.backends);
+        self.list("backend", placement.without_added_backups(&health.backends));
         self.path("kubeconfig", health.credentials.kubeconfig.as_deref());
         self.path("ca", health.credentials.ca.as_deref());
         self.path("cert", health.credentials.cert.as_deref());
@@ -107,7 +107,7 @@ impl TomlWriter {
             self.key("probe-path", path.as_str());
         }
         self.duration("failover-after", health.failover_after);
-        self.key("balance", if *least_connections { "least-connections" } else { "affinity" });
+        self.placement(placement);
         self.key("when-none-ready", if health.refuse_unready { "refuse" } else { "try" });
         self.key("discover", health.discovery.is_some());
         self.key("share-port", sharing.is_shared());
@@ -134,6 +134,16 @@ impl TomlWriter {
         match window {
             Some(window) => self.duration("rebalance-over", window),
             None => self.key("rebalance-over", "off"),
+        }
+    }
+
+    fn placement(&mut self, placement: &Placement) {
+        self.choice("balance", placement.balance);
+        if !placement.backups.is_empty() {
+            self.list("backup", &placement.backups);
+        }
+        if !placement.weights.is_empty() {
+            self.list("weight", &placement.weights);
         }
     }
 

@@ -143,8 +143,12 @@ fn show_ports(terminal: &mut Terminal, service: &ServiceStatus) {
     let name = clean(&service.name);
     let label = format!("{} ", terminal.paint(Style::Heading, &name));
     let ports: Vec<_> = service.ports.iter().map(describe_port).collect();
-    let ports = if ports.is_empty() { String::new() } else { format!("on {}", ports.join(" ")) };
-    terminal.paragraph(&label, name.len() + 1, &ports);
+    let mut parts = Vec::new();
+    if !ports.is_empty() {
+        parts.push(format!("on {}", ports.join(" ")));
+    }
+    parts.extend(service.balance.iter().map(|balance| format!("by {balance}")));
+    terminal.paragraph(&label, name.len() + 1, &parts.join(" "));
 
     for port in service.ports.iter().filter(|port| port.bypassing > 0) {
         let connections = count(port.bypassing, "connection");
@@ -205,6 +209,20 @@ fn show_backend(terminal: &mut Terminal, backend: &BackendStatus, width: usize) 
     terminal.line(&format!(
         "  {address:width$}  {state}  {since:>5}  {latency:>8}  {connections:>5}  {source}"
     ));
+    if let Some(preference) = describe_preference(backend) {
+        terminal.paragraph("", 4, &preference);
+    }
+}
+
+fn describe_preference(backend: &BackendStatus) -> Option<String> {
+    let mut parts = Vec::new();
+    if backend.backup {
+        parts.push("backup".to_owned());
+    }
+    if let Some(weight @ 2..) = backend.weight {
+        parts.push(format!("weight {weight}"));
+    }
+    if parts.is_empty() { None } else { Some(parts.join(", ")) }
 }
 
 fn age_of(rfc3339: &str) -> Option<Duration> {

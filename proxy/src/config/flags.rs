@@ -11,7 +11,7 @@ use clap::{Args, ValueEnum};
 use hawser_dataplane::{DriverChoice, RingFeatures};
 use hawser_health::{ProbeKind, Target};
 
-use super::values::{self, IdleTimeout, Listen};
+use super::values::{self, IdleTimeout, Listen, Weight};
 use crate::log::LogFormat;
 use crate::node::{Distribution, NodeRole};
 
@@ -39,6 +39,14 @@ pub(crate) struct ServiceFlags {
     /// Servers to relay to; a name stands for all its addresses
     #[arg(long, env = "HAWSER_BACKEND", value_name = "HOST:PORT", hide_env_values = true, num_args = 1.., value_delimiter = ',', value_parser = values::backend)]
     pub(crate) backend: Vec<Target>,
+
+    /// Servers to use only while the others have failed; with --discover or --node it also marks a listed one
+    #[arg(long, env = "HAWSER_BACKUP", value_name = "HOST:PORT", hide_env_values = true, num_args = 1.., value_delimiter = ',', value_parser = values::backend)]
+    pub(crate) backup: Vec<Target>,
+
+    /// A server's share in proportion to the others', from 1 to 1000 [default: 1]
+    #[arg(long, env = "HAWSER_WEIGHT", value_name = "HOST:PORT=N", hide_env_values = true, num_args = 1.., value_delimiter = ',', value_parser = values::weight)]
+    pub(crate) weight: Vec<Weight>,
 
     /// Probe with the CA and identity of this kubeconfig's current context
     #[arg(long, env = "HAWSER_KUBECONFIG", value_name = "FILE", hide_env_values = true, value_parser = values::path())]
@@ -258,6 +266,8 @@ pub(crate) enum Balance {
     Affinity,
     /// The backend with the fewest connections from this process
     LeastConnections,
+    /// Each backend in turn
+    RoundRobin,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -33,6 +33,8 @@ macro_rules! key {
 const SERVICE_KEYS: &[Key] = &[
     key!("listen", service.listen, list(str::parse, LISTENS_MAX)),
     key!("backend", service.backend, list(values::backend, BACKENDS_MAX)),
+    key!("backup", service.backup, list(values::backend, BACKENDS_MAX)),
+    key!("weight", service.weight, list(values::weight, BACKENDS_MAX)),
     key!("kubeconfig", service.kubeconfig, path()),
     key!("ca", service.ca, path()),
     key!("cert", service.cert, path()),

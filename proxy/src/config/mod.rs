@@ -14,6 +14,7 @@ pub(crate) mod fuzzing;
 mod keys;
 mod node;
 mod overrides;
+mod placement;
 mod service;
 #[cfg(test)]
 mod tests;
@@ -29,12 +30,15 @@ use hawser_dataplane::WorkerSizes;
 pub(crate) use self::connections::ConnectionConfig;
 use self::error::ConfigError;
 use self::file::ConfigFile;
-pub(crate) use self::flags::{BusyPoll, Io, Reclaim, RunFlags, ServiceFlags};
+pub(crate) use self::flags::{Balance, BusyPoll, Io, Reclaim, RunFlags, ServiceFlags};
 use self::flags::{ProcessFlags, TestRingFeatures};
 pub(crate) use self::node::{NodeConfig, NodeNote, NodeServices};
 pub(crate) use self::overrides::Overrides;
+pub(crate) use self::placement::Placement;
 pub(crate) use self::service::{ServiceConfig, Sharing};
 use self::validation::ValidationError;
+#[cfg(test)]
+pub(crate) use self::values::Weight;
 pub(crate) use self::values::{Listen, ValueError, redacted};
 use crate::log::LogFormat;
 

@@ -7,7 +7,8 @@ use hawser_health::{CredentialFiles, Discovery, ProbeKind};
 use hawser_net::egress::Egress;
 
 use super::connections::ConnectionConfig;
-use super::flags::{Balance, Reclaim, RunFlags};
+use super::flags::{Reclaim, RunFlags};
+use super::placement::Placement;
 use super::service::{
     DEFAULT_FAILOVER_AFTER, ServiceConfig, Sharing, host_name, orders_file, process_variable,
     state_file,
@@ -24,7 +25,7 @@ pub(crate) struct NodeConfig {
     pub(crate) options: NodeOptions,
     pub(super) state_dir: PathBuf,
     pub(crate) failover_after: Duration,
-    pub(crate) least_connections: bool,
+    pub(crate) placement: Placement,
     pub(crate) reclaim: Reclaim,
     pub(crate) rebalance_over: Option<Duration>,
     pub(crate) egress_proxy: bool,
@@ -73,7 +74,7 @@ impl NodeConfig {
             },
             state_dir: process.state_dir.clone().unwrap_or_else(|| DEFAULT_STATE_DIR.into()),
             failover_after: service.failover_after.unwrap_or(DEFAULT_FAILOVER_AFTER),
-            least_connections: service.balance == Some(Balance::LeastConnections),
+            placement: Placement::for_node(service)?,
             reclaim: service.reclaim.unwrap_or(Reclaim::Auto),
             rebalance_over: service.rebalance_over.filter(|time| !time.is_zero()),
             egress_proxy: service.egress_proxy,
@@ -140,7 +141,7 @@ impl NodeConfig {
             sharing: Sharing::Inferred,
             reclaim: self.reclaim,
             rebalance_over: self.rebalance_over,
-            least_connections: self.least_connections,
+            placement: self.placement.clone(),
             is_etcd_only: survey.is_etcd_only,
             orders_file: Some(orders_file(&self.state_dir, &port.name, port.listen.port())),
             connections: self.connections.clone(),

@@ -7,7 +7,8 @@ use hawser_health::{CredentialFiles, Discovery, ProbeKind};
 use hawser_net::egress::Egress;
 
 use super::connections::ConnectionConfig;
-use super::flags::{Balance, Reclaim, ServiceFlags, WhenNoneReady};
+use super::flags::{Reclaim, ServiceFlags, WhenNoneReady};
+use super::placement::{self, Placement};
 use super::validation::{self, ValidationError};
 use super::values::Listen;
 
@@ -22,8 +23,7 @@ pub(crate) struct ServiceConfig {
     pub(crate) sharing: Sharing,
     pub(crate) reclaim: Reclaim,
     pub(crate) rebalance_over: Option<Duration>,
-    /// Whether to balance by least connections rather than by affinity.
-    pub(crate) least_connections: bool,
+    pub(crate) placement: Placement,
     pub(crate) connections: ConnectionConfig,
     pub(crate) health: hawser_health::Settings,
     /// Whether the node is an etcd-only server, whose built-in balancer's state file differs.
@@ -69,8 +69,7 @@ impl ServiceConfig {
         let probe = flags.probe.unwrap_or(default_probe);
         validation::check_service(flags, &credentials, probe)?;
 
-        let default_balance =
-            if probe.is_kubernetes() { Balance::Affinity } else { Balance::LeastConnections };
+        let backends = placement::all_backends(flags);
         let port = flags.listen.first().map_or(0, |listen| listen.port());
         let discovery = if flags.discover {
             let state_file = state_dir.map(|directory| state_file(directory, name, port));
@@ -83,15 +82,14 @@ impl ServiceConfig {
             sharing: if flags.share_port { Sharing::Explicit } else { Sharing::Off },
             reclaim: flags.reclaim.unwrap_or(Reclaim::Off),
             rebalance_over: flags.rebalance_over.filter(|time| !time.is_zero()),
-            least_connections: flags.balance.unwrap_or(default_balance)
-                == Balance::LeastConnections,
+            placement: Placement::for_service(flags, &backends, probe)?,
             is_etcd_only: false,
             orders_file: state_dir.map(|directory| orders_file(directory, name, port)),
             connections: ConnectionConfig::from_flags(flags),
             health: hawser_health::Settings {
                 service: name.to_owned(),
                 node_name: host_name(),
-                backends: flags.backend.clone(),
+                backends,
                 discovery,
                 probe,
                 probe_path: flags.probe_path.clone(),

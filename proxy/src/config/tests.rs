@@ -12,7 +12,7 @@ use super::{Config, keys};
 use crate::failure::Failure;
 
 /// Every setting must accept one of these or of its own choices. Add one for a new kind of value.
-const SAMPLE_VALUES: [&str; 17] = [
+const SAMPLE_VALUES: [&str; 18] = [
     "",
     "0",
     "1",
@@ -29,6 +29,7 @@ const SAMPLE_VALUES: [&str; 17] = [
     "localhost:0",
     "127.0.0.1:1",
     "example.test:1",
+    "example.test:1=2",
     "127.0.0.1:1,127.0.0.1:2",
 ];
 

@@ -25,6 +25,16 @@ pub(crate) enum ValidationError {
     DuplicateListen(SocketAddr),
     #[error("--backend {0} is hawser's own listener")]
     BackendIsListener(Target),
+    #[error("--backup {0} is hawser's own listener")]
+    BackupIsListener(Target),
+    #[error("every server is a backup")]
+    OnlyBackups,
+    #[error("--weight names {0}, which is not a backend")]
+    WeightWithoutBackend(Target),
+    #[error("--weight gives {0} two weights")]
+    TwoWeights(Target),
+    #[error("{0} {1} is a name, and a node's servers are listed by address")]
+    UnknownNameWithNode(&'static str, Target),
     #[error("--kubeconfig and {0} both say how to probe")]
     ConflictsWithKubeconfig(&'static str),
     #[error("--cert needs its key")]
@@ -64,8 +74,13 @@ impl ValidationError {
             Self::NoListen => "add --listen, such as --listen 127.0.0.1:6443",
             Self::NoBackend => "add --backend HOST:PORT for each",
             Self::ListTooLong(..) => ListTooLong::REMEDY,
-            Self::DuplicateListen(_) => "remove one",
-            Self::BackendIsListener(_) => "give the address of a real server",
+            Self::DuplicateListen(_) | Self::TwoWeights(_) => "remove one",
+            Self::OnlyBackups => "give --backend one that --backup does not name",
+            Self::WeightWithoutBackend(_) => "write it as it is in --backend or --backup",
+            Self::UnknownNameWithNode(..) => "give the IP address, or add the name to --backend",
+            Self::BackendIsListener(_) | Self::BackupIsListener(_) => {
+                "give the address of a real server"
+            }
             Self::ConflictsWithKubeconfig(_) | Self::ConflictsWithNode(_) => {
                 "give only one of them"
             }
@@ -118,6 +133,11 @@ pub(super) fn check_service(
     }
     check_list_lengths(flags)?;
     check_addresses(&flags.listen, &flags.backend)?;
+    if let Err(ValidationError::BackendIsListener(backup)) =
+        check_addresses(&flags.listen, &flags.backup)
+    {
+        return Err(ValidationError::BackupIsListener(backup));
+    }
     check_credentials(credentials, probe)?;
     if flags.when_none_ready == Some(WhenNoneReady::Refuse) && probe == ProbeKind::None {
         return Err(ValidationError::RefuseWithoutProbe);

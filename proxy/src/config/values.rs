@@ -23,6 +23,7 @@ const PROBE_PATH_KIB_MAX: usize = 8;
 /// Linux's `PATH_MAX`, less the terminating NUL.
 const PATH_BYTES_MAX: usize = 4095;
 const WORKERS_MAX: usize = 1024;
+const WEIGHT_MAX: u16 = 1000;
 const POWER_OF_TWO_MAX: u16 = 4096;
 /// A request for one of these paths registers the caller as the node's tunnel.
 const TUNNEL_PATHS: [&str; 2] = ["/v1-rke2/connect", "/v1-k3s/connect"];
@@ -61,6 +62,10 @@ pub(crate) enum ValueError {
     SourceNotUnicast,
     #[error("give a number from 1 to {WORKERS_MAX}")]
     ExpectedWorkerCount,
+    #[error("write it as HOST:PORT=N, with a whole number from 1 to {WEIGHT_MAX}")]
+    ExpectedWeight,
+    #[error("a weight cannot be 0")]
+    WeightZero,
     #[error("give a whole number above 0")]
     ExpectedPositiveNumber,
     #[error("give a power of two up to {POWER_OF_TWO_MAX}")]
@@ -75,6 +80,7 @@ impl ValueError {
             Self::ListenName => Some("give an IP address of this host, such as 127.0.0.1:6443"),
             Self::BackendPortZero => Some("give the port that the server listens on"),
             Self::SourceNotUnicast => Some("give another address of this host"),
+            Self::WeightZero => Some("use --backup, or `hawser drain`"),
             Self::SecretAsPath => Some("give a path"),
             Self::ProbePathIsTunnel => Some("use --probe supervisor"),
             _ => None,
@@ -144,6 +150,28 @@ pub(super) fn backend(text: &str) -> Result<Target, ValueError> {
         return Err(ValueError::BackendPortZero);
     }
     Ok(target)
+}
+
+/// One entry of `--weight`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Weight {
+    pub(crate) backend: Target,
+    pub(crate) weight: u16,
+}
+
+impl fmt::Display for Weight {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.backend, self.weight)
+    }
+}
+
+pub(super) fn weight(text: &str) -> Result<Weight, ValueError> {
+    let (target, number) = text.rsplit_once('=').ok_or(ValueError::ExpectedWeight)?;
+    match number.trim().parse() {
+        Ok(0) => Err(ValueError::WeightZero),
+        Ok(weight @ 1..=WEIGHT_MAX) => Ok(Weight { backend: backend(target)?, weight }),
+        _ => Err(ValueError::ExpectedWeight),
+    }
 }
 
 /// The parser of a flag that takes a path, which need not be UTF-8.

@@ -12,9 +12,10 @@ use hawser_net::Address;
 use super::move_state::MoveState;
 use super::orders::OrderBook;
 use super::port_link::PortLink;
+use super::preference::Preference;
 use super::routes::Routes;
 use super::table::{Service, ServiceTable};
-use crate::config::Sharing;
+use crate::config::{Balance, Sharing};
 
 #[derive(Clone)]
 pub(crate) struct ServiceDirectory(pub(super) Rc<ServiceTable>);
@@ -27,6 +28,7 @@ pub(crate) struct ServiceInfo {
     pub(crate) orders: Rc<OrderBook>,
     pub(crate) moves: Rc<MoveState>,
     pub(crate) sharing: Sharing,
+    pub(crate) balance: Balance,
     pub(crate) ports: Vec<PortInfo>,
     /// Each worker has its own.
     pub(crate) counters: Arc<[CachePadded<ServiceCounters>]>,
@@ -103,10 +105,15 @@ impl ServiceInfo {
             orders: Rc::clone(&service.orders),
             moves: Rc::clone(&service.moves),
             sharing: service.config.sharing,
+            balance: service.config.placement.balance,
             ports,
             counters: Arc::clone(&service.counters),
             routes: service.routes.clone(),
         }
+    }
+
+    pub(crate) fn preference(&self, backend: Address) -> Preference {
+        self.routes.preference(backend)
     }
 
     pub(crate) fn connections_to(&self, backend: Address) -> u32 {

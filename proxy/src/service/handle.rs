@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use hawser_dataplane::Mode;
-use hawser_health::judge::{Standing, Traffic};
-use hawser_health::{Proof, Relay};
+use hawser_health::judge::{Role, Standing, Traffic};
+use hawser_health::{Proof, Relay, ResolvedNames};
 use hawser_net::Address;
 use hawser_net::egress::DialTarget;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::info;
 
 use super::condition::Condition;
@@ -25,6 +25,8 @@ use crate::listener::{Listener, PortLock, steering};
 
 /// A port's task may have to finish a canary before it can hand the port back.
 const YIELD_TIMEOUT: Duration = Duration::from_secs(3);
+/// At start, clients wait this long at most for a primary's first result while a backup is ready.
+const PRIMARY_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub(super) struct ServiceHandle {
@@ -80,6 +82,15 @@ impl ServiceHandle {
         let links: Vec<_> = self.read(|service| service.port_links.values().cloned().collect());
         let handed_back = join_all(links.into_iter().map(PortLink::wait_until_inactive));
         let _ = timeout(YIELD_TIMEOUT, handed_back).await;
+    }
+
+    /// Ends the first clients' wait for a primary when its time is up.
+    pub(super) async fn limit_wait_for_primaries(self) {
+        sleep(PRIMARY_TIMEOUT).await;
+        self.table.update(self.id, |service| {
+            service.routes.stop_awaiting_primaries();
+            service.place_simulated_connection();
+        });
     }
 
     /// Steers the new connections of a shared port. Returns whether that succeeded.
@@ -154,13 +165,16 @@ impl Relay for ServiceHandle {
         self.table.addresses()
     }
 
+    fn arrange(&self, backends: &mut [(Address, Role)], names: &ResolvedNames) {
+        self.table
+            .update_if(self.id, |service| service.routes.arrange(&service.config, backends, names));
+    }
+
     fn route(&self, verdicts: &[(Standing, DialTarget)], settling: bool) {
         let workers = self.table.pool().workers();
         self.table.update(self.id, |service| {
             service.routes.update(verdicts, settling, workers, Instant::now());
-            if service.config.health.observe {
-                service.routes.place_simulated_connection();
-            }
+            service.place_simulated_connection();
             service.moves.set_standings(verdicts.iter().map(|(standing, _)| *standing));
             service.condition.on_standings(verdicts.iter().map(|(standing, _)| *standing));
         });

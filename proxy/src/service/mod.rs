@@ -11,6 +11,7 @@ mod move_state;
 mod moves;
 mod orders;
 mod port_link;
+mod preference;
 mod registry;
 mod reports;
 mod routes;

@@ -13,7 +13,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use hawser_dataplane::{MigratedConnection, Mode, WorkerPool};
 use hawser_health::{
-    AdminState, CredentialError, HealthSnapshot, LoadedSettings, Monitor, Pairing, Setup,
+    AdminState, CredentialError, HealthSnapshot, LoadedSettings, Monitor, MonitorHandle, Pairing,
+    Setup,
 };
 use hawser_net::Address;
 use tokio::task::{AbortHandle, JoinSet};
@@ -189,8 +190,10 @@ impl ServiceRegistry {
         mut inherited: BTreeMap<String, InheritedHealth>,
     ) {
         self.remove_unwanted(&wanted);
+        let mut to_rearrange = Vec::new();
         for PreparedService { config, setup, saved, ports } in wanted {
             let name = config.health.service.clone();
+            to_rearrange.extend(self.monitor_if_placement_differs(&config));
             match (setup, self.active.get(&name)) {
                 (Some(setup), Some(service)) => {
                     // The node's clients may not trust the new servers yet, so none may be sent
@@ -207,6 +210,9 @@ impl ServiceRegistry {
             self.configure(config, ports);
         }
         self.has_started = true;
+        for monitor in to_rearrange {
+            monitor.rearrange().await;
+        }
     }
 
     /// Waits until the workers know each service's backends.
@@ -278,6 +284,12 @@ impl ServiceRegistry {
         })
     }
 
+    fn monitor_if_placement_differs(&self, config: &ServiceConfig) -> Option<MonitorHandle> {
+        let id = self.active.get(&config.health.service)?.handle.id;
+        let service = &self.table.services()[&id];
+        (service.config.placement != config.placement).then(|| service.monitor.clone())
+    }
+
     /// Whether `config` names none of the servers that the running service is configured with.
     fn has_other_servers(&self, id: ServiceId, config: &ServiceConfig) -> bool {
         let services = self.table.services();
@@ -340,6 +352,13 @@ impl ServiceRegistry {
         let id = self.table.insert(config.clone(), monitor.handle(), Rc::clone(&orders));
         let handle = ServiceHandle::new(Rc::clone(&self.table), id, name);
         let moving = MoveTask::new(Rc::clone(&self.table), &mut monitor).run(id);
+        if !config.placement.backups.is_empty() {
+            let waiting = handle.clone().limit_wait_for_primaries();
+            self.tasks.spawn_local(async {
+                waiting.await;
+                Ok(())
+            });
+        }
         let monitoring = monitor.run(handle.clone());
         let expiring = orders.run(self.table.mode());
         let monitor_task = self.tasks.spawn_local(async {

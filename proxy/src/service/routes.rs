@@ -2,23 +2,43 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
+use crossbeam_utils::CachePadded;
 use hawser_dataplane::{Backend, Route};
-use hawser_health::judge::{Standing, Traffic};
+use hawser_health::ResolvedNames;
+use hawser_health::judge::{Role, Standing, State, Traffic};
 use hawser_net::egress::DialTarget;
 use hawser_net::{Address, Eligibility};
 
+use super::preference::{self, Candidate, Preference, PriorHealth};
+use crate::config::{Placement, ServiceConfig};
+
 #[derive(Clone)]
 pub(super) struct Routes {
-    /// The best route comes first.
+    /// The best route comes first: by rank, and then in this node's affinity order.
     pub(super) list: Vec<Route>,
     /// The backends of `list`. The monitor looks up each of them at every step.
-    by_address: HashMap<Address, Arc<Backend>>,
+    by_address: HashMap<Address, Known>,
+    /// A backend that is no longer listed keeps its preference while it drains.
+    preferences: HashMap<Address, Preference>,
     /// The first verdicts are about to arrive, so clients should wait for them.
     pub(super) settling: bool,
+    is_monitor_settling: bool,
+    /// The service has just started, and a backup may merely have answered before the primaries.
+    awaits_primaries: bool,
+    /// Where the workers' rotation among equally good routes stands.
+    pub(super) turn: Arc<CachePadded<AtomicU64>>,
     /// With `--observe` there are no connections, so the monitor is told of one that is simulated.
     simulated: Option<SimulatedConnection>,
+}
+
+#[derive(Clone)]
+struct Known {
+    backend: Arc<Backend>,
+    standing: Standing,
+    prior_health: PriorHealth,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,8 +49,55 @@ struct SimulatedConnection {
 }
 
 impl Routes {
-    pub(super) fn new() -> Self {
-        Self { list: Vec::new(), by_address: HashMap::new(), settling: true, simulated: None }
+    pub(super) fn new(placement: &Placement) -> Self {
+        Self {
+            list: Vec::new(),
+            by_address: HashMap::new(),
+            preferences: HashMap::new(),
+            settling: true,
+            is_monitor_settling: true,
+            awaits_primaries: !placement.backups.is_empty(),
+            turn: Arc::default(),
+            simulated: None,
+        }
+    }
+
+    /// Applies the configuration to the listed backends, which come in unweighted affinity order,
+    /// and sorts them as they are preferred when they are equally healthy. Returns whether the
+    /// routes have changed.
+    pub(super) fn arrange(
+        &mut self,
+        config: &ServiceConfig,
+        backends: &mut [(Address, Role)],
+        names: &ResolvedNames,
+    ) -> bool {
+        let addresses: Vec<_> = backends.iter().map(|&(address, _)| address).collect();
+        let ServiceConfig { placement, health, .. } = config;
+        let preferences = preference::preferences(
+            placement,
+            &health.backends,
+            &health.node_name,
+            &addresses,
+            names,
+        );
+        self.preferences.retain(|address, _| self.by_address.contains_key(address));
+        for unlisted in self.preferences.values_mut() {
+            unlisted.position = usize::MAX;
+        }
+        self.preferences.extend(addresses.into_iter().zip(preferences));
+        let before = self.placement_summary();
+        self.rank();
+        backends.sort_by_cached_key(|&(address, _)| {
+            let preference = self.preference(address);
+            (preference.is_backup, preference.position)
+        });
+        self.placement_summary() != before
+    }
+
+    /// Everything in the plan that [`Self::rank`] can change.
+    fn placement_summary(&self) -> (bool, Vec<(Address, u32, u16)>) {
+        let summary = |route: &Route| (route.backend.address, route.rank, route.weight);
+        (self.settling, self.list.iter().map(summary).collect())
     }
 
     /// Replaces the routes. A backend that stays keeps its count of connections.
@@ -44,24 +111,69 @@ impl Routes {
         let mut list = Vec::with_capacity(verdicts.len());
         let mut by_address = HashMap::with_capacity(verdicts.len());
         for (standing, target) in verdicts {
-            let backend = match self.backend(standing.backend) {
-                Some(backend) => Arc::clone(backend),
-                None => Arc::new(Backend::new(standing.backend, workers, now)),
+            let (backend, mut prior_health) = match self.by_address.remove(&standing.backend) {
+                Some(known) => (known.backend, known.prior_health),
+                None => {
+                    (Arc::new(Backend::new(standing.backend, workers, now)), PriorHealth::default())
+                }
             };
-            by_address.insert(standing.backend, Arc::clone(&backend));
+            prior_health.update(standing);
             list.push(Route {
-                backend,
-                target: target.clone(),
-                rank: standing.rank,
                 eligibility: standing.eligibility(),
                 evictions: standing.evictions,
                 round_trip: standing.round_trip,
                 reachable_since: standing.reachable_since,
+                ..Route::new(Arc::clone(&backend), target.clone())
             });
+            by_address
+                .insert(standing.backend, Known { backend, standing: *standing, prior_health });
         }
         self.list = list;
         self.by_address = by_address;
-        self.settling = settling;
+        self.is_monitor_settling = settling;
+        self.rank();
+    }
+
+    /// Lets clients go to a backup, although a primary has yet to give its first result.
+    pub(super) fn stop_awaiting_primaries(&mut self) {
+        self.awaits_primaries = false;
+        self.settling = self.is_monitor_settling;
+    }
+
+    /// Gives each route its preference and its rank, and sorts the list.
+    fn rank(&mut self) {
+        let mut list = std::mem::take(&mut self.list);
+        let mut candidates = Vec::with_capacity(list.len());
+        for route in &mut list {
+            let address = route.backend.address;
+            let Known { standing, prior_health, .. } = self.by_address[&address];
+            let Preference { is_backup, weight, .. } = self.preference(address);
+            route.is_backup = is_backup;
+            route.weight = weight;
+            candidates.push(Candidate { standing, prior_health, is_backup });
+        }
+        for (route, rank) in list.iter_mut().zip(preference::ranks(&candidates)) {
+            route.rank = rank;
+        }
+        list.sort_by_cached_key(|route| {
+            (route.rank, self.preference(route.backend.address).position)
+        });
+        self.list = list;
+
+        if self.awaits_primaries && !self.is_monitor_settling {
+            let mut primaries =
+                candidates.iter().filter(|candidate| !candidate.is_backup).peekable();
+            // There is no primary at all until its name has resolved.
+            let lacks_result = primaries.peek().is_none()
+                || primaries.any(|primary| primary.standing.state == State::Unknown);
+            let best = self.list.iter().find(|route| route.eligibility != Eligibility::Excluded);
+            self.awaits_primaries = lacks_result && best.is_some_and(|route| route.is_backup);
+        }
+        self.settling = self.is_monitor_settling || self.awaits_primaries;
+    }
+
+    pub(super) fn preference(&self, address: Address) -> Preference {
+        self.preferences.get(&address).copied().unwrap_or_default()
     }
 
     /// Moves the simulated connection as a real one would move: it stays until its backend is
@@ -96,6 +208,6 @@ impl Routes {
     }
 
     pub(super) fn backend(&self, address: Address) -> Option<&Arc<Backend>> {
-        self.by_address.get(&address)
+        Some(&self.by_address.get(&address)?.backend)
     }
 }

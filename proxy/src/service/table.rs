@@ -7,7 +7,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
-use hawser_dataplane::{ConnectionOptions, Mode, Plan, ServiceCounters, ServicePlan, WorkerPool};
+use hawser_dataplane::{
+    BalanceMode, ConnectionOptions, Mode, Plan, ServiceCounters, ServicePlan, WorkerPool,
+};
 use hawser_health::MonitorHandle;
 use tokio::sync::watch;
 
@@ -16,7 +18,7 @@ use super::move_state::MoveState;
 use super::orders::OrderBook;
 use super::port_link::PortLink;
 use super::routes::Routes;
-use crate::config::ServiceConfig;
+use crate::config::{Balance, ServiceConfig};
 use crate::listener::Port;
 use crate::log;
 
@@ -54,12 +56,23 @@ impl Service {
         &self.config.health.service
     }
 
+    pub(super) fn place_simulated_connection(&mut self) {
+        if self.config.health.observe {
+            self.routes.place_simulated_connection();
+        }
+    }
+
     fn plan(&self, id: ServiceId) -> ServicePlan {
         let listeners = self.ports.iter().flat_map(|port| &port.listeners);
         ServicePlan {
             id,
             listeners: listeners.map(|listener| Arc::clone(&listener.fd)).collect(),
-            least_connections: self.config.least_connections,
+            balance: match self.config.placement.balance {
+                Balance::Affinity => BalanceMode::Affinity,
+                Balance::RoundRobin => BalanceMode::RoundRobin,
+                Balance::LeastConnections => BalanceMode::LeastConnections,
+            },
+            turn: Arc::clone(&self.routes.turn),
             settling: self.routes.settling,
             counters: Arc::clone(&self.counters),
             routes: self.routes.list.clone(),
@@ -115,12 +128,12 @@ impl ServiceTable {
         orders: Rc<OrderBook>,
     ) -> ServiceId {
         let service = Service {
+            routes: Routes::new(&config.placement),
             config,
             monitor,
             orders,
             moves: Rc::default(),
             ports: Vec::new(),
-            routes: Routes::new(),
             counters: (0..self.pool.workers()).map(|_| CachePadded::default()).collect(),
             retired: false,
             condition: ConditionTracker::new(),
@@ -132,12 +145,20 @@ impl ServiceTable {
     }
 
     pub(super) fn update(&self, id: ServiceId, change: impl FnOnce(&mut Service)) {
-        if let Some(service) = self.services.borrow_mut().get_mut(&id) {
+        self.update_if(id, |service| {
             change(service);
-            service.moves.on_change();
+            true
+        });
+    }
+
+    /// `change` returns whether the workers need a new plan.
+    pub(super) fn update_if(&self, id: ServiceId, change: impl FnOnce(&mut Service) -> bool) {
+        let has_changed = self.services.borrow_mut().get_mut(&id).is_some_and(change);
+        if has_changed {
+            self.services()[&id].moves.on_change();
+            self.published.borrow_mut().remove(&id);
+            self.publish();
         }
-        self.published.borrow_mut().remove(&id);
-        self.publish();
     }
 
     pub(super) fn remove(&self, id: ServiceId) {

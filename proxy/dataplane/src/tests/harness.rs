@@ -54,7 +54,8 @@ impl<'a, D: Driver> Harness<'a, D> {
         let service = ServicePlan {
             id: 0,
             listeners: vec![Arc::new(listener.into())],
-            least_connections: true,
+            balance: crate::BalanceMode::LeastConnections,
+            turn: Arc::default(),
             settling: false,
             counters: Arc::new([Default::default()]),
             routes: backends.iter().map(route_to).collect(),
@@ -143,6 +144,8 @@ pub(super) fn route_to(backend: &TcpListener) -> Route {
         backend: Arc::new(Backend::new(Address::Ip(address), 1, Instant::now())),
         target: DialTarget { dial: Some(address), proxy: None },
         rank: 0,
+        weight: 1,
+        is_backup: false,
         eligibility: Eligibility::Usable,
         evictions: 0,
         // This is so long that no second attempt ever starts in parallel with the first.

@@ -1,6 +1,7 @@
 //! Tests of a whole worker, and of the drivers, on real sockets.
 
 mod allocations;
+mod choice;
 mod counts;
 mod drivers;
 mod harness;

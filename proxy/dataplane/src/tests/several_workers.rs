@@ -64,7 +64,8 @@ impl<'a, D: Driver> Workers<'a, D> {
         let service = ServicePlan {
             id: 0,
             listeners: vec![Arc::new(listener.into())],
-            least_connections: true,
+            balance: crate::BalanceMode::LeastConnections,
+            turn: Arc::default(),
             settling: false,
             counters: (0..WORKERS).map(|_| Default::default()).collect(),
             routes: vec![route],

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::dial_attempt::{Attempt, AttemptStatus};
-use super::routing_table::{BackendId, RoutingTable};
+use super::routing_table::{BackendId, BackupUse, RoutingTable};
 use super::session::Established;
 use super::source_rotation::SourceRotation;
 use crate::counters::ResetCause;
@@ -22,6 +22,9 @@ use crate::table::Slot;
 
 /// How long a client waits for any backend before it is reset.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a client waits for a silent primary before a backup is dialled too. A lost SYN is sent
+/// again after 1 s, and must not send the client to a backup.
+const BACKUP_DELAY: Duration = Duration::from_millis(2_500);
 const PARALLEL_ATTEMPTS_MAX: usize = 4;
 /// The most backends to try for one client, so that an outage of many does not multiply the work.
 const ATTEMPTS_MAX: usize = 16;
@@ -32,6 +35,8 @@ pub(super) struct Dial {
     service: u32,
     client: Socket,
     started_at: Instant,
+    /// This is later than `started_at` if the client had to wait for the first verdicts.
+    first_attempt_at: Option<Instant>,
     /// When the dial next needs attention. This begins its key in `Dialer::deadlines`.
     deadline: Instant,
     attempts: [Option<Attempt>; PARALLEL_ATTEMPTS_MAX],
@@ -77,6 +82,22 @@ impl Dial {
 
     fn attempts(&self) -> impl Iterator<Item = &Attempt> + Clone {
         self.attempts.iter().flatten()
+    }
+
+    /// Returns when backups stop waiting for the attempts to primaries.
+    fn backups_at(&self) -> Instant {
+        self.first_attempt_at.unwrap_or(self.started_at) + BACKUP_DELAY
+    }
+
+    fn backup_use(&self, now: Instant) -> BackupUse {
+        if self.failures.len() + self.attempts().count() + 1 == ATTEMPTS_MAX {
+            // Many primaries that have just failed must not use up all of the client's attempts.
+            BackupUse::First
+        } else if now < self.backups_at() {
+            BackupUse::AfterPrimaries
+        } else {
+            BackupUse::InOrder
+        }
     }
 
     /// Records that a backend could not be reached, and reports it if the backend is to blame.
@@ -143,6 +164,7 @@ impl<'a> Dialer<'a> {
             service: client.service,
             client: driver.add(Descriptor::Owned(client.socket), owner),
             started_at: now,
+            first_attempt_at: None,
             deadline: now,
             attempts: Default::default(),
             failures: Vec::new(),
@@ -273,6 +295,9 @@ impl<'a> Dialer<'a> {
         }
         dial.deadline = match all_slow_at {
             Some(all_slow_at) if all_slow_at > now => all_slow_at.min(timeout_at),
+            Some(_) if now < dial.backups_at() && routing.has_backup(dial.service) => {
+                dial.backups_at().min(timeout_at)
+            }
             _ => timeout_at,
         };
         self.deadlines.insert((dial.deadline, dial.slot, dial.service));
@@ -287,9 +312,15 @@ impl<'a> Dialer<'a> {
         driver: &mut impl Driver,
         now: Instant,
     ) {
+        dial.first_attempt_at.get_or_insert(now);
         while dial.failures.len() + dial.attempts().count() < ATTEMPTS_MAX {
             let in_progress = dial.attempts().map(Attempt::backend);
-            let chosen = routing.choose_backend(dial.service, in_progress, &dial.failures);
+            let chosen = routing.choose_backend(
+                dial.service,
+                in_progress,
+                &dial.failures,
+                dial.backup_use(now),
+            );
             let Some(backend) = chosen else { return };
             let Some(index) = self.make_room(dial, backend, routing, driver, now) else { return };
             let owner = Owner::Attempt { slot: dial.slot, index: index as u8 };

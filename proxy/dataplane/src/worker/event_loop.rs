@@ -193,8 +193,7 @@ impl<'a, D: Driver> Worker<'a, D> {
 
     fn apply_latest_plan(&mut self) {
         let plan = self.shared.plan.load();
-        let clients_served = self.handle.counters.connections.get();
-        let Some(change) = self.routing.apply(&plan, clients_served) else { return };
+        let Some(change) = self.routing.apply(&plan) else { return };
         self.evictor.activate(change.evicted);
         self.acceptor.update_listeners(&plan, &mut self.driver);
         let next_scan = self.scans.idle.on_plan(&plan, self.now);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
@@ -9,10 +10,10 @@ use hawser_net::egress::DialTarget;
 use hawser_net::{Address, Eligibility};
 use slab::Slab;
 
-use crate::balance::{Selection, next_route};
+use crate::choice::{Load, RouteIndex, Selection, next_route};
 use crate::counters::{BackendCounters, ResetCause, ServiceCounters};
 use crate::message_queue::MessageQueue;
-use crate::plan::{Backend, Mode, Plan, Route, ServicePlan};
+use crate::plan::{Backend, BalanceMode, Mode, Plan, Route, ServicePlan};
 use crate::report::{FailedDial, Report, Symptom};
 
 /// The least time between two reports of the same symptom of the same backend, so that a storm of
@@ -49,7 +50,20 @@ struct ServiceState {
     plan: Arc<ServicePlan>,
     /// One entry for each of the service's routes, in the same order.
     backends: Vec<BackendId>,
-    rotation: usize,
+    index: RouteIndex,
+    /// The load of the backend that this worker chose last.
+    last_load: Load,
+}
+
+/// When a dial may go to a backup.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum BackupUse {
+    /// In the order of rank, but not while an attempt to a better primary is in progress.
+    AfterPrimaries,
+    /// In the order of rank.
+    InOrder,
+    /// Before any primary.
+    First,
 }
 
 /// A backend that has left the plan keeps its state for as long as it has users.
@@ -98,10 +112,7 @@ impl<'a> RoutingTable<'a> {
 
     /// Makes `plan` the current plan. Returns `None` if it already was. It visits the backends of
     /// only those services that have changed.
-    ///
-    /// `clients_served` seeds the rotation among equal backends, so that neither every worker nor
-    /// every new plan starts with the same backend.
-    pub(super) fn apply(&mut self, plan: &Arc<Plan>, clients_served: u64) -> Option<PlanChange> {
+    pub(super) fn apply(&mut self, plan: &Arc<Plan>) -> Option<PlanChange> {
         if Arc::ptr_eq(plan, &self.plan) {
             return None;
         }
@@ -111,14 +122,18 @@ impl<'a> RoutingTable<'a> {
         self.plan = Arc::clone(plan);
 
         let mut change = PlanChange::default();
-        let rotation = self.worker_index + clients_served as usize;
         let mut previous = std::mem::take(&mut self.services);
         for service in &plan.services {
             let state = match previous.remove(&service.id) {
                 Some(state) if Arc::ptr_eq(&state.plan, service) => state,
                 outdated => {
                     let backends = self.apply_service(service, outdated, &mut change);
-                    ServiceState { plan: Arc::clone(service), backends, rotation }
+                    ServiceState {
+                        plan: Arc::clone(service),
+                        backends,
+                        index: RouteIndex::new(service.balance, &service.routes),
+                        last_load: Load::default(),
+                    }
                 }
             };
             self.services.insert(service.id, state);
@@ -146,31 +161,58 @@ impl<'a> RoutingTable<'a> {
         Some(&self.service(id)?.counters[self.worker_index])
     }
 
+    /// Returns whether a service has a backup that may be dialled.
+    pub(super) fn has_backup(&self, service: u32) -> bool {
+        self.services.get(&service).is_some_and(|state| state.index.has_backup())
+    }
+
     /// Chooses the next backend for a dial, other than those that it is trying or has tried.
     pub(super) fn choose_backend(
         &mut self,
         service: u32,
         in_progress: impl Iterator<Item = BackendId> + Clone,
         failures: &[FailedDial],
+        backup_use: BackupUse,
     ) -> Option<BackendId> {
         let state = self.services.get_mut(&service)?;
         let planned = &state.plan;
 
         let in_progress = in_progress.map(|id| &self.backends[id.index()].route);
         let is_usable = |route: &Route| route.eligibility == Eligibility::Usable;
-        let selection = Selection {
-            least_connections: planned.least_connections,
+        let mut selection = Selection {
             has_usable_attempt: in_progress.clone().any(is_usable),
-            rotation: state.rotation,
+            awaited_primary: None,
+            turn: match planned.balance {
+                BalanceMode::Affinity => 0,
+                BalanceMode::RoundRobin => planned.turn.fetch_add(1, Relaxed),
+                BalanceMode::LeastConnections => planned.turn.load(Relaxed),
+            },
+            last_load: state.last_load,
         };
+        if backup_use == BackupUse::AfterPrimaries {
+            let is_awaited =
+                |route: &&Route| !route.is_backup && route.eligibility != Eligibility::Excluded;
+            selection.awaited_primary =
+                in_progress.clone().filter(is_awaited).map(|route| route.rank).min();
+        }
         let is_untried = |route: &Route| {
             let address = route.backend.address;
             !in_progress.clone().any(|other| other.backend.address == address)
                 && !failures.iter().any(|failure| failure.backend == address)
         };
-        let chosen = next_route(&planned.routes, selection, is_untried)?;
-        state.rotation = state.rotation.wrapping_add(1);
-        Some(state.backends[chosen])
+        let choose = |only_backups: bool| {
+            let is_wanted = |route: &Route| {
+                (!only_backups || (route.is_backup && is_usable(route))) && is_untried(route)
+            };
+            next_route(&planned.routes, &state.index, selection, is_wanted)
+        };
+        let backup = if backup_use == BackupUse::First { choose(true) } else { None };
+        let choice = backup.or_else(|| choose(false))?;
+        if planned.balance == BalanceMode::LeastConnections {
+            planned.turn.fetch_max(choice.turn + 1, Relaxed);
+            state.last_load = choice.load;
+        }
+        Some(state.backends[choice.route])
     }
 
     pub(super) fn find(&self, service: u32, address: Address) -> Option<BackendId> {
@@ -189,14 +231,11 @@ impl<'a> RoutingTable<'a> {
         if let Some(&id) = self.by_address.get(&(service, address)) {
             return id;
         }
+        let backend = Arc::new(Backend::new(address, self.worker_count, now));
         let route = Route {
-            backend: Arc::new(Backend::new(address, self.worker_count, now)),
-            target: DialTarget { dial: None, proxy: None },
-            rank: u8::MAX,
+            rank: u32::MAX,
             eligibility: Eligibility::Excluded,
-            evictions: 0,
-            round_trip: Duration::ZERO,
-            reachable_since: None,
+            ..Route::new(backend, DialTarget { dial: None, proxy: None })
         };
         let id = self.add(service, route, None);
         self.unplanned.push(id);
@@ -342,20 +381,14 @@ mod tests {
     fn service(id: u32, backends: u16) -> Arc<ServicePlan> {
         let route = |port| {
             let address = SocketAddr::from(([127, 0, 0, 1], port)).into();
-            Route {
-                backend: Arc::new(Backend::new(address, 1, Instant::now())),
-                target: DialTarget { dial: None, proxy: None },
-                rank: 0,
-                eligibility: Eligibility::Usable,
-                evictions: 0,
-                round_trip: Duration::ZERO,
-                reachable_since: None,
-            }
+            let backend = Arc::new(Backend::new(address, 1, Instant::now()));
+            Route::new(backend, DialTarget { dial: None, proxy: None })
         };
         Arc::new(ServicePlan {
             id,
             listeners: Vec::new(),
-            least_connections: false,
+            balance: BalanceMode::Affinity,
+            turn: Arc::default(),
             settling: false,
             counters: Arc::new([Default::default()]),
             routes: (1..=backends).map(route).collect(),
@@ -369,10 +402,10 @@ mod tests {
         let mut table = RoutingTable::new(0, 1, &reports);
         let services = (0..64).map(|id| service(id, 256)).collect();
         let mut plan = Plan { services, mode: Mode::Serve };
-        assert_eq!(table.apply(&Arc::new(plan.clone()), 0).unwrap().services.len(), 64);
+        assert_eq!(table.apply(&Arc::new(plan.clone())).unwrap().services.len(), 64);
 
         Arc::make_mut(&mut plan.services[7]).routes[3].evictions += 1;
-        let change = table.apply(&Arc::new(plan), 0).unwrap();
+        let change = table.apply(&Arc::new(plan)).unwrap();
 
         assert_eq!(change.services, [7]);
         assert!(change.evicted == [table.services[&7].backends[3]]);
@@ -384,17 +417,17 @@ mod tests {
         let reports = MessageQueue::new(1).unwrap();
         let mut table = RoutingTable::new(0, 1, &reports);
         let plan_of = |services| Arc::new(Plan { services, mode: Mode::Serve });
-        table.apply(&plan_of(vec![service(0, 3)]), 0);
+        table.apply(&plan_of(vec![service(0, 3)]));
         let used = table.services[&0].backends[0];
         table.acquire(used);
 
         // These are other backends at the same addresses.
-        table.apply(&plan_of(vec![service(0, 3)]), 0);
+        table.apply(&plan_of(vec![service(0, 3)]));
         assert_eq!(table.route(used).eligibility, Eligibility::Excluded);
         assert_eq!(table.backends.len(), 4);
 
         table.release(used);
-        table.apply(&plan_of(Vec::new()), 0);
+        table.apply(&plan_of(Vec::new()));
         assert_eq!((table.backends.len(), table.by_address.len()), (0, 0));
     }
 }

@@ -13,6 +13,7 @@ use hawser_net::{Address, Eligibility};
 use tokio::time::timeout;
 
 use super::log::MoveLog;
+use crate::config::Balance;
 use crate::service::move_state::{MoveReason, MoveState};
 use crate::service::table::{Service, ServiceId, ServiceTable};
 
@@ -163,7 +164,11 @@ fn gets_new_connections(service: &Service) -> bool {
 }
 
 fn placement(service: &Service) -> Placement {
-    if service.config.least_connections { Placement::LeastConnections } else { Placement::First }
+    match service.config.placement.balance {
+        Balance::Affinity => Placement::First,
+        Balance::LeastConnections => Placement::LeastConnections,
+        Balance::RoundRobin => Placement::RoundRobin,
+    }
 }
 
 fn candidates(service: &Service) -> Vec<Candidate> {
@@ -176,8 +181,8 @@ fn candidates(service: &Service) -> Vec<Candidate> {
         let Some(standing) = standings.get(&address) else { continue };
         candidates.push(Candidate {
             address,
-            rank: route.rank.into(),
-            weight: 1,
+            rank: route.rank,
+            weight: route.weight.into(),
             is_ready: standing.state == State::Ready,
             is_usable: standing.eligibility() == Eligibility::Usable,
             is_fallback: fallbacks.contains(&address),

@@ -1,6 +1,7 @@
 //! The relay, dialling, balancing and eviction, on both drivers.
 
 mod backpressure;
+mod backup;
 mod balance;
 mod busy_poll;
 mod dial;
@@ -10,4 +11,5 @@ mod fin_and_reset;
 mod panic;
 mod random_traffic;
 mod relay;
+mod shares;
 mod shutdown;
