@@ -15,6 +15,7 @@ pub mod fuzzing;
 pub mod judge;
 mod monitor;
 mod probe;
+mod probe_interval;
 pub mod text;
 mod transport;
 

@@ -29,6 +29,8 @@ pub(crate) struct Credentials {
     pub(crate) identity: Option<Arc<CertifiedKey>>,
     /// When the client certificate expires.
     pub(crate) expiry: Option<SystemTime>,
+    /// The Node whose kubelet the client certificate identifies, if any.
+    pub(crate) node_name: Option<String>,
     /// The `Authorization` header, which is sent only if there is no client certificate.
     pub(crate) authorization: Option<HeaderValue>,
     /// A kubeconfig's `tls-server-name`.
@@ -59,6 +61,7 @@ impl Credentials {
             roots,
             ca_hash,
             expiry: identity.as_ref().and_then(pem::expiry),
+            node_name: identity.as_ref().and_then(pem::node_name),
             identity: identity.map(Arc::new),
             authorization,
             server_name: contents.server_name.clone(),

@@ -36,6 +36,18 @@ pub(super) fn expiry(identity: &CertifiedKey) -> Option<SystemTime> {
     Some(certificate.validity().not_after.to_datetime().into())
 }
 
+/// Returns the Node's name if Kubernetes takes the client certificate for a kubelet's.
+pub(super) fn node_name(identity: &CertifiedKey) -> Option<String> {
+    let (_, certificate) = x509_parser::parse_x509_certificate(identity.cert.first()?).ok()?;
+    let subject = certificate.subject();
+    let is_node = subject.iter_organization().any(|group| group.as_str() == Ok("system:nodes"));
+    let name = subject.iter_common_name().last()?.as_str().ok()?.strip_prefix("system:node:")?;
+    // The name becomes part of a path, and no Node has other characters in its name.
+    let is_valid = name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+    if is_node && is_valid { Some(name.to_owned()) } else { None }
+}
+
 /// Parses a CA bundle, of which at least one certificate must be usable.
 pub(super) fn roots(ca: &Text) -> Result<RootCertStore, CredentialError> {
     let mut roots = RootCertStore::empty();

@@ -1,7 +1,7 @@
 //! Fetches the list of servers: chooses which server to ask, by which source, with which identity.
 
 use std::cell::Cell;
-use std::ops::{ControlFlow, Range};
+use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use tracing::warn;
 use super::error::ListError;
 use super::listing::Listing;
 use super::peer::DiscoveryPeer;
+use super::poll_timer::{PollSchedule, PollTimer};
 use super::settings::Discovery;
 use super::sources::Source;
 use crate::backoff::Backoff;
@@ -24,7 +25,13 @@ use crate::{Address, file_thread};
 
 const RETRY_BACKOFF: Backoff =
     Backoff { initial: Duration::from_secs(1), max: Duration::from_secs(30) };
-const CROSS_CHECK_SECONDS: Range<u64> = 30..60;
+/// Each cross-check costs a TLS handshake.
+const CROSS_CHECKS: PollSchedule = PollSchedule {
+    after_change: Duration::from_secs(45),
+    polls_after_change: 2,
+    settled: Duration::from_secs(600),
+    jitter: 1.0 / 3.0,
+};
 /// If the watch credentials take longer to read, the probe's own identity is used.
 const WATCH_CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(2);
 const FAILURES_BEFORE_WARNING: u32 = 3;
@@ -144,8 +151,10 @@ impl<F: AsyncFn(Address, Listing)> ListFetcher<F> {
     /// passing its probes and never change its list. Also, a watch does not repeat a list that the
     /// catalog refused while a listed server was still up.
     async fn cross_check(&self) {
+        let interval = self.transport.probe_interval();
+        let mut timer = PollTimer::new(CROSS_CHECKS, interval, self.peers.clone());
         for turn in 0_usize.. {
-            sleep(Duration::from_secs(fastrand::u64(CROSS_CHECK_SECONDS))).await;
+            timer.wait().await;
             let mut ready = self.peers.borrow().clone();
             ready.retain(DiscoveryPeer::is_ready);
             let is_in_doubt = ready.len() > 1 || ready.iter().any(|peer| !peer.is_member);
@@ -206,7 +215,7 @@ impl<F: AsyncFn(Address, Listing)> ListFetcher<F> {
                     Mode::Once => ControlFlow::Break(()),
                 }
             };
-            match source.follow(endpoint, on_list).await {
+            match source.follow(endpoint, self.peers.clone(), on_list).await {
                 Err(error) if error.is_denial() => {
                     first_denial.get_or_insert(error);
                 }
@@ -267,6 +276,7 @@ impl<F: AsyncFn(Address, Listing)> ListFetcher<F> {
             let reason = printable(&error.to_string());
             warn!(event = "discovery_failed", service, %backend, reason, "cannot get the list of servers from {backend}: {reason}; the last good list stays in use");
         }
-        RETRY_BACKOFF.delay(failures - 1)
+        let max = self.transport.probe_interval().scale(RETRY_BACKOFF.max);
+        Backoff { max, ..RETRY_BACKOFF }.delay(failures - 1)
     }
 }

@@ -14,6 +14,7 @@ mod formats;
 pub(crate) mod fuzzing;
 mod listing;
 mod peer;
+mod poll_timer;
 mod settings;
 mod sources;
 mod state_file;

@@ -1,15 +1,18 @@
 //! The APIs from which one server's list can be had.
 
 use std::ops::{ControlFlow, Range};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hyper::StatusCode;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::error::ListError;
 use super::etcd_members;
 use super::formats::{self, FormatError};
 use super::listing::{LISTED_MAX, Listing};
+use super::peer::DiscoveryPeer;
+use super::poll_timer::{PollSchedule, PollTimer};
 use crate::probe::{Connection, ProbeKind};
 use crate::transport::{BodyLimit, Endpoint, Http, Version};
 
@@ -21,13 +24,20 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// A watch begins with the object as it is, so silence for this long means that there is none.
 const FIRST_EVENT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long one source is used before the better ones are tried again.
-const SESSION_SECONDS: Range<u64> = 600..1200;
+const SESSION_SECONDS: Range<u64> = 1800..3600;
 /// Events are paced, because each may bring hundreds of backends to probe, and is logged and saved.
 const EVENT_INTERVAL: Duration = Duration::from_millis(100);
-const POLL_INTERVAL: Duration = Duration::from_secs(10);
+/// An apiserver audits every poll, and closes a connection that has been idle for 90 s.
+const APISERVER_POLLS: PollSchedule = PollSchedule {
+    after_change: Duration::from_secs(10),
+    polls_after_change: 6,
+    settled: Duration::from_secs(70),
+    jitter: 0.2,
+};
+const ETCD_POLLS: PollSchedule = PollSchedule::fixed(Duration::from_secs(10));
 /// Each answer costs a supervisor two reads of etcd and, with a token, 32 MiB of scrypt.
-const SUPERVISOR_POLL_INTERVAL: Duration = Duration::from_secs(30);
-const TOKEN_POLL_INTERVAL: Duration = Duration::from_secs(300);
+const SUPERVISOR_POLLS: PollSchedule = PollSchedule::fixed(Duration::from_secs(30));
+const TOKEN_POLLS: PollSchedule = PollSchedule::fixed(Duration::from_secs(300));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Source {
@@ -57,27 +67,28 @@ impl Source {
     pub(super) async fn follow(
         self,
         endpoint: Endpoint,
+        peers: watch::Receiver<Vec<DiscoveryPeer>>,
         mut on_list: impl AsyncFnMut(Listing) -> ControlFlow<()>,
     ) -> Result<(), ListError> {
-        let session = Duration::from_secs(fastrand::u64(SESSION_SECONDS));
-        let (version, interval) = match self {
+        let interval = endpoint.transport.probe_interval();
+        let session = interval.scale(Duration::from_secs(fastrand::u64(SESSION_SECONDS)));
+        let (version, schedule) = match self {
             Self::Watch(collection) => return watch(&endpoint, collection, session, on_list).await,
-            Self::Get(_) => (Version::Http1, POLL_INTERVAL),
-            Self::EtcdMembers => (Version::Http2, POLL_INTERVAL),
-            Self::Supervisor(_) if endpoint.transport.has_token() => {
-                (Version::Http1, TOKEN_POLL_INTERVAL)
-            }
-            Self::Supervisor(_) => (Version::Http1, SUPERVISOR_POLL_INTERVAL),
+            Self::Get(_) => (Version::Http1, APISERVER_POLLS),
+            Self::EtcdMembers => (Version::Http2, ETCD_POLLS),
+            Self::Supervisor(_) if endpoint.transport.has_token() => (Version::Http1, TOKEN_POLLS),
+            Self::Supervisor(_) => (Version::Http1, SUPERVISOR_POLLS),
         };
         let mut connection = Connection::new(endpoint, version, BodyLimit::Document, None);
-        for _ in 0..=session.as_secs() / interval.as_secs() {
+        let mut timer = PollTimer::new(schedule, interval, peers);
+        let ends_at = Instant::now() + session;
+        while Instant::now() < ends_at {
             let listing = with_timeout(self.poll(&mut connection)).await??;
             check_length(&listing)?;
             if on_list(listing).await.is_break() {
                 break;
             }
-            let jitter = 0.8 + 0.4 * fastrand::f32();
-            sleep(interval.mul_f32(jitter)).await;
+            timer.wait().await;
             connection.close_if_stale();
         }
         Ok(())

@@ -8,6 +8,7 @@ use super::check::{CheckResult, CheckState};
 use super::eviction_check::EvictionCheck;
 use super::hint_budget::HintBudget;
 use super::latency::{Latency, MAX_LINK_FAIL_TIMEOUT};
+use super::probe_history::ProbeHistory;
 use super::types::{Outcome, Policy, Probe, Role, Standing, State, Test, Traffic};
 
 /// A server that slowed down before it failed may only be overloaded. Its fail timeout is longer by
@@ -39,6 +40,7 @@ pub(super) struct Backend {
 
     pub(super) heartbeat: CheckState,
     pub(super) readiness: CheckState,
+    pub(super) probe_history: ProbeHistory,
     /// Its last heartbeat was rejected, as happens when we do not trust its certificate.
     pub(super) untrusted: bool,
     /// Readiness reported [`Outcome::Unfit`], and has not passed since.
@@ -76,6 +78,7 @@ impl Backend {
             jitter,
             heartbeat: CheckState::default(),
             readiness: CheckState::default(),
+            probe_history: ProbeHistory::default(),
             untrusted: false,
             unfit: false,
             dial_failed_at: None,

@@ -14,10 +14,12 @@ use super::overview::Overview;
 use super::own_trouble::OwnTroubleWarning;
 use super::pace::step_spacing;
 use super::pool::Pool;
+use super::probe_history::{ProbeSettings, ReadinessScope};
 use super::recoveries::OUTAGE_MIN;
 use super::schedule::{self, ProbeConnection};
 use super::state;
 use super::types::{Action, Hint, Outcome, Policy, Probe, Role, Standing, State, Test, Traffic};
+use crate::probe_interval::ProbeInterval;
 
 /// A step that comes this long after its deadline shows that hawser was not running.
 const PAUSE_MIN: Duration = Duration::from_millis(100);
@@ -80,6 +82,22 @@ impl Judge {
     /// Sets how long a listed server must have been ready before a fallback is evicted (rule 8).
     pub(crate) fn set_fallback_timeout(&mut self, timeout: Duration) {
         self.pool.fallback_timeout = Some(timeout);
+    }
+
+    /// Sets the interval of the heartbeat of a backend in use, with which the other routine probes
+    /// scale. It is 1 s at first, and is limited to between 100 ms and a minute.
+    pub fn set_probe_interval(&mut self, interval: Duration) {
+        self.pool.probe_settings.interval = ProbeInterval::new(interval);
+    }
+
+    pub(crate) fn set_probe_settings(&mut self, settings: ProbeSettings) {
+        self.pool.probe_settings = settings;
+    }
+
+    /// Returns how much the backend's latest readiness probe must ask.
+    pub(crate) fn readiness_scope(&self, backend: Address) -> ReadinessScope {
+        let backend = self.pool.find(backend);
+        backend.map_or(ReadinessScope::Full, |backend| backend.probe_history.readiness_scope)
     }
 
     /// Sets which ready backends rank below the other ready ones. This never resets a connection.

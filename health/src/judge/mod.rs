@@ -8,7 +8,7 @@
 //! |---|---|
 //! | What goes in and what comes out? | `types`, `evidence` |
 //! | What happens on each input, and in each step? | `engine` |
-//! | When is a probe sent? | `schedule` |
+//! | When is a probe sent? | `schedule`, `intervals` |
 //! | When does a test count as failing? | `check`, `latency` |
 //! | Why is a backend in its state? | `state`, `backend` |
 //! | Why is a backend evicted? | `eviction_reasons`, then `eviction` and `witness` |
@@ -27,11 +27,13 @@ mod eviction_check;
 mod eviction_reasons;
 mod evidence;
 mod hint_budget;
+mod intervals;
 mod latency;
 mod overview;
 mod own_trouble;
 mod pace;
 mod pool;
+mod probe_history;
 mod recoveries;
 #[cfg(test)]
 mod scale_tests;
@@ -42,6 +44,7 @@ mod witness;
 
 pub use self::engine::Judge;
 pub use self::evidence::Evidence;
+pub(crate) use self::probe_history::{ProbeSettings, ReadinessScope};
 pub use self::types::{
     Action, Hint, Outcome, Policy, Probe, Role, Standing, State, Test, Tests, Traffic,
 };

@@ -7,6 +7,7 @@ use hawser_net::Address;
 
 use super::backend::Backend;
 use super::overview::Overview;
+use super::probe_history::ProbeSettings;
 use super::recoveries::RecentRecoveries;
 use super::types::{Action, Policy, Role};
 
@@ -26,6 +27,7 @@ pub(super) struct Pool {
     pub(super) own_recoveries: RecentRecoveries,
     /// When a fallback is evicted, if the caller has chosen that in place of a random time.
     pub(super) fallback_timeout: Option<Duration>,
+    pub(super) probe_settings: ProbeSettings,
     pub(super) random: fastrand::Rng,
     /// The actions that the next step will return.
     pub(super) actions: Vec<Action>,
@@ -40,6 +42,7 @@ impl Pool {
             overview: Overview::default(),
             own_recoveries: RecentRecoveries::default(),
             fallback_timeout: None,
+            probe_settings: ProbeSettings::default(),
             random: fastrand::Rng::with_seed(seed),
             actions: Vec::new(),
         }

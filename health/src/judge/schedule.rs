@@ -5,30 +5,16 @@ use std::time::Duration;
 use super::backend::Backend;
 use super::check::CheckState;
 use super::clock::Clock;
+use super::intervals::{Activity, FAST_PROBES_MAX, Intervals};
 use super::pool::Pool;
-use super::types::{Action, Hint, Probe, State, Test, Tests};
-use crate::backoff::Backoff;
+use super::probe_history::ReadinessScope;
+use super::types::{Action, Hint, Probe, State, Test};
 
-const HEARTBEAT_INTERVAL_IN_USE: Duration = Duration::from_secs(1);
-const HEARTBEAT_INTERVAL_STANDBY: Duration = Duration::from_secs(5);
-const READINESS_INTERVAL_IN_USE: Duration = Duration::from_secs(5);
-const READINESS_INTERVAL_STANDBY: Duration = Duration::from_secs(60);
-/// A backend with short connections is still in use between them.
-const IN_USE_AFTER_LAST_BYTE: Duration = Duration::from_secs(10);
 /// Each interval is multiplied by a random factor from 0.85 to 1.15.
 const INTERVAL_FACTOR_MIN: f32 = 0.85;
 const INTERVAL_FACTOR_SPREAD: f32 = 0.3;
 
-/// One silent connection may only be in TCP's retransmission back-off. So before an eviction, up to
-/// this many probes in all follow each other closely, each on a connection of its own.
-const FAST_PROBES_MAX: u32 = 4;
 const FAST_RETRY_INTERVAL_MAX: Duration = Duration::from_secs(1);
-/// Apart from fast retries, an unanswered probe is awaited for this long, while TCP retransmits it.
-/// Another probe would need a handshake, and a fleet's handshakes keep a slow server slow.
-const SILENT_RETRY_INTERVAL: Duration = Duration::from_secs(10);
-/// The interval for a test that is answered but does not pass.
-const FAILED_RETRY: Backoff =
-    Backoff { initial: Duration::from_secs(1), max: Duration::from_secs(5) };
 
 /// Which connection a probe uses.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,22 +34,19 @@ impl ProbeConnection {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Activity {
-    InUse,
-    Standby,
-}
-
 pub(super) fn send_due_probes(pool: &mut Pool, clock: &Clock) {
-    let first_choice = (0..pool.backends.len()).min_by_key(|&index| pool.backends[index].rank());
+    let intervals = Intervals::new(pool, clock.now);
     for index in 0..pool.backends.len() {
-        let is_in_use = first_choice == Some(index) || has_traffic(&pool.backends[index], clock);
-        let activity = if is_in_use { Activity::InUse } else { Activity::Standby };
+        let backend = &mut pool.backends[index];
+        backend.probe_history.record_connections(clock.now, backend.traffic.open);
+        let activity = intervals.activity(index, backend);
         for &test in pool.policy.tests.all() {
-            if is_due(pool, clock, &pool.backends[index], test, activity) {
-                send_probe(pool, clock, index, test, ProbeConnection::Kept);
+            let backend = &pool.backends[index];
+            if is_due(pool, clock, &intervals, backend, test, activity) {
+                let scope = intervals.routine_scope(backend, activity);
+                send_probe_with_scope(pool, clock, index, test, ProbeConnection::Kept, scope);
             }
-            if is_in_use {
+            if activity == Activity::InUse {
                 probe_alternatives_if_troubled(pool, clock, index, test);
             }
         }
@@ -79,6 +62,7 @@ pub(super) fn probe_on_hint(pool: &mut Pool, clock: &Clock, index: usize, hint: 
         return;
     }
     if !backend.hint_budget.try_spend(clock.now) {
+        backend.probe_history.unserved_hint_at = Some(clock.now);
         return;
     }
     for &test in tests {
@@ -104,7 +88,21 @@ pub(super) fn send_probe(
     test: Test,
     connection: ProbeConnection,
 ) {
+    send_probe_with_scope(pool, clock, index, test, connection, ReadinessScope::Full);
+}
+
+fn send_probe_with_scope(
+    pool: &mut Pool,
+    clock: &Clock,
+    index: usize,
+    test: Test,
+    connection: ProbeConnection,
+    scope: ReadinessScope,
+) {
     let backend = &mut pool.backends[index];
+    if test == Test::Readiness {
+        backend.probe_history.record_readiness_probe(clock.now, scope);
+    }
     let fresh = connection == ProbeConnection::New;
     let probe = Probe { backend: backend.address, test, asked_at: clock.now, fresh };
     let check = backend.check_mut(test);
@@ -118,11 +116,6 @@ pub(super) fn send_probe(
         clock.wake_at(overdue_at);
     }
     pool.actions.push(Action::Ask(probe));
-}
-
-fn has_traffic(backend: &Backend, clock: &Clock) -> bool {
-    let traffic = backend.traffic;
-    traffic.open > 0 || traffic.heard_at.is_some_and(|at| clock.now < at + IN_USE_AFTER_LAST_BYTE)
 }
 
 /// When a backend in use has trouble, new connections go to backends whose last result may be a
@@ -143,7 +136,14 @@ fn probe_alternatives_if_troubled(pool: &mut Pool, clock: &Clock, index: usize, 
     }
 }
 
-fn is_due(pool: &Pool, clock: &Clock, backend: &Backend, test: Test, activity: Activity) -> bool {
+fn is_due(
+    pool: &Pool,
+    clock: &Clock,
+    intervals: &Intervals,
+    backend: &Backend,
+    test: Test,
+    activity: Activity,
+) -> bool {
     let check = backend.check(test);
     let Some(last_sent_at) = check.last_sent_at else { return true };
     let heartbeat_has_trouble = backend.heartbeat.failing_since(clock).is_some()
@@ -154,29 +154,12 @@ fn is_due(pool: &Pool, clock: &Clock, backend: &Backend, test: Test, activity: A
     let wait = if needs_fast_retry(pool, clock, backend, test) {
         check.response_timeout().min(FAST_RETRY_INTERVAL_MAX).max(check.round_trip() * 2)
     } else {
-        interval(backend, test, pool.policy.tests, activity).mul_f32(check.interval_factor)
+        let Some(interval) = intervals.between_probes(backend, test, activity) else {
+            return false;
+        };
+        interval.mul_f32(check.interval_factor)
     };
     clock.has_reached(last_sent_at + wait)
-}
-
-fn interval(backend: &Backend, test: Test, tests: Tests, activity: Activity) -> Duration {
-    let check = backend.check(test);
-    if check.silent_since.is_some() {
-        return SILENT_RETRY_INTERVAL;
-    }
-    if !check.has_passed() {
-        let backoff = FAILED_RETRY.delay(check.probes_since_pass.saturating_sub(FAST_PROBES_MAX));
-        return backoff.max(check.response_timeout()).min(FAILED_RETRY.max);
-    }
-    let is_expensive = test == Test::Readiness || tests == Tests::Connect;
-    match activity {
-        Activity::InUse if is_expensive => READINESS_INTERVAL_IN_USE,
-        Activity::Standby if is_expensive => READINESS_INTERVAL_STANDBY,
-        // Each heartbeat of an untrusted backend costs it a handshake.
-        Activity::InUse if backend.untrusted => HEARTBEAT_INTERVAL_STANDBY,
-        Activity::InUse => HEARTBEAT_INTERVAL_IN_USE,
-        Activity::Standby => HEARTBEAT_INTERVAL_STANDBY,
-    }
 }
 
 /// Fast retries exist to prevent a needless eviction, so they are sent only when one is likely:

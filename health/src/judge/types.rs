@@ -21,7 +21,7 @@ pub enum Tests {
     /// No probes are sent, so the dials made for clients are the only evidence.
     None,
     /// There is only a heartbeat, which also counts as readiness. Each one costs a new connection,
-    /// so it is sent at the interval of readiness.
+    /// so it is sent less often.
     Connect,
     /// There is a heartbeat and a separate readiness test.
     Both,

@@ -51,6 +51,7 @@ impl Monitor {
         }
         self.setup.membership.continue_from(&previous.membership, members);
         self.judge.set_policy(Instant::now(), self.setup.settings.policy());
+        self.judge.set_probe_settings(self.setup.probe_settings());
         self.setup.start_tasks(&self.pairing);
         self.update_backends(relay);
         self.check_again(if is_unchanged { Change::Settings } else { Change::Cluster }, relay);

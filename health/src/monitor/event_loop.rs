@@ -80,7 +80,8 @@ impl Monitor {
     /// Makes a monitor, which does nothing until it is [run](Self::run).
     pub fn new(setup: Setup, pairing: Pairing) -> Self {
         let now = Instant::now();
-        let judge = Judge::new(now, setup.settings.policy(), fastrand::u64(..));
+        let mut judge = Judge::new(now, setup.settings.policy(), fastrand::u64(..));
+        judge.set_probe_settings(setup.probe_settings());
         let (handle, requests) = MonitorHandle::channel();
         Self {
             results: Results::new(now, setup.settings.probe.tests()),
@@ -360,7 +361,7 @@ impl Monitor {
         // A new state is in force before it is logged, but an eviction is logged before it begins.
         // So the routes are published first without the new evictions, and again after the logging.
         self.publish(&without_new_evictions(&standings, &actions), relay);
-        self.update_probers(&standings, relay);
+        self.update_probers(&standings);
         self.share_standings(&standings);
         let has_evictions = actions.iter().any(|action| matches!(action, Action::Evict { .. }));
         for action in actions {
@@ -401,11 +402,10 @@ impl Monitor {
         self.published = Some(routing);
     }
 
-    fn update_probers(&mut self, standings: &[Standing], relay: &impl Relay) {
+    fn update_probers(&mut self, standings: &[Standing]) {
         let Setup { probers, membership, .. } = &mut self.setup;
-        let is_in_use = |backend| relay.traffic(backend).open > 0;
         probers.retain(|backend| self.judge.knows(backend));
-        for backend in probers.reconcile(standings, membership.catalog(), is_in_use) {
+        for backend in probers.reconcile(standings, membership.catalog()) {
             self.judge.on_probes_dropped(Instant::now(), backend);
         }
     }
@@ -431,7 +431,9 @@ impl Monitor {
         }
         log::decision(&self.setup.settings, &action);
         match action {
-            Action::Ask(probe) => self.setup.probers.start(probe),
+            Action::Ask(probe) => {
+                self.setup.probers.start(probe, self.judge.readiness_scope(probe.backend))
+            }
             Action::Changed { backend, to, reason, .. } => {
                 if to == State::Down {
                     self.etcd_clusters.on_failure(backend);

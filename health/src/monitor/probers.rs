@@ -12,7 +12,7 @@ use super::input::Input;
 use super::settings::Settings;
 use crate::Address;
 use crate::discovery::Catalog;
-use crate::judge::{Probe, Standing};
+use crate::judge::{Probe, ReadinessScope, Standing};
 use crate::probe::{ProbeKind, Prober, watch_supervisor};
 use crate::transport::{Endpoint, Transport};
 
@@ -35,8 +35,6 @@ pub(super) struct Probers {
 struct BackendProbes {
     prober: Rc<Prober>,
     in_flight: VecDeque<AbortOnDrop>,
-    /// With the `tcp` probe, this task keeps a connection open while the backend is in use.
-    connection_watch: Option<AbortOnDrop>,
     supervisor_watch: Option<AbortOnDrop>,
 }
 
@@ -75,12 +73,7 @@ impl Probers {
 
     /// Makes a prober for each of these backends that has none. Returns the backends whose probes
     /// were aborted because they have gained a name, which TLS and HTTP must use.
-    pub(super) fn reconcile(
-        &mut self,
-        standings: &[Standing],
-        catalog: &Catalog,
-        is_in_use: impl Fn(Address) -> bool,
-    ) -> Vec<Address> {
+    pub(super) fn reconcile(&mut self, standings: &[Standing], catalog: &Catalog) -> Vec<Address> {
         let mut replaced = Vec::new();
         self.backends.retain(|&address, probes| {
             if probes.prober.endpoint().name.is_none() && catalog.name_of(address).is_some() {
@@ -103,19 +96,12 @@ impl Probers {
             {
                 probes.watch_supervisor(port, self.inputs.clone());
             }
-            if self.kind != ProbeKind::Tcp || !is_in_use(address) {
-                probes.connection_watch = None;
-            } else if probes.connection_watch.is_none() {
-                let prober = Rc::clone(&probes.prober);
-                let task = spawn_local(async move { prober.watch_connection().await });
-                probes.connection_watch = Some(AbortOnDrop(task));
-            }
         }
         replaced
     }
 
     /// Starts a probe, whose answer arrives as an input. One that times out reports nothing.
-    pub(super) fn start(&mut self, probe: Probe) {
+    pub(super) fn start(&mut self, probe: Probe, scope: ReadinessScope) {
         let Some(probes) = self.backends.get_mut(&probe.backend) else { return };
         probes.in_flight.retain(|task| !task.0.is_finished());
         if probes.in_flight.len() == IN_FLIGHT_MAX {
@@ -124,7 +110,7 @@ impl Probers {
         let prober = Rc::clone(&probes.prober);
         let inputs = self.inputs.clone();
         let task = spawn_local(async move {
-            if let Ok(answer) = timeout(PROBE_TIMEOUT, prober.run(probe)).await {
+            if let Ok(answer) = timeout(PROBE_TIMEOUT, prober.run(probe, scope)).await {
                 let _ = inputs.send(Input::Answer(probe, answer)).await;
             }
         });
@@ -154,6 +140,6 @@ impl BackendProbes {
             let _ = inputs.try_send(Input::Disconnected(address));
         });
         let prober = Rc::new(Prober::new(kind, path, endpoint, on_disconnect));
-        Self { prober, in_flight: VecDeque::new(), connection_watch: None, supervisor_watch: None }
+        Self { prober, in_flight: VecDeque::new(), supervisor_watch: None }
     }
 }

@@ -1,6 +1,7 @@
 //! The parts of a monitor that follow from its settings, and so are replaced with them.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use hawser_net::dial::DialOptions;
 use tokio::sync::mpsc;
@@ -13,7 +14,9 @@ use super::settings::Settings;
 use super::tasks::Tasks;
 use crate::credentials::{Accepted, CredentialError, FileCondition, LoadedCredentials, Security};
 use crate::discovery::{Cluster, builtin_lb_file};
+use crate::judge::ProbeSettings;
 use crate::probe::ProbeKind;
+use crate::probe_interval::ProbeInterval;
 use crate::transport::{Router, Transport};
 
 /// Settings with the credentials that they name. Unlike a [`Setup`], it can be made on one thread
@@ -23,13 +26,27 @@ pub struct LoadedSettings {
     credentials: LoadedCredentials,
     is_etcd_only: bool,
     dial: DialOptions,
+    probe_interval: ProbeInterval,
 }
 
 impl LoadedSettings {
     /// Reads and checks the credentials. This blocks for as long as a file does not answer.
     pub fn read(settings: Settings) -> Result<Self, CredentialError> {
         let credentials = settings.credential_source().load()?;
-        Ok(Self { settings, credentials, is_etcd_only: false, dial: DialOptions::default() })
+        Ok(Self {
+            settings,
+            credentials,
+            is_etcd_only: false,
+            dial: DialOptions::default(),
+            probe_interval: ProbeInterval::DEFAULT,
+        })
+    }
+
+    /// Sets the interval of the heartbeat of a backend in use, with which every other periodic
+    /// probe, keepalive and poll scales. The default is 1 s, and the limits are 100 ms and a minute.
+    #[must_use]
+    pub fn with_probe_interval(self, interval: Duration) -> Self {
+        Self { probe_interval: ProbeInterval::new(interval), ..self }
     }
 
     /// Says whether this node is an etcd-only server. The built-in balancer of such a node names an
@@ -71,14 +88,14 @@ impl Setup {
 
     /// Makes a setup without reading any file.
     pub fn from_loaded(loaded: LoadedSettings) -> Self {
-        let LoadedSettings { settings, credentials, is_etcd_only, dial } = loaded;
+        let LoadedSettings { settings, credentials, is_etcd_only, dial, probe_interval } = loaded;
         let LoadedCredentials { credentials, accepted } = credentials;
         let security = settings.probe.security(&settings.credentials);
         let router = Router::new(settings.egress.clone(), settings.backends.clone());
         let router = Rc::new(router.with_dial_options(dial.clone()));
         let membership = Membership::new(&settings, Rc::clone(&router));
-        let transport =
-            Rc::new(Transport::new(router, security, settings.probe.shared_name(), credentials));
+        let transport = Transport::new(router, security, settings.probe.shared_name(), credentials);
+        let transport = Rc::new(transport.with_probe_interval(probe_interval));
         let (sender, inputs) = mpsc::channel(INPUTS_MAX);
         let probers = Probers::new(&settings, Rc::clone(&transport), sender.clone());
         Self {
@@ -103,7 +120,16 @@ impl Setup {
             credentials,
             is_etcd_only: self.is_etcd_only,
             dial: self.dial.clone(),
+            probe_interval: self.transport.probe_interval(),
         })
+    }
+
+    pub(super) fn probe_settings(&self) -> ProbeSettings {
+        ProbeSettings {
+            interval: self.transport.probe_interval(),
+            is_supervisor: self.settings.probe == ProbeKind::Supervisor,
+            is_paired_supervisor: self.settings.is_paired_as(ProbeKind::Supervisor),
+        }
     }
 
     /// A probe in plain text uses no credentials, so their files do not matter to it.

@@ -1,15 +1,21 @@
 //! A connection that is opened when it is first needed, kept between requests, and timed.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use hyper::http::request::Builder;
 
 use crate::credentials::Credentials;
+use crate::probe_interval::ProbeInterval;
 use crate::transport::{
-    BodyLimit, Endpoint, Http, OnDisconnect, Reply, TransportError, Upgrade, Version, Websocket,
+    BodyLimit, Endpoint, Http, NAT_TIMEOUT_MIN, OnDisconnect, Reply, TransportError, Upgrade,
+    Version, Websocket,
 };
+
+/// A connection that may have been forgotten has this long, and some round trips, to answer.
+const DOUBTFUL_ANSWER_MARGIN: Duration = Duration::from_millis(50);
+const DOUBTFUL_ANSWER_ROUND_TRIPS: u32 = 3;
 
 /// What a probe has learnt about the server. It is forgotten when the connection is reopened,
 /// because another process may be answering then.
@@ -17,7 +23,7 @@ use crate::transport::{
 pub(super) struct Learnt {
     /// How many of the `apiserver` probe's reads, counted from the first, are forbidden.
     pub(super) forbidden_reads: usize,
-    /// Whether the supervisor has passed its readiness test.
+    /// Whether the server has passed the whole readiness test.
     pub(super) has_been_ready: bool,
 }
 
@@ -33,6 +39,8 @@ pub(crate) struct Connection {
     http: Option<Http>,
     websocket: Option<Websocket>,
     slowest_latency: Option<Duration>,
+    last_latency: Duration,
+    answered_at: Instant,
     pub(super) learnt: Learnt,
 }
 
@@ -54,6 +62,8 @@ impl Connection {
             http: None,
             websocket: None,
             slowest_latency: None,
+            last_latency: Duration::ZERO,
+            answered_at: Instant::now(),
             learnt: Learnt::default(),
         }
     }
@@ -94,6 +104,10 @@ impl Connection {
         }
     }
 
+    pub(super) fn is_http2(&self) -> bool {
+        self.http.as_ref().is_some_and(Http::is_http2)
+    }
+
     pub(super) fn is_websocket(&self) -> bool {
         self.websocket.is_some()
     }
@@ -112,12 +126,26 @@ impl Connection {
         self.websocket = None;
     }
 
-    /// Makes the next request reconnect if the server has hung up or the credentials have changed.
+    /// Makes the next request reconnect if the server has hung up, a NAT may have forgotten the
+    /// connection, or the credentials have changed.
     pub(crate) fn close_if_stale(&mut self) {
-        if !self.is_open() || !self.has_current_credentials() {
+        if !self.is_open() || self.may_be_forgotten() || !self.has_current_credentials() {
             self.credentials = self.endpoint.transport.credentials();
             self.close();
         }
+    }
+
+    /// Returns how long to wait for an answer before trying a new connection too, if this one has
+    /// carried nothing for so long that a NAT may be dropping its packets.
+    pub(super) fn doubtful_answer_timeout(&self) -> Option<Duration> {
+        let timeout = DOUBTFUL_ANSWER_MARGIN + self.last_latency * DOUBTFUL_ANSWER_ROUND_TRIPS;
+        if self.may_be_forgotten() { Some(timeout) } else { None }
+    }
+
+    fn may_be_forgotten(&self) -> bool {
+        let has_frequent_keepalives = self.disconnect_callback.is_none()
+            && self.endpoint.transport.probe_interval() <= ProbeInterval::DEFAULT;
+        !has_frequent_keepalives && self.answered_at.elapsed() > NAT_TIMEOUT_MIN
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -149,6 +177,8 @@ impl Connection {
 
     fn record_latency(&mut self, latency: Duration) {
         self.slowest_latency = self.slowest_latency.max(Some(latency));
+        self.last_latency = latency;
+        self.answered_at = Instant::now();
     }
 
     fn new_on_disconnect(&self) -> Option<OnDisconnect> {

@@ -9,7 +9,7 @@ use crate::judge::Tests;
 pub enum ProbeKind {
     /// Only clients' dials count
     None,
-    /// A connection is accepted
+    /// The port answers a SYN
     Tcp,
     /// An upgrade succeeds, and pings are answered
     Websocket,

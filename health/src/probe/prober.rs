@@ -1,13 +1,18 @@
 //! Runs one backend's probes, and keeps their connections between them.
 
 use std::cell::RefCell;
+use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::kind::ProbeKind;
 use super::outcome::Answer;
 use super::{apiserver, etcd, supervisor, tcp, web};
-use crate::judge::{Probe, Test};
+use crate::judge::{Probe, ReadinessScope, Test};
+use crate::probe_interval::ProbeInterval;
 use crate::transport::{BodyLimit, Endpoint, TransportError, Version};
 
 pub(crate) struct Prober {
@@ -47,26 +52,40 @@ impl Prober {
     }
 
     /// Runs one probe. The caller applies the timeout.
-    pub(crate) async fn run(&self, probe: Probe) -> Answer {
+    pub(crate) async fn run(&self, probe: Probe, scope: ReadinessScope) -> Answer {
         if self.kind == ProbeKind::Tcp {
             return tcp::connect(&self.endpoint).await;
         }
+        let on_new_connection = async {
+            let result = self.run_on(self.new_connection(probe.test), probe.test, scope).await;
+            result.unwrap_or_else(|error| Answer::from_error(&error))
+        };
+        let Some(kept) = self.take_idle(probe) else { return on_new_connection.await };
+        let answer_timeout = kept.doubtful_answer_timeout().unwrap_or(Duration::MAX);
+        let mut on_kept_connection = pin!(self.run_on(kept, probe.test, scope));
         // The server may simply have closed an idle connection, so an error on it is not reported.
-        if let Some(mut connection) = self.take_idle(probe)
-            && let Ok(answer) = self.run_test(&mut connection, probe.test).await
-        {
-            return self.finish(probe.test, answer, connection);
-        }
-        let mut connection = self.new_connection(probe.test);
-        match self.run_test(&mut connection, probe.test).await {
-            Ok(answer) => self.finish(probe.test, answer, connection),
-            Err(error) => Answer::from_error(&error),
+        match timeout(answer_timeout, &mut on_kept_connection).await {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(_)) => on_new_connection.await,
+            Err(_) => tokio::select! {
+                Ok(answer) = on_kept_connection => answer,
+                answer = on_new_connection => answer,
+            },
         }
     }
 
-    /// Keeps a connection open for the `tcp` probe, and reports its loss, until this is dropped.
-    pub(crate) async fn watch_connection(&self) {
-        tcp::watch_connection(&self.endpoint, &*self.on_disconnect).await;
+    /// Runs a test, and keeps the connection for the next probe unless another probe has left one.
+    async fn run_on(
+        &self,
+        mut connection: Connection,
+        test: Test,
+        scope: ReadinessScope,
+    ) -> Result<Answer, TransportError> {
+        let answer = self.run_test(&mut connection, test, scope).await?;
+        if connection.is_open() {
+            self.idle(test).borrow_mut().get_or_insert(connection).mark_idle();
+        }
+        Ok(answer)
     }
 
     fn idle(&self, test: Test) -> &RefCell<Option<Connection>> {
@@ -90,8 +109,17 @@ impl Prober {
     }
 
     fn new_connection(&self, test: Test) -> Connection {
-        let version = if self.kind == ProbeKind::Etcd { Version::Http2 } else { Version::Http1 };
-        let callback = match test {
+        let version = match (self.kind, test) {
+            (ProbeKind::Etcd, _) => Version::Http2,
+            (ProbeKind::Apiserver, Test::Readiness) => self.apiserver.readiness_version(),
+            _ => Version::Http1,
+        };
+        // A web server closes a connection that is idle for a few seconds. Taking that for a hint
+        // would make the server's timeout the probe interval.
+        let is_loss_expected = matches!(self.kind, ProbeKind::Http | ProbeKind::Https)
+            && self.endpoint.transport.probe_interval() > ProbeInterval::DEFAULT;
+        let callback: Option<Rc<dyn Fn()>> = match test {
+            Test::Heartbeat if is_loss_expected => Some(Rc::new(|| {})),
             Test::Heartbeat => Some(Rc::clone(&self.on_disconnect)),
             Test::Readiness => None,
         };
@@ -102,6 +130,7 @@ impl Prober {
         &self,
         connection: &mut Connection,
         test: Test,
+        scope: ReadinessScope,
     ) -> Result<Answer, TransportError> {
         connection.mark_busy();
         let path = self.path.as_deref();
@@ -109,7 +138,7 @@ impl Prober {
         let outcome = match (self.kind, test) {
             (ProbeKind::Apiserver, Test::Heartbeat) => self.apiserver.heartbeat(connection).await,
             (ProbeKind::Apiserver, Test::Readiness) => {
-                self.apiserver.readiness(connection, path).await
+                self.apiserver.readiness(connection, path, scope).await
             }
             (ProbeKind::Supervisor, Test::Heartbeat) => supervisor::heartbeat(connection).await,
             (ProbeKind::Supervisor, Test::Readiness) => {
@@ -126,13 +155,5 @@ impl Prober {
             }
         }?;
         Ok(Answer { etcd: etcd_view, ..Answer::new(outcome, connection.take_slowest_latency()) })
-    }
-
-    /// Keeps the connection for the next probe, unless another probe has already left one.
-    fn finish(&self, test: Test, answer: Answer, connection: Connection) -> Answer {
-        if connection.is_open() {
-            self.idle(test).borrow_mut().get_or_insert(connection).mark_idle();
-        }
-        answer
     }
 }

@@ -3,11 +3,22 @@
 use std::cell::Cell;
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use hawser_net::dial::{self, DialOptions};
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
+
+/// How much of the TCP handshake a connection performs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Opening {
+    Full,
+    /// The last ACK is delayed, and dropping the stream sends a RST in its place.
+    Half,
+}
 
 #[derive(Default)]
 pub(super) struct Dialer {
@@ -21,14 +32,18 @@ impl Dialer {
         Self { options, turn: Cell::new(0) }
     }
 
-    pub(super) async fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
+    pub(super) async fn connect(
+        &self,
+        address: SocketAddr,
+        opening: Opening,
+    ) -> io::Result<TcpStream> {
+        // A header completes the handshake, and the server must then see an orderly close.
+        let opening = if self.options.send_proxy.is_some() { Opening::Full } else { opening };
+        let open = || open_socket(address, opening);
         if self.options.sources.is_empty() {
-            return TcpStream::connect(address).await;
+            return TcpSocket::from_std_stream(open()?.into()).connect(address).await;
         }
         let turn = self.turn.replace(self.turn.get().wrapping_add(1));
-        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-        let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
-        let open = || socket_with(family, SocketType::STREAM, flags, None);
         // The workers report an unusable address when a client's dial meets it.
         let socket = dial::connect_from(&self.options.sources, turn, address, open, |_, _| {})?;
         let stream = TcpStream::from_std(socket.into())?;
@@ -49,4 +64,15 @@ impl Dialer {
         let ends = if is_tunnel { None } else { Some((stream.local_addr()?, stream.peer_addr()?)) };
         stream.write_all(&version.header_without_client(ends)).await
     }
+}
+
+fn open_socket(address: SocketAddr, opening: Opening) -> Result<OwnedFd, Errno> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+    let socket = socket_with(family, SocketType::STREAM, flags, None)?;
+    if opening == Opening::Half {
+        sockopt::set_tcp_quickack(&socket, false)?;
+        sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
+    }
+    Ok(socket)
 }

@@ -8,17 +8,22 @@ use std::time::{Duration, Instant, SystemTime};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 
+use super::dialer::Opening;
 use super::error::TransportError;
 use super::router::{AddressOrigin, Router};
 use crate::credentials::{Credentials, Security};
+use crate::probe_interval::ProbeInterval;
 use crate::{Address, text};
 
-const KEEPALIVE_IDLE_FAST: Duration = Duration::from_secs(1);
-const KEEPALIVE_IDLE_SLOW: Duration = Duration::from_secs(15);
+/// A NAT or firewall is taken to remember an idle connection for at least this long. At the default
+/// probe interval, keepalives are sent after this time.
+pub(crate) const NAT_TIMEOUT_MIN: Duration = Duration::from_secs(25);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long packets may go unacknowledged: this time or this many round trips, whichever is longer.
 const ACK_TIMEOUT: Duration = Duration::from_secs(2);
 const ACK_TIMEOUT_ROUND_TRIPS: u32 = 16;
+/// A heartbeat gets this much longer, which allows for one more retransmission.
+const HEARTBEAT_ACK_MARGIN: Duration = Duration::from_secs(1);
 
 /// What the connections to one service's backends have in common.
 pub(crate) struct Transport {
@@ -28,6 +33,7 @@ pub(crate) struct Transport {
     shared_name: Option<&'static str>,
     credentials: RefCell<Rc<Credentials>>,
     clock_ahead: Cell<Option<i64>>,
+    probe_interval: ProbeInterval,
 }
 
 impl Transport {
@@ -38,12 +44,28 @@ impl Transport {
         credentials: Credentials,
     ) -> Self {
         let credentials = RefCell::new(Rc::new(credentials));
-        Self { router, security, shared_name, credentials, clock_ahead: Cell::new(None) }
+        Self {
+            router,
+            security,
+            shared_name,
+            credentials,
+            clock_ahead: Cell::new(None),
+            probe_interval: ProbeInterval::DEFAULT,
+        }
+    }
+
+    pub(crate) fn with_probe_interval(self, probe_interval: ProbeInterval) -> Self {
+        Self { probe_interval, ..self }
+    }
+
+    pub(crate) fn probe_interval(&self) -> ProbeInterval {
+        self.probe_interval
     }
 
     /// Returns a transport that takes the same routes under another identity.
     pub(crate) fn with_credentials(&self, credentials: Credentials) -> Self {
         Self::new(Rc::clone(&self.router), self.security, self.shared_name, credentials)
+            .with_probe_interval(self.probe_interval)
     }
 
     pub(crate) fn credentials(&self) -> Rc<Credentials> {
@@ -89,22 +111,30 @@ pub(crate) struct Endpoint {
     pub(crate) transport: Rc<Transport>,
 }
 
-/// How soon TCP keepalive notices that an idle connection's peer has gone.
+/// What shows that an idle connection's peer is still there.
 #[derive(Clone, Copy)]
-pub(crate) enum Keepalive {
-    /// The loss is noticed within seconds. The server's kernel answers, so its process does no work.
-    Fast,
-    Slow,
+pub(super) enum Keepalive {
+    /// The connection carries heartbeats, so it needs no keepalives.
+    Heartbeats,
+    Tcp,
 }
 
 impl Endpoint {
-    pub(crate) async fn connect(&self, keepalive: Keepalive) -> Result<TcpStream, TransportError> {
+    pub(super) async fn connect(&self, keepalive: Keepalive) -> Result<TcpStream, TransportError> {
         let began = Instant::now();
         let origin = AddressOrigin::of(self.name.as_deref());
-        let stream = self.transport.router.connect(self.address, origin).await?;
-        set_socket_options(&stream, keepalive, began.elapsed())
+        let stream = self.transport.router.connect(self.address, origin, Opening::Full).await?;
+        set_socket_options(&stream, keepalive, self.transport.probe_interval, began.elapsed())
             .map_err(|error| TransportError::Local(text::plain(&error)))?;
         Ok(stream)
+    }
+
+    /// Checks that the backend's kernel answers a SYN. Unless a proxy or a PROXY header needs it,
+    /// the handshake is not completed, so the server's process never has a connection to accept.
+    pub(crate) async fn check_listener(&self) -> Result<(), TransportError> {
+        let origin = AddressOrigin::of(self.name.as_deref());
+        self.transport.router.connect(self.address, origin, Opening::Half).await?;
+        Ok(())
     }
 
     /// The `HOST:PORT` that HTTP requests name.
@@ -119,17 +149,23 @@ impl Endpoint {
 fn set_socket_options(
     stream: &TcpStream,
     keepalive: Keepalive,
+    probe_interval: ProbeInterval,
     round_trip: Duration,
 ) -> io::Result<()> {
-    let idle = match keepalive {
-        Keepalive::Fast => KEEPALIVE_IDLE_FAST,
-        Keepalive::Slow => KEEPALIVE_IDLE_SLOW,
-    };
     let ack_timeout = ACK_TIMEOUT.max(round_trip * ACK_TIMEOUT_ROUND_TRIPS);
     let socket = SockRef::from(stream);
     socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(
-        &TcpKeepalive::new().with_time(idle).with_interval(KEEPALIVE_INTERVAL),
-    )?;
-    socket.set_tcp_user_timeout(Some(idle + ack_timeout))
+    match keepalive {
+        Keepalive::Heartbeats => {
+            socket.set_tcp_user_timeout(Some(ack_timeout + HEARTBEAT_ACK_MARGIN))
+        }
+        Keepalive::Tcp => {
+            let idle = probe_interval.scale(NAT_TIMEOUT_MIN);
+            socket.set_tcp_keepalive(
+                &TcpKeepalive::new().with_time(idle).with_interval(KEEPALIVE_INTERVAL),
+            )?;
+            // The kernel applies this to requests too, which a short interval must not cut short.
+            socket.set_tcp_user_timeout(Some(idle.max(NAT_TIMEOUT_MIN) + ack_timeout))
+        }
+    }
 }

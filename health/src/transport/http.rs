@@ -24,6 +24,8 @@ use super::tls::{self, TlsErrorSlot, Trust};
 use crate::credentials::Credentials;
 
 const HEAD_BYTES_MAX: usize = 32 * 1024;
+const ALPN_HTTP1: &[u8] = b"http/1.1";
+const ALPN_HTTP2: &[u8] = b"h2";
 const AGENT: &str = concat!("hawser/", env!("CARGO_PKG_VERSION"));
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -33,6 +35,8 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 pub(crate) enum Version {
     Http1,
     Http2,
+    /// HTTP/2 if the server agrees to it in the TLS handshake, and otherwise HTTP/1.
+    Negotiated,
 }
 
 pub(crate) struct Http {
@@ -71,14 +75,25 @@ impl Http {
         on_disconnect: Option<OnDisconnect>,
         trust: Option<Trust<'_>>,
     ) -> Result<Self, TransportError> {
-        let keepalive = if on_disconnect.is_some() { Keepalive::Fast } else { Keepalive::Slow };
+        let keepalive =
+            if on_disconnect.is_some() { Keepalive::Heartbeats } else { Keepalive::Tcp };
         let tcp = RateLimited::new(endpoint.connect(keepalive).await?);
         let tls_error = TlsErrorSlot::default();
-        let protocol: &[u8] = if version == Version::Http2 { b"h2" } else { b"http/1.1" };
+        let protocols: &[&[u8]] = match version {
+            Version::Http1 => &[ALPN_HTTP1],
+            Version::Http2 => &[ALPN_HTTP2],
+            Version::Negotiated => &[ALPN_HTTP2, ALPN_HTTP1],
+        };
+        let mut version = version;
         let stream: Box<dyn Stream> = match trust {
-            Some(trust) => Box::new(
-                tls::connect(tcp, endpoint, trust, protocol, Arc::clone(&tls_error)).await?,
-            ),
+            Some(trust) => {
+                let tls =
+                    tls::connect(tcp, endpoint, trust, protocols, Arc::clone(&tls_error)).await?;
+                if tls.protocol() == Some(ALPN_HTTP2) {
+                    version = Version::Http2;
+                }
+                Box::new(tls)
+            }
             None => Box::new(tcp),
         };
         let sender = handshake(stream, version, on_disconnect)
@@ -178,6 +193,10 @@ impl Http {
         Ok(Reply { status: head.status, headers, body, latency: began.elapsed() })
     }
 
+    pub(crate) fn is_http2(&self) -> bool {
+        matches!(self.sender, Sender::Http2(_))
+    }
+
     pub(crate) fn is_reusable(&self) -> bool {
         self.is_idle && !self.sender.is_closed()
     }
@@ -230,7 +249,7 @@ async fn handshake(
     }
     let io = TokioIo::new(stream);
     Ok(match version {
-        Version::Http1 => {
+        Version::Http1 | Version::Negotiated => {
             let (sender, connection) =
                 http1::Builder::new().max_buf_size(HEAD_BYTES_MAX).handshake(io).await?;
             spawn_local(drive(connection.with_upgrades(), on_disconnect));

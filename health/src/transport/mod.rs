@@ -13,7 +13,7 @@ mod websocket;
 
 pub(crate) use body::{BodyLimit, Reply};
 pub(crate) use disconnect::OnDisconnect;
-pub(crate) use endpoint::{Endpoint, Keepalive, Transport};
+pub(crate) use endpoint::{Endpoint, NAT_TIMEOUT_MIN, Transport};
 pub(crate) use error::{Fault, TransportError};
 pub(crate) use http::{Http, Version};
 pub(crate) use router::{AddressOrigin, Router};

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::dialer::Dialer;
+use super::dialer::{Dialer, Opening};
 use super::error::{TransportError, is_silence};
 use crate::egress::{DialTarget, Egress, Handshake, Proxy, Refusal, Step};
 use crate::{Address, Target};
@@ -137,6 +137,7 @@ impl Router {
         &self,
         backend: Address,
         origin: AddressOrigin,
+        opening: Opening,
     ) -> Result<TcpStream, TransportError> {
         if self.dial_target(backend, origin).dial.is_none() {
             let _ = timeout(PROXY_RESOLVE_TIMEOUT, self.proxy_resolved.notified()).await;
@@ -144,14 +145,16 @@ impl Router {
         let DialTarget { dial, proxy } = self.dial_target(backend, origin);
         let address = dial.ok_or(TransportError::ProxyUnresolved)?;
         let Some(proxy) = proxy else {
-            let stream = self.dialer.connect(address).await;
+            let stream = self.dialer.connect(address, opening).await;
             let stream = stream.map_err(|error| TransportError::from_root_cause(&error))?;
             return self.send_header(stream, false).await;
         };
-        let connected = match timeout(PROXY_CONNECT_TIMEOUT, self.dialer.connect(address)).await {
-            Ok(connected) => connected,
-            Err(_) => Err(ErrorKind::TimedOut.into()),
-        };
+        let connected =
+            match timeout(PROXY_CONNECT_TIMEOUT, self.dialer.connect(address, Opening::Full)).await
+            {
+                Ok(connected) => connected,
+                Err(_) => Err(ErrorKind::TimedOut.into()),
+            };
         let mut stream = match connected {
             Ok(stream) => stream,
             Err(error) => return Err(self.on_proxy_unreachable(proxy, address, error)),

@@ -40,12 +40,12 @@ pub(super) struct Tls {
     error: TlsErrorSlot,
 }
 
-/// Performs the handshake, and offers `protocol` by ALPN.
+/// Performs the handshake, and offers `protocols` by ALPN.
 pub(super) async fn connect(
     tcp: RateLimited,
     endpoint: &Endpoint,
     trust: Trust<'_>,
-    protocol: &[u8],
+    protocols: &[&[u8]],
     error: TlsErrorSlot,
 ) -> Result<Tls, TransportError> {
     let (roots, credentials) = match trust {
@@ -59,7 +59,7 @@ pub(super) async fn connect(
     let sni = names.remove(0);
     let mut config = client_config(roots, names, credentials)
         .map_err(|error| TransportError::Local(error.to_string()))?;
-    config.alpn_protocols = vec![protocol.to_vec()];
+    config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
     // A probe opens a new connection to see what a new client would, so it makes a full handshake.
     config.resumption = Resumption::disabled();
     match TlsConnector::from(Arc::new(config)).connect(sni, tcp).await {
@@ -162,6 +162,11 @@ impl ServerCertVerifier for Verifier {
 }
 
 impl Tls {
+    /// The protocol that the server chose by ALPN.
+    pub(super) fn protocol(&self) -> Option<&[u8]> {
+        self.stream.get_ref().1.alpn_protocol()
+    }
+
     /// Reads once after a failed write, to record the alert. A server that refuses the client
     /// certificate closes at once, so a write can fail before the alert has been read.
     fn after_write<T>(

@@ -125,7 +125,7 @@ async fn serve(
             request = requests.recv() => {
                 let Some(answer) = request else { break };
                 waiting = Some(answer);
-                let ping = socket.send(Message::Ping(Bytes::from_static(b"hawser")));
+                let ping = socket.send(Message::Ping(Bytes::new()));
                 if !matches!(timeout(WRITE_TIMEOUT, ping).await, Ok(Ok(()))) {
                     break;
                 }

@@ -83,6 +83,7 @@ impl TomlWriter {
         if !options.backends.is_empty() {
             self.list("backend", &options.backends);
         }
+        self.duration("probe-interval", node.probe_interval);
         self.duration("failover-after", node.failover_after);
         self.placement(&node.placement);
         self.choice("reclaim", node.reclaim);
@@ -106,6 +107,7 @@ impl TomlWriter {
         if let Some(path) = &health.probe_path {
             self.key("probe-path", path.as_str());
         }
+        self.duration("probe-interval", service.probe_interval);
         self.duration("failover-after", health.failover_after);
         self.placement(placement);
         self.key("when-none-ready", if health.refuse_unready { "refuse" } else { "try" });

@@ -76,6 +76,10 @@ pub(crate) struct ServiceFlags {
     #[arg(long, env = "HAWSER_PROBE_PATH", value_name = "PATH", hide_env_values = true, value_parser = values::probe_path)]
     pub(crate) probe_path: Option<String>,
 
+    /// The heartbeat of a backend in use; the other routine probes and polls scale with it [default: 1s]
+    #[arg(long, env = "HAWSER_PROBE_INTERVAL", value_name = "TIME", allow_hyphen_values = true, value_parser = values::probe_interval)]
+    pub(crate) probe_interval: Option<Duration>,
+
     /// How long a backend must fail before its connections are reset [default: 1s]
     #[arg(long, env = "HAWSER_FAILOVER_AFTER", value_name = "TIME", allow_hyphen_values = true, value_parser = values::failover_after)]
     pub(crate) failover_after: Option<Duration>,

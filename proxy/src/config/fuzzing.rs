@@ -27,5 +27,6 @@ pub fn config(bytes: &[u8]) {
     }
     let _ = values::backend(text);
     let _ = values::failover_after(text);
+    let _ = values::probe_interval(text);
     let _ = values::metrics(text);
 }

@@ -42,6 +42,7 @@ const SERVICE_KEYS: &[Key] = &[
     key!("token-file", service.token_file, path()),
     key!("probe", service.probe, choice()),
     key!("probe-path", service.probe_path, single(values::probe_path)),
+    key!("probe-interval", service.probe_interval, single(values::probe_interval)),
     key!("failover-after", service.failover_after, single(values::failover_after)),
     key!("balance", service.balance, choice()),
     key!("rebalance-over", service.rebalance_over, single(values::rebalance_over)),

@@ -10,8 +10,8 @@ use super::connections::ConnectionConfig;
 use super::flags::{Reclaim, RunFlags};
 use super::placement::Placement;
 use super::service::{
-    DEFAULT_FAILOVER_AFTER, ServiceConfig, Sharing, host_name, orders_file, process_variable,
-    state_file,
+    DEFAULT_FAILOVER_AFTER, DEFAULT_PROBE_INTERVAL, ServiceConfig, Sharing, host_name, orders_file,
+    process_variable, state_file,
 };
 use super::validation::{self, ValidationError};
 use super::values::Listen;
@@ -24,6 +24,7 @@ const DEFAULT_STATE_DIR: &str = "/var/lib/hawser";
 pub(crate) struct NodeConfig {
     pub(crate) options: NodeOptions,
     pub(super) state_dir: PathBuf,
+    pub(crate) probe_interval: Duration,
     pub(crate) failover_after: Duration,
     pub(crate) placement: Placement,
     pub(crate) reclaim: Reclaim,
@@ -73,6 +74,7 @@ impl NodeConfig {
                 backends: service.backend.clone(),
             },
             state_dir: process.state_dir.clone().unwrap_or_else(|| DEFAULT_STATE_DIR.into()),
+            probe_interval: service.probe_interval.unwrap_or(DEFAULT_PROBE_INTERVAL),
             failover_after: service.failover_after.unwrap_or(DEFAULT_FAILOVER_AFTER),
             placement: Placement::for_node(service)?,
             reclaim: service.reclaim.unwrap_or(Reclaim::Auto),
@@ -145,6 +147,7 @@ impl NodeConfig {
             is_etcd_only: survey.is_etcd_only,
             orders_file: Some(orders_file(&self.state_dir, &port.name, port.listen.port())),
             connections: self.connections.clone(),
+            probe_interval: self.probe_interval,
             health: hawser_health::Settings {
                 service: port.name.clone(),
                 node_name: survey.node_name.clone().unwrap_or_else(host_name),

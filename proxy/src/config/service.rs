@@ -13,6 +13,7 @@ use super::validation::{self, ValidationError};
 use super::values::Listen;
 
 pub(super) const DEFAULT_FAILOVER_AFTER: Duration = Duration::from_secs(1);
+pub(super) const DEFAULT_PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// RKE2's and k3s's own switches for reaching servers through `HTTPS_PROXY`.
 const PROXY_ALLOWED_VARIABLES: [&str; 2] =
     ["RKE2_AGENT_HTTP_PROXY_ALLOWED", "K3S_AGENT_HTTP_PROXY_ALLOWED"];
@@ -26,6 +27,7 @@ pub(crate) struct ServiceConfig {
     pub(crate) placement: Placement,
     pub(crate) connections: ConnectionConfig,
     pub(crate) health: hawser_health::Settings,
+    pub(crate) probe_interval: Duration,
     /// Whether the node is an etcd-only server, whose built-in balancer's state file differs.
     pub(crate) is_etcd_only: bool,
     /// Where timed orders outlive a restart.
@@ -86,6 +88,7 @@ impl ServiceConfig {
             is_etcd_only: false,
             orders_file: state_dir.map(|directory| orders_file(directory, name, port)),
             connections: ConnectionConfig::from_flags(flags),
+            probe_interval: flags.probe_interval.unwrap_or(DEFAULT_PROBE_INTERVAL),
             health: hawser_health::Settings {
                 service: name.to_owned(),
                 node_name: host_name(),

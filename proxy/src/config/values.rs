@@ -19,6 +19,8 @@ const REBALANCE_OVER_RANGE: RangeInclusive<Duration> =
 /// The kernel's idle times wrap around after 49 days.
 const IDLE_TIMEOUT_RANGE: RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(30 * 86_400);
+const PROBE_INTERVAL_RANGE: RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(60);
 const PROBE_PATH_KIB_MAX: usize = 8;
 /// Linux's `PATH_MAX`, less the terminating NUL.
 const PATH_BYTES_MAX: usize = 4095;
@@ -48,6 +50,8 @@ pub(crate) enum ValueError {
     ProbePathIsTunnel,
     #[error("give a path that begins with /, with spaces and the like percent-encoded")]
     ExpectedProbePath,
+    #[error("give a time with its unit, from 100ms to 1m, such as 500ms or 10s")]
+    ExpectedProbeInterval,
     #[error("give a time with its unit, from 50ms to 1h, such as 200ms or 2s")]
     ExpectedFailoverTime,
     #[error("give a time with its unit, above 0 and up to 365d, such as 90s or 2h")]
@@ -202,6 +206,13 @@ pub(super) fn probe_path(text: &str) -> Result<String, ValueError> {
         return Err(ValueError::ProbePathIsTunnel);
     }
     Ok(text.to_owned())
+}
+
+pub(super) fn probe_interval(text: &str) -> Result<Duration, ValueError> {
+    match humantime::parse_duration(text) {
+        Ok(time) if PROBE_INTERVAL_RANGE.contains(&time) => Ok(time),
+        _ => Err(ValueError::ExpectedProbeInterval),
+    }
 }
 
 pub(super) fn failover_after(text: &str) -> Result<Duration, ValueError> {

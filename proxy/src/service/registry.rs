@@ -140,6 +140,7 @@ impl ServiceRegistry {
             } else {
                 let loaded = self.read_credentials(&config).await?;
                 let loaded = loaded.with_dial_options(config.connections.dial.clone());
+                let loaded = loaded.with_probe_interval(config.probe_interval);
                 Some(Setup::from_loaded(loaded.on_etcd_only_server(config.is_etcd_only)))
             };
             prepared.push(PreparedService { config, setup, saved, ports: Vec::new() });
@@ -279,6 +280,7 @@ impl ServiceRegistry {
         services.values().any(|service| {
             !service.retired
                 && service.config.health == config.health
+                && service.config.probe_interval == config.probe_interval
                 && service.config.is_etcd_only == config.is_etcd_only
                 && service.config.connections.dial == config.connections.dial
         })

@@ -25,7 +25,8 @@ pub use pki::Pki;
 pub use port::{RefusingPort, SilentPort};
 pub use proxy::{HawserExt, Totals, proxy, server_at};
 pub use server::{
-    Connection, EtcdCluster, Kind, Probes, READ_THROUGH, Recorded, Request, Role, Server,
+    Connection, EtcdCluster, KUBERNETES_SERVICE, Kind, Probes, READ_THROUGH, Recorded, Request,
+    Role, Server,
 };
 pub use session::{RequestLoop, Session, assert_new_client_is_reset};
 

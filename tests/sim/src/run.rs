@@ -76,7 +76,11 @@ impl Sim {
         }
         let mut node = Node {
             decider: match rule {
-                Rule::Judge => Box::new(Judge::new(start, policy, self.random.u64(..))),
+                Rule::Judge => {
+                    let mut judge = Judge::new(start, policy, self.random.u64(..));
+                    judge.set_probe_interval(self.setup.probe_interval);
+                    Box::new(judge)
+                }
                 Rule::Naive => Box::new(Naive::new(policy.failover_after)),
             },
             probers: (0..servers).map(|_| Prober::default()).collect(),

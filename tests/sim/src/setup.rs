@@ -15,6 +15,7 @@ pub struct Setup {
     pub link: Link,
     pub clients: Clients,
     pub policy: Policy,
+    pub probe_interval: Duration,
     /// Whether connections are balanced by least connections instead of by affinity.
     pub spread: bool,
     pub rule: Rule,
@@ -34,6 +35,7 @@ impl Default for Setup {
                 tests: Tests::Both,
                 refuse_unready: false,
             },
+            probe_interval: seconds(1),
             spread: false,
             rule: Rule::Judge,
         }

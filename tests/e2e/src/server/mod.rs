@@ -18,7 +18,7 @@ use tokio::runtime::{self, Handle};
 use tokio::sync::{oneshot, watch};
 
 pub use self::recorded::{Connection, Kind, Recorded, Request};
-pub use self::role::{READ_THROUGH, Role};
+pub use self::role::{KUBERNETES_SERVICE, READ_THROUGH, Role};
 pub use self::script::EtcdCluster;
 pub use self::script::Probes;
 use self::script::{PathFault, Script, Shared};

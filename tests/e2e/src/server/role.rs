@@ -2,8 +2,12 @@
 
 use super::recorded::Request;
 
-/// The path of an object that an apiserver can serve only by reading from etcd.
-pub const READ_THROUGH: &str = "/api/v1/namespaces/default/services/kubernetes";
+/// The path of an object that an apiserver can serve only by reading from etcd. It is the Lease of
+/// the Node whose identity a [`Pki`](crate::Pki) has.
+pub const READ_THROUGH: &str =
+    "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/worker";
+/// The same for any other identity.
+pub const KUBERNETES_SERVICE: &str = "/api/v1/namespaces/default/services/kubernetes";
 
 #[derive(Clone, Debug, Default)]
 pub enum Role {
@@ -64,7 +68,8 @@ fn apiserver(request: &Request, watchable: Option<&str>) -> Answer {
     let is_upgrade = request.is_websocket() && request.header("origin").is_some();
     match &*request.path {
         "/readyz" => text(200, "ok"),
-        READ_THROUGH => text(200, r#"{"kind":"Service","metadata":{"name":"kubernetes"}}"#),
+        READ_THROUGH => text(404, r#"{"kind":"Status","reason":"NotFound"}"#),
+        KUBERNETES_SERVICE => text(200, r#"{"kind":"Service","metadata":{"name":"kubernetes"}}"#),
         _ if is_watch && may_watch && is_upgrade => Answer::Websocket,
         _ => text(403, "Forbidden"),
     }

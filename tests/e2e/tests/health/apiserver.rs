@@ -2,9 +2,11 @@
 
 use std::array;
 
-use hawser_e2e::{Ending, HawserExt, Pki, READ_THROUGH, Role, Session, server_at};
+use hawser_e2e::{
+    Ending, HawserExt, KUBERNETES_SERVICE, Pki, READ_THROUGH, Role, Session, server_at,
+};
 use hawser_rig::Driver::Uring;
-use hawser_rig::{WAIT_TIMEOUT, wait_until};
+use hawser_rig::{Validity, WAIT_TIMEOUT, wait_until};
 
 use crate::{apiserver_proxy, cluster};
 
@@ -27,12 +29,37 @@ fn the_heartbeat_is_a_ping_on_whichever_watch_is_allowed() {
 }
 
 #[test]
+fn only_a_nodes_identity_reads_a_lease_and_it_reads_the_service_if_that_is_forbidden() {
+    for (user, group, lease_status, reads_lease, reads_service) in [
+        ("system:node:worker", "system:nodes", 404, true, false),
+        ("system:node:worker", "system:nodes", 200, true, false),
+        ("system:node:worker", "system:nodes", 403, true, true),
+        ("system:node:worker", "others", 200, false, true),
+        ("system:node:../worker?", "system:nodes", 200, false, true),
+        ("worker", "system:nodes", 200, false, true),
+    ] {
+        let mut pki = Pki::default();
+        pki.client = pki.ca.client(user, Some(group), Validity::current());
+        let server = pki.apiserver();
+        server.set_path(READ_THROUGH, lease_status, "");
+        let hawser = apiserver_proxy(Uring, &pki, [&server]).start();
+        hawser.wait_until_ready([&server]);
+
+        let seen = server.recorded();
+        let has_read = |part: &str| seen.requests.iter().any(|request| request.path.contains(part));
+        let expected = (reads_lease, reads_service);
+        assert_eq!((has_read("/leases"), has_read(KUBERNETES_SERVICE)), expected, "{user} {group}");
+    }
+}
+
+#[test]
 fn an_identity_that_may_only_ask_readyz_still_leaves_a_frozen_server() {
     let pki = Pki::default();
     let mut servers: [_; 2] =
         array::from_fn(|_| pki.apiserver().with_role(Role::Apiserver { watchable: None }));
     for server in &servers {
         server.set_path(READ_THROUGH, 403, "Forbidden");
+        server.set_path(KUBERNETES_SERVICE, 403, "Forbidden");
     }
     let hawser = apiserver_proxy(Uring, &pki, &servers).start();
     hawser.wait_until_ready(&servers);

@@ -1,11 +1,14 @@
 //! The generic probes: `none`, `tcp`, `http`, `https` and `websocket`.
 
+use std::io::{ErrorKind, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
 use hawser_e2e::{Ending, HawserExt, Kind, Pki, Probes, Server, Session, proxy, server_at};
 use hawser_rig::Driver::Uring;
-use hawser_rig::{HawserBuilder, WAIT_TIMEOUT, wait_for, wait_until};
+use hawser_rig::{Hawser, HawserBuilder, WAIT_TIMEOUT, wait_until};
+use socket2::SockRef;
 
 #[test]
 fn none_sends_nothing() {
@@ -32,39 +35,44 @@ fn tcp_is_the_default_and_follows_the_listener() {
 }
 
 #[test]
-fn tcp_holds_a_connection_only_to_the_backend_in_use() {
-    let servers = [Server::start(), Server::start()];
-    let hawser = proxy(Uring, &servers, "--probe tcp --balance affinity").start();
-    hawser.wait_until_ready(&servers);
-    let session = Session::open(hawser.address());
+fn tcp_has_no_effect_on_a_server_that_takes_one_connection_at_a_time() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    // A few probes would fill this queue if they completed their handshakes.
+    SockRef::from(&listener).listen(2).unwrap();
+    let hawser = Hawser::builder(Uring).backends([address]).arg("--probe-interval=100ms").start();
+    hawser.wait_for_state(address, "ready", WAIT_TIMEOUT);
 
-    wait_until("one held connection, to the backend in use", WAIT_TIMEOUT, || {
-        servers.iter().all(|server| {
-            let seen = server.recorded();
-            let held = seen.connections_of(Kind::Silent).into_iter().filter(|c| c.ending.is_none());
-            held.count() == usize::from(server.address == session.backend)
-        })
-    });
+    for request in 1..=3 {
+        let mut client = TcpStream::connect(hawser.address()).unwrap();
+        client.write_all(&[request]).unwrap();
+        let mut received = [0];
+        // A probe's connection can be accepted, already reset, if hawser was stalled in the middle.
+        let _served = loop {
+            let (mut accepted, _) = listener.accept().unwrap();
+            accepted.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
+            match accepted.read(&mut received) {
+                Ok(length) => break (length == 1).then_some(accepted).expect("a client's request"),
+                Err(error) => assert_eq!(error.kind(), ErrorKind::ConnectionReset),
+            }
+        };
+        assert_eq!(received, [request]);
+        thread::sleep(Duration::from_secs(1));
+    }
+    assert_eq!(hawser.state(address), "ready");
 }
 
 #[test]
-fn tcp_forgives_a_server_that_closes_silent_connections() {
-    let servers = [Server::start(), Server::start()];
-    for server in &servers {
-        server.close_silent_connections_after(Duration::from_millis(100));
-    }
-    let hawser = proxy(Uring, &servers, "--probe tcp --balance affinity").start();
-    hawser.wait_until_ready(&servers);
-    let verdicts = hawser.events_named("state").len();
-    let mut session =
-        wait_for("a session", WAIT_TIMEOUT, || Session::try_open(hawser.address()).ok());
+fn tcp_finds_that_a_server_with_connections_has_closed_its_listener() {
+    let mut server = Server::start();
+    let hawser = proxy(Uring, [&server], "").start();
+    let mut session = Session::open(hawser.address());
+    hawser.wait_until_ready([&server]);
 
-    hawser.assert_no_resets_for(Duration::from_secs(8));
+    server.close_listener();
 
+    hawser.wait_for_state(server.address, "down", WAIT_TIMEOUT);
     session.assert_works();
-    assert_eq!(hawser.events_named("state").len(), verdicts);
-    let dials: usize = servers.iter().map(|server| server.recorded().connections.len()).sum();
-    assert!(dials < 25, "{dials} dials: the held connection is reopened without back-off");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use hawser_e2e::READ_THROUGH;
+use hawser_e2e::KUBERNETES_SERVICE;
 use hawser_rig::kube::User;
 use hawser_rig::{Host, Https, WAIT_TIMEOUT};
 use rustls::ClientConfig;
@@ -71,5 +71,5 @@ impl Drop for Load {
 fn request_once(proxy: SocketAddr, tls: &Arc<ClientConfig>) -> io::Result<bool> {
     let mut connection =
         Https::over(TcpStream::connect_timeout(&proxy, WAIT_TIMEOUT)?, tls, WAIT_TIMEOUT)?;
-    Ok(connection.get(READ_THROUGH)?.is_success())
+    Ok(connection.get(KUBERNETES_SERVICE)?.is_success())
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hawser_e2e::READ_THROUGH;
+use hawser_e2e::KUBERNETES_SERVICE;
 use hawser_rig::kube::{ControlPlane, Etcd, EtcdMember, Kubelet};
 use hawser_rig::{Host, Https, Network, WAIT_TIMEOUT, wait_until};
 
@@ -59,7 +59,7 @@ fn the_apiserver_keeps_etcd_when_the_built_in_balancer_exits() {
     let exited = Instant::now();
     builtin.kill();
     while exited.elapsed() < WATCHED_FOR {
-        for path in [READ_THROUGH, "/readyz/etcd"] {
+        for path in [KUBERNETES_SERVICE, "/readyz/etcd"] {
             let reply = admin.get(path).unwrap();
             assert!(reply.is_success(), "{path}: {reply:?}");
         }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use hawser_e2e::READ_THROUGH;
+use hawser_e2e::KUBERNETES_SERVICE;
 use hawser_rig::kube::{ControlPlane, Fault, Kubelet, User};
 use hawser_rig::{Hawser, Host, Https, WAIT_TIMEOUT, wait_until};
 use tempfile::TempDir;
@@ -97,7 +97,9 @@ fn replacing_every_server_hangs_no_connection_and_strands_no_node() {
     for node in [cut_off, rebooted] {
         let connect = || Https::connect(&node.host, node.hawser.address(), &plane.admin.tls);
         wait_until("a node that knows only dead servers to be served", WAIT_TIMEOUT, || {
-            connect().and_then(|mut c| c.get(READ_THROUGH)).is_ok_and(|reply| reply.is_success())
+            connect()
+                .and_then(|mut c| c.get(KUBERNETES_SERVICE))
+                .is_ok_and(|reply| reply.is_success())
         });
         node.wait_for_list(&new);
     }

@@ -15,8 +15,9 @@ pub(crate) type List = BTreeSet<SocketAddr>;
 /// The name of a service that is configured by flags.
 pub(crate) const DEFAULT: &str = "default";
 
-/// Kubernetes takes up to 25 s to drop a dead server, and a poll comes up to 12 s after that.
-pub(crate) const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(40).saturating_add(WAIT_TIMEOUT);
+/// Kubernetes takes up to 25 s to drop a dead server, and a poll comes up to 84 s after that.
+pub(crate) const DISCOVERY_TIMEOUT: Duration =
+    Duration::from_secs(110).saturating_add(WAIT_TIMEOUT);
 
 /// Returns the addresses of the apiservers with these indices.
 pub(crate) fn of(plane: &ControlPlane, servers: impl IntoIterator<Item = usize>) -> List {

@@ -149,7 +149,7 @@ fn a_ready_server_that_is_no_longer_listed_is_left_and_its_stale_list_is_not_bel
         let lists = hawser.events_named("discovered").len();
 
         assert_eq!(session.ending_within(LONG_TIMEOUT), Some(Ending::Reset));
-        // Every 30 to 60 s, hawser cross-checks its list with one of the two servers.
+        // After a change, hawser cross-checks its list with each of the two servers within 2 min.
         wait_until("it to be asked again", 2 * LONG_TIMEOUT, || times_asked(&deleted) > asked);
         thread::sleep(Duration::from_secs(2));
         hawser.wait_until_ready([&deleted]);

@@ -4,6 +4,7 @@
 mod boot;
 mod failover;
 mod false_positives;
+mod forgetful_nat;
 mod lost_flow;
 mod resource_exhaustion;
 

@@ -51,6 +51,24 @@ fn certificates_that_appear_later_are_used_and_the_join_token_never_is() {
 
 #[test]
 #[ignore = "needs root, ip and nft"]
+fn the_probe_interval_applies_to_a_node_and_supervisors_without_a_client_are_probed_seldom() {
+    let node = Node::new("rke2");
+    node.enable("agent");
+    node.configure("JOIN");
+    node.write_files_of_earlier_run(API);
+    let _hawser = node.start("--probe-interval 100ms");
+
+    let pings = || node.servers.iter().map(|s| s.apiserver.recorded().pings).sum::<usize>();
+    // The default interval takes 50 s for these.
+    wait_until("sixty heartbeats", WAIT_TIMEOUT, || pings() >= 60);
+    for server in &node.servers {
+        let requests = server.supervisor.recorded().requests.len();
+        assert!(requests < pings() / 2, "{requests} requests");
+    }
+}
+
+#[test]
+#[ignore = "needs root, ip and nft"]
 fn a_host_whose_supervisor_is_down_ranks_lower_for_the_api_and_keeps_its_connections() {
     let mut node = Node::new("rke2");
     node.enable("agent");
@@ -65,7 +83,6 @@ fn a_host_whose_supervisor_is_down_ranks_lower_for_the_api_and_keeps_its_connect
     let request_loop = session.request_in_background();
 
     node.servers[used].supervisor.kill();
-    // A standby supervisor is probed only every few seconds.
     wait_until("new connections to avoid that host", WAIT_TIMEOUT, || {
         node.session(API).backend == other
     });

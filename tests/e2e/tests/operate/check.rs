@@ -33,6 +33,7 @@ fn check_prints_a_file_that_loads_to_the_same_and_holds_no_secret() {
            control = "@name"
            state-dir = "state"
            failover-after = "1500ms"
+           probe-interval = "10s"
            [services.api]
            listen = ["localhost:7000", "127.0.0.2:7000"]
            backend = ["127.0.0.1:7001", "[::1]:7001"]
@@ -60,6 +61,7 @@ fn check_prints_a_file_that_loads_to_the_same_and_holds_no_secret() {
     let printed = check();
     let kubeconfig = dir.path("kubeconfig").display().to_string();
     assert_says(&printed, &[&kubeconfig, "probe = \"apiserver\"", &proxy.address.to_string()]);
+    assert_says(&printed, &["probe-interval = \"10s\""]);
     assert!(!printed.contains(SECRET) && !printed.contains(&key[40..80]), "{printed}");
     assert_says(&printed, &[r#"["127.0.0.2", "::1"]"#, "1m 30s", "\"v2\"", "access-log = true"]);
     dir.configure(&printed);

@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use hawser_health::judge::Test;
+
 use crate::model::condition::Path;
 use crate::model::event::Event;
 use crate::model::flow::{Flow, FlowId, Owner, Packet, Reply, Request};
@@ -101,10 +103,17 @@ impl Sim {
         flow.blackholed || !self.uplink_is_up || is_dropped
     }
 
-    /// Call this when a path has been cut, so that its probe connections time out by keepalive.
+    /// Call this when a path has been cut, so that its readiness connections time out by keepalive.
+    /// A heartbeat's connection has no keepalives.
     pub(crate) fn start_keepalive_timers(&mut self) {
         for (_, flow) in &self.flows {
+            let has_keepalives = match flow.owner {
+                Owner::Kept(test) => test == Test::Readiness,
+                Owner::Probe(run) => run.probe.test == Test::Readiness,
+                Owner::Client(_) => false,
+            };
             if let Some(user_timeout) = flow.user_timeout
+                && has_keepalives
                 && self.is_cut(flow)
             {
                 let since_last_packet = seconds(1).mul_f64(self.random.f64());

@@ -14,6 +14,8 @@ use crate::time::seconds;
 
 const PROBE_TIMEOUT: Duration = seconds(15);
 const IN_FLIGHT_MAX: usize = 12;
+/// An apiserver closes a connection that has been idle for this long, unless it is a websocket.
+const SERVER_IDLE_TIMEOUT: Duration = seconds(90);
 
 impl Sim {
     pub(crate) fn send_probe(&mut self, node: usize, probe: Probe) {
@@ -21,7 +23,7 @@ impl Sim {
         self.abandon_old_probes(node, server);
         let run = ProbeRun { probe, on_kept: true, slowest: Duration::ZERO, shutting_down: false };
         match self.nodes[node].probers[server].kept[probe.test as usize].take() {
-            Some(kept) if !probe.fresh => {
+            Some(kept) if !probe.fresh && !self.has_idled_out(kept, probe.test) => {
                 self.nodes[node].probers[server].in_flight.push_back((kept, self.now));
                 self.send_probe_request(kept, run, first_request(probe.test));
             }
@@ -32,6 +34,12 @@ impl Sim {
                 self.probe_on_new_connection(node, run);
             }
         }
+    }
+
+    fn has_idled_out(&mut self, kept: FlowId, test: Test) -> bool {
+        let now = self.now;
+        test == Test::Readiness
+            && self.flow(kept).is_some_and(|flow| now > flow.sent_at + SERVER_IDLE_TIMEOUT)
     }
 
     /// Closes the probes that have timed out, and the oldest one if there is no room for another.
@@ -80,7 +88,10 @@ impl Sim {
                 (Outcome::Passed, Some(took))
             }
             (Request::Connect, _) => {
-                let idle = seconds(if probe.test == Test::Heartbeat { 1 } else { 15 });
+                let idle = match probe.test {
+                    Test::Heartbeat => seconds(1),
+                    Test::Readiness => self.setup.probe_interval.max(seconds(1)) * 25,
+                };
                 self.flow(flow.id).expect("it has just answered").user_timeout =
                     Some(idle + seconds(2).max(took * 16));
                 return self.send_probe_request(flow.id, run, Request::Handshake);

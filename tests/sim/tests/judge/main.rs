@@ -10,6 +10,7 @@ mod fleet;
 mod last_resort;
 mod model;
 mod own_trouble;
+mod probe_interval;
 mod probe_schedule;
 mod rebalance;
 mod scenarios;
