@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hawser_rig::WAIT_TIMEOUT;
-use hawser_rig::kube::{Fault, IDLE_WATCH, Kubelet, Timeline};
+use hawser_rig::kube::{Fault, Kubelet, Timeline};
 
 use super::contender::Contender;
 use super::kubectl::{self, KubectlWatch};
@@ -25,7 +25,7 @@ const FAULTS: [(Fault, &str); 4] = [
 /// hawser uses longer timeouts until it has measured a link's latency, so each fault waits for that.
 const WARM_UP: Duration = Duration::from_secs(4);
 const HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
-const READINESS_PERIOD: Duration = Duration::from_secs(5);
+pub(super) const READINESS_PERIOD: Duration = Duration::from_secs(5);
 
 trait Client {
     /// Returns the times at which the client got a reply or an event.
@@ -103,36 +103,7 @@ fn measure<C: Client>(
     }
 }
 
-pub(super) fn measure_idle_watches(testbed: &mut Testbed, rounds: u32) {
-    for _ in 0..rounds {
-        let proxies = start_proxies(testbed);
-        let watches = proxies.each_ref().map(|proxy| {
-            let watch = testbed.plane.connect(&testbed.user, proxy.address()).begin(IDLE_WATCH);
-            let watch = watch.expect("open a watch");
-            assert_eq!(testbed.plane.server_with(watch.server_certificate()), testbed.preferred);
-            watch
-        });
-        warm_up(READINESS_PERIOD);
-
-        let start = Instant::now();
-        testbed.plane.servers[testbed.preferred].inject_fault(Fault::LostEtcd);
-        let waiters = watches.map(|watch| {
-            thread::spawn(move || {
-                // A watch that is never reset is reported with the time at which it timed out.
-                watch.finish().expect_err("the server ended the watch");
-                start.elapsed()
-            })
-        });
-        for (contender, waiter) in Contender::ALL.into_iter().zip(waiters) {
-            let took = waiter.join().expect("a reset watch").as_secs_f64();
-            testbed.report.add("Idle watch reset after lost etcd", "s", contender, took);
-        }
-        drop(proxies);
-        testbed.plane.repair(testbed.preferred);
-    }
-}
-
-fn start_proxies(testbed: &Testbed) -> [Proxy; 3] {
+fn start_proxies(testbed: &Testbed) -> [Proxy; Contender::ALL.len()] {
     let proxies = Contender::ALL.map(|contender| Proxy::start(testbed, contender));
     for proxy in &proxies {
         proxy.wait_until_ready(testbed);
@@ -142,6 +113,6 @@ fn start_proxies(testbed: &Testbed) -> [Proxy; 3] {
 
 /// Sleeps for [`WARM_UP`] and a random part of `period`, so that the fault that follows comes at a
 /// random point between two probes.
-fn warm_up(period: Duration) {
+pub(super) fn warm_up(period: Duration) {
     thread::sleep(WARM_UP + period.mul_f64(fastrand::f64()));
 }

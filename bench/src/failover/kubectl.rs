@@ -23,6 +23,14 @@ pub(super) fn start_writer(
     Kubelet::start_on(plane, LEASE, plane.servers[server].address(), server, interval)
 }
 
+/// Returns the path of a watch on the Lease that [`start_writer`] changes.
+pub(super) fn lease_watch() -> String {
+    format!(
+        "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases\
+         ?watch=true&resourceVersion=0&fieldSelector=metadata.name%3D{LEASE}"
+    )
+}
+
 #[derive(Default)]
 struct Record {
     events: Timeline,
@@ -40,10 +48,7 @@ impl KubectlWatch {
     pub(super) fn start(Testbed { plane, .. }: &Testbed, address: SocketAddr) -> Self {
         let node = plane.node.clone();
         let user = User::new(&plane.ca, plane.admin.identity.clone());
-        let watch = format!(
-            "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases\
-             ?watch=true&resourceVersion=0&fieldSelector=metadata.name%3D{LEASE}"
-        );
+        let watch = lease_watch();
         let shared = Arc::new(Mutex::new(Record::default()));
         let record = Arc::clone(&shared);
         thread::spawn(move || {

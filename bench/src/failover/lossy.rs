@@ -49,7 +49,7 @@ struct AffectedClient<'a> {
 
 /// Times how long each client stays on a dead server. A proxy that tolerates a lossy link must still
 /// detect a real failure on it.
-fn power_off(testbed: &mut Testbed, clients: &[Vec<Kubelet>; 3]) {
+fn power_off(testbed: &mut Testbed, clients: &[Vec<Kubelet>]) {
     let mut waiting = Vec::new();
     for (contender, clients) in Contender::ALL.into_iter().zip(clients) {
         for client in clients {

@@ -21,11 +21,10 @@ impl Proxy {
     /// Starts a new instance, whose first connection will go to the preferred server.
     pub(super) fn start(testbed: &Testbed, contender: Contender) -> Self {
         let plane = &testbed.plane;
-        let hawser = || plane.hawser(Driver::Uring, &testbed.user);
         match contender {
-            Contender::Hawser => Self::Hawser(hawser().start()),
-            Contender::FastFailoverHawser => {
-                Self::Hawser(hawser().args(["--failover-after", "200ms"]).start())
+            Contender::Hawser | Contender::FastFailoverHawser | Contender::LongIntervalHawser => {
+                let hawser = plane.hawser(Driver::Uring, &testbed.user);
+                Self::Hawser(hawser.args(contender.hawser_flags()).start())
             }
             Contender::TunedHaproxy => {
                 let mut backends = plane.addresses();

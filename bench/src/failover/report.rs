@@ -10,7 +10,7 @@ struct Figure {
     name: String,
     unit: &'static str,
     /// Each contender's samples, in the order of [`Contender::ALL`].
-    samples: [Vec<f64>; 3],
+    samples: [Vec<f64>; Contender::ALL.len()],
 }
 
 #[derive(Default)]
@@ -51,24 +51,24 @@ impl Report {
 
     /// Returns a Markdown table, without a final newline.
     pub(super) fn table(&self) -> String {
-        let [hawser, fast_failover, haproxy] = Contender::ALL.map(Contender::name);
-        let header = ["Median (worst)", "Unit", hawser, fast_failover, haproxy, "hawser / HAProxy"];
-        let mut rows = vec![header.map(String::from).to_vec()];
+        let mut header = vec!["Median (worst)", "Unit"];
+        header.extend(Contender::ALL.map(Contender::name));
+        header.push("hawser / HAProxy");
+        let mut rows = vec![header.into_iter().map(String::from).collect()];
         for figure in &self.0 {
-            rows.push(figure.row().to_vec());
+            rows.push(figure.row());
         }
         table::markdown(&rows).trim_end().to_owned()
     }
 }
 
 impl Figure {
-    fn row(&self) -> [String; 6] {
-        let [hawser, fast_failover, haproxy] =
-            self.samples.each_ref().map(|samples| match median_and_worst(samples) {
-                None => String::new(),
-                Some((only, _)) if samples.len() == 1 => format!("{only:.2}"),
-                Some((median, worst)) => format!("{median:.2} ({worst:.2})"),
-            });
+    fn row(&self) -> Vec<String> {
+        let cells = self.samples.each_ref().map(|samples| match median_and_worst(samples) {
+            None => String::new(),
+            Some((only, _)) if samples.len() == 1 => format!("{only:.2}"),
+            Some((median, worst)) => format!("{median:.2} ({worst:.2})"),
+        });
         let median = |contender: Contender| {
             median_and_worst(&self.samples[contender as usize]).map(|(median, _)| median)
         };
@@ -76,7 +76,10 @@ impl Figure {
             (Some(ours), Some(theirs)) if theirs > 0.0 => format!("{:.2}", ours / theirs),
             _ => String::new(),
         };
-        [self.name.clone(), self.unit.to_owned(), hawser, fast_failover, haproxy, ratio]
+        let mut row = vec![self.name.clone(), self.unit.to_owned()];
+        row.extend(cells);
+        row.push(ratio);
+        row
     }
 }
 
@@ -100,6 +103,6 @@ mod tests {
             report.add("gap", "s", Contender::Hawser, sample);
         }
         report.add("gap", "s", Contender::TunedHaproxy, 3.0);
-        assert_eq!(report.0[0].row(), ["gap", "s", "1.50 (4.00)", "", "3.00", "0.50"]);
+        assert_eq!(report.0[0].row(), ["gap", "s", "1.50 (4.00)", "", "", "3.00", "0.50"]);
     }
 }
