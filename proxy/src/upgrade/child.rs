@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use hawser_dataplane::{BackendTotals, MigratedBackend, MigratedConnection, MigratedHalf};
 
 use super::channel::{Channel, Frame};
+use super::clock;
 use super::error::{ChannelError, TakeoverError};
 use super::oom_score::RaisedOomScore;
 use super::protocol::{self, Connection, Half, Message, ServiceTotals};
@@ -190,8 +191,7 @@ fn unpack(
         unpack_half(from_client, unsent, pipes_left)?,
         unpack_half(from_backend, unsent, pipes_left)?,
     ];
-    let now = Instant::now();
-    let accepted_at = now.checked_sub(Duration::from_micros(connection.age_micros)).unwrap_or(now);
+    let accepted_at = connection.accepted_micros.map_or_else(Instant::now, clock::from_micros);
     let backend = MigratedBackend { address, socket, halves, accepted_at, bytes: connection.bytes };
     Ok(MigratedConnection { service, client, backend: Some(backend) })
 }

@@ -8,6 +8,7 @@
 
 mod channel;
 pub(crate) mod child;
+mod clock;
 mod error;
 mod oom_score;
 pub(crate) mod parent;

@@ -82,9 +82,10 @@ pub(super) struct Connection {
     pub(super) backend: Option<Address>,
     /// The direction from the client comes first, and then that from the backend.
     pub(super) halves: [Half; 2],
-    /// The time since the client was accepted. Release 0.1.0 sends neither this nor `bytes`.
+    /// When the client was accepted, on the monotonic clock. Release 0.1.0 sends neither this nor
+    /// `bytes`.
     #[serde(default)]
-    pub(super) age_micros: u64,
+    pub(super) accepted_micros: Option<u64>,
     /// The bytes read so far in each direction, in the order of `halves`.
     #[serde(default)]
     pub(super) bytes: [u64; 2],

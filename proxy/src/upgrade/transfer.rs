@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use hawser_dataplane::{BackendTotals, MigratedConnection};
 
 use super::channel::Channel;
+use super::clock;
 use super::error::ChannelError;
 use super::protocol::{CONNECTIONS_PER_MESSAGE, Connection, Message, ServiceTotals};
 use crate::service::ServiceDirectory;
@@ -82,14 +83,14 @@ fn send_frame(
             service,
             backend: None,
             halves: [(0, false); 2],
-            age_micros: 0,
+            accepted_micros: None,
             bytes: [0; 2],
         };
         fds.push(migrated.client.as_fd());
         if let Some(backend) = &mut migrated.backend {
             fds.push(backend.socket.as_fd());
             connection.backend = Some(backend.address);
-            connection.age_micros = backend.accepted_at.elapsed().as_micros() as u64;
+            connection.accepted_micros = Some(clock::to_micros(backend.accepted_at));
             connection.bytes = backend.bytes;
             for (index, half) in backend.halves.iter_mut().enumerate() {
                 connection.halves[index] = (half.unsent_len(), half.ended);
