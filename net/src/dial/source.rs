@@ -8,6 +8,10 @@ use nix::sys::socket::sockopt::IpBindAddressNoPort;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
+/// The kernel searches the whole range before it finds that no port is free. Addresses that take
+/// turns run out together, so a search from every one of them would only stall the caller.
+const FULL_ADDRESSES_MAX: usize = 4;
+
 /// Why a source address cannot be used. None of these says anything about the backend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SourceError {
@@ -42,6 +46,7 @@ pub fn connect_from(
         start_connect(&socket, destination)?;
         return Ok(socket);
     }
+    let mut full_addresses = 0;
     for source in candidates.cycle().skip(turn % count).take(count) {
         let socket = open()?;
         let error = match bind(&socket, source, destination) {
@@ -53,6 +58,12 @@ pub fn connect_from(
             Err(errno) => return Err(errno),
         };
         on_unusable(source, error);
+        if error == SourceError::NoFreePort {
+            full_addresses += 1;
+            if full_addresses == FULL_ADDRESSES_MAX {
+                break;
+            }
+        }
     }
     Err(Errno::ADDRNOTAVAIL)
 }
@@ -89,7 +100,7 @@ fn blame_source(errno: Errno, destination: SocketAddr) -> Option<SourceError> {
         // These come from a loopback address towards another host, from a routing rule for the
         // source, and from an address that only `ip_nonlocal_bind` let the socket have.
         Errno::INVAL | Errno::NETUNREACH | Errno::HOSTUNREACH | Errno::ACCESS
-            if has_route(destination) =>
+            if !lacks_route(destination) =>
         {
             Some(SourceError::NoRoute)
         }
@@ -97,9 +108,10 @@ fn blame_source(errno: Errno, destination: SocketAddr) -> Option<SourceError> {
     }
 }
 
-/// Connecting a datagram socket looks up the route, and sends nothing.
-fn has_route(destination: SocketAddr) -> bool {
-    datagram_socket(destination).and_then(|socket| net::connect(socket, &destination)).is_ok()
+/// Connecting a datagram socket looks up the route, and sends nothing. Without a socket nothing is
+/// known, and the backend must not be blamed.
+fn lacks_route(destination: SocketAddr) -> bool {
+    datagram_socket(destination).is_ok_and(|socket| net::connect(socket, &destination).is_err())
 }
 
 fn datagram_socket(address: SocketAddr) -> Result<OwnedFd, Errno> {

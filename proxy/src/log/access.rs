@@ -16,8 +16,8 @@ use super::format::LogFormat;
 
 /// While this many lines wait to be written, further lines are dropped.
 const WAITING_LINES_MAX: usize = 16_384;
-/// How long the writer sleeps when it finds no line. With the queue's length, this allows for
-/// 300,000 connections a second.
+/// How long the writer sleeps when it finds few lines. Only 300,000 connections a second would fill
+/// the queue in this time.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A write of up to `PIPE_BUF` bytes is never mixed with another writer's, such as the other log's
 /// or that of the other process in an upgrade.
