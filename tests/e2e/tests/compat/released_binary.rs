@@ -115,3 +115,24 @@ fn the_cli_of_either_build_controls_the_daemon_of_the_other() {
         assert_ne!(hawser.pid(), old);
     }
 }
+
+#[test]
+#[ignore = "needs the released binary: run tests/released"]
+fn the_release_never_keeps_a_timed_order_for_good() {
+    let mut site = Site::new();
+    let hawser = site.start(Driver::Uring, &released_binary());
+    let backend = site.address("ready").to_string();
+    let drain = || hawser.control(["drain", &backend, "--for", "1h", "--force"]).output().unwrap();
+    let admin_state = || site.backends(hawser_binary(), "operator")["web <ready>"].take();
+
+    let refused = drain();
+    assert_eq!(refused.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("upgrade it"), "{refused:?}");
+    assert_eq!(admin_state(), Value::Null);
+
+    hawser.upgrade_to(hawser_binary());
+    assert!(drain().status.success());
+    assert_eq!(admin_state(), "drained");
+    hawser.upgrade_to(&released_binary());
+    assert_eq!(admin_state(), Value::Null);
+}
