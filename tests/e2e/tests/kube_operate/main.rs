@@ -1,5 +1,6 @@
-//! hawser in everyday use with a real control plane: kubectl, upgrades and the static pod.
+//! hawser in everyday use with a real control plane: kubectl, rebalancing, upgrades and the static pod.
 
 mod kubectl;
+mod rebalance;
 mod static_pod;
 mod upgrade;
