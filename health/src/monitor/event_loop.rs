@@ -8,7 +8,6 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep_until, timeout};
 
 use super::etcd_clusters::EtcdClusters;
-use super::fallbacks;
 use super::handle::{MonitorHandle, Request};
 use super::input::{INPUTS_MAX, Input};
 use super::log;
@@ -338,7 +337,6 @@ impl Monitor {
         });
         relay.arrange(&mut backends, self.setup.membership.resolved());
         self.judge.set_backends(Instant::now(), &backends);
-        fallbacks::publish(&backends, relay);
     }
 
     /// Has the judge decide, and carries out what it has decided.

@@ -11,7 +11,6 @@ mod deprecated;
 mod etcd_clusters;
 mod etcd_split;
 mod event_loop;
-mod fallbacks;
 mod handle;
 mod handover;
 mod input;

@@ -27,10 +27,6 @@ pub trait Relay {
     /// While `settling` is true the first probes are still out, and clients should wait.
     fn route(&self, routes: &[(Standing, DialTarget)], settling: bool);
 
-    /// Says which backends are configured but not in the discovered list, and so may be VIPs. It may
-    /// be called when nothing has changed.
-    fn set_fallbacks(&self, _fallbacks: &[Address]) {}
-
     /// Says whether the service can serve clients now. It is called when that changes, and after
     /// the routes that it speaks of are in force.
     fn set_proof(&self, _proof: &Proof) {}

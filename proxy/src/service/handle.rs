@@ -166,6 +166,7 @@ impl Relay for ServiceHandle {
     }
 
     fn arrange(&self, backends: &mut [(Address, Role)], names: &ResolvedNames) {
+        self.read(|service| service.moves.on_listed(backends));
         self.table
             .update_if(self.id, |service| service.routes.arrange(&service.config, backends, names));
     }
@@ -175,13 +176,8 @@ impl Relay for ServiceHandle {
         self.table.update(self.id, |service| {
             service.routes.update(verdicts, settling, workers, Instant::now());
             service.place_simulated_connection();
-            service.moves.set_standings(verdicts.iter().map(|(standing, _)| *standing));
             service.condition.on_standings(verdicts.iter().map(|(standing, _)| *standing));
         });
-    }
-
-    fn set_fallbacks(&self, fallbacks: &[Address]) {
-        self.read(|service| service.moves.set_fallbacks(fallbacks.iter().copied().collect()));
     }
 
     fn set_proof(&self, proof: &Proof) {

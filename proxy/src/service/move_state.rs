@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hawser_dataplane::MoveRequest;
-use hawser_health::judge::Standing;
+use hawser_health::judge::Role;
 use hawser_net::Address;
 use tokio::sync::Notify;
 
@@ -24,7 +24,6 @@ impl MoveReason {
 
 #[derive(Default)]
 pub(crate) struct MoveState {
-    pub(super) standings: RefCell<Vec<Standing>>,
     pub(super) fallbacks: RefCell<BTreeSet<Address>>,
     /// The backends whose dials have had trouble since the task last looked.
     pub(super) troubled: RefCell<BTreeSet<Address>>,
@@ -44,13 +43,9 @@ impl MoveState {
         self.has_changed.notify_one();
     }
 
-    pub(super) fn set_standings(&self, standings: impl Iterator<Item = Standing>) {
-        let mut kept = self.standings.borrow_mut();
-        kept.clear();
-        kept.extend(standings);
-    }
-
-    pub(super) fn set_fallbacks(&self, fallbacks: BTreeSet<Address>) {
+    pub(super) fn on_listed(&self, backends: &[(Address, Role)]) {
+        let fallbacks = backends.iter().filter(|&&(_, role)| role == Role::Fallback);
+        let fallbacks: BTreeSet<_> = fallbacks.map(|&(address, _)| address).collect();
         if *self.fallbacks.borrow() != fallbacks {
             self.fallbacks.replace(fallbacks);
             self.on_change();

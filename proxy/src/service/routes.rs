@@ -207,6 +207,10 @@ impl Routes {
         self.list.iter().map(|route| &route.backend)
     }
 
+    pub(super) fn standing(&self, address: Address) -> Option<Standing> {
+        Some(self.by_address.get(&address)?.standing)
+    }
+
     pub(super) fn backend(&self, address: Address) -> Option<&Arc<Backend>> {
         Some(&self.by_address.get(&address)?.backend)
     }

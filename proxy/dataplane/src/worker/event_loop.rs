@@ -318,7 +318,7 @@ impl<'a, D: Driver> Worker<'a, D> {
     fn start_session(&mut self, slot: Slot, established: Established) {
         let Self { driver, pipes, copies, .. } = self;
         let mut io = RelayIo { driver, pipes, copies, counters: &self.handle.counters };
-        let session = Session::start(slot, established, &self.routing, &mut io, self.now);
+        let session = Session::start(slot, established, &self.routing, &mut io);
         self.connections.put_session(slot, session);
         let next_scan = self.scans.schedule(self.now);
         self.wake_by(next_scan);

@@ -48,7 +48,7 @@ impl Mover {
             let Some(backend) = routing.find(request.service, source.backend) else { continue };
             let old_sessions = connections
                 .sessions_by_age(backend)
-                .take_while(|(_, session)| session.began_at <= request.began_before)
+                .take_while(|(_, session)| session.accepted_at() <= request.began_before)
                 .take(VISITS_PER_REQUEST - unvisited.len());
             unvisited.extend(old_sessions.map(|(slot, _)| Visit { slot, backend, source: index }));
         }
@@ -77,7 +77,7 @@ impl Mover {
         };
         let session = connections.session_mut(slot)?;
         let is_candidate = session.backend() == backend
-            && session.began_at <= request.began_before
+            && session.accepted_at() <= request.began_before
             && request.sources[source].has_any_left();
         if !is_candidate {
             return None;
@@ -97,6 +97,6 @@ fn activity(session: &Session, driver: &impl Driver) -> Option<Activity> {
             || sys::has_undelivered(socket)
             || rustix::io::ioctl_fionread(socket) != Ok(0)
     });
-    let idle_for = sys::tcp_state(driver.fd(relay.socket(Leg::Client))).ok()?.idle_for;
+    let idle_for = session.idle_time(driver)?;
     Some(Activity { idle_for, is_answered: session.is_answered, has_queued_bytes })
 }

@@ -35,7 +35,6 @@ pub(super) struct Session {
     pub(super) relay: Relay,
     pub(super) response_wait: ResponseWait,
     pub(super) flow: FlowState,
-    pub(super) began_at: Instant,
     /// Whether the last bytes came from the backend.
     pub(super) is_answered: bool,
     backend: BackendId,
@@ -53,7 +52,6 @@ impl Session {
         established: Established,
         routing: &RoutingTable,
         io: &mut RelayIo<impl Driver>,
-        now: Instant,
     ) -> Self {
         let Established { backend, legs, halves, has_responded, accepted_at, bytes } = established;
         io.driver.set_owner(&legs[Leg::Backend as usize], Owner::Leg { slot, leg: Leg::Backend });
@@ -67,7 +65,6 @@ impl Session {
             relay,
             response_wait,
             flow: FlowState::default(),
-            began_at: now,
             is_answered: false,
             backend,
             evictions: routing.route(backend).evictions,

@@ -1,6 +1,5 @@
 //! Gives the planners a service's backends, and passes their rounds on to the workers.
 
-use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -172,13 +171,11 @@ fn placement(service: &Service) -> Placement {
 }
 
 fn candidates(service: &Service) -> Vec<Candidate> {
-    let standings = service.moves.standings.borrow();
-    let standings: HashMap<_, _> = standings.iter().map(|each| (each.backend, each)).collect();
     let fallbacks = service.moves.fallbacks.borrow();
     let mut candidates = Vec::new();
     for route in &service.routes.list {
         let address = route.backend.address;
-        let Some(standing) = standings.get(&address) else { continue };
+        let Some(standing) = service.routes.standing(address) else { continue };
         candidates.push(Candidate {
             address,
             rank: route.rank,

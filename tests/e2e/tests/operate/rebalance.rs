@@ -105,6 +105,30 @@ fn least_connections_moves_only_the_excess(driver: Driver) {
     assert_eq!(resets, 20);
 }
 
+#[test]
+fn round_robin_leaves_a_backup_and_does_not_even_out_the_primaries() {
+    let dir = WorkDir::new();
+    let [a, b, backup] = [Server::start(), Server::start(), Server::start()];
+    let flags = format!("{FLAGS} --balance round-robin --backup {}", backup.address);
+    let hawser = dir.launch(proxy(Driver::Uring, [&a, &b], &flags));
+    hawser.wait_until_ready([&a, &b, &backup]);
+    let open = |count| Vec::from_iter((0..count).map(|_| Session::open(hawser.address())));
+    dir.control(&format!("drain {}", b.address)).success();
+    let mut on_primary = open(20);
+    dir.control(&format!("drain {}", a.address)).success();
+    let mut on_backup = open(4);
+    for primary in [&a, &b] {
+        dir.control(&format!("enable {}", primary.address)).success();
+    }
+
+    wait_until("the backup to be left", MOVE_TIMEOUT, || {
+        reconnect(&hawser, &mut on_backup);
+        on_backup.iter().all(|session| session.backend != backup.address)
+    });
+    wait_until("the moves to be counted", WAIT_TIMEOUT, || moves(&hawser) == 4);
+    assert_eq!(reconnect(&hawser, &mut on_primary), 0);
+}
+
 /// Answers each byte after a second, so that a request is outstanding nearly all the time.
 fn start_slow_server() -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
