@@ -113,8 +113,9 @@ fn round_robin_leaves_a_backup_and_does_not_even_out_the_primaries() {
     let hawser = dir.launch(proxy(Driver::Uring, [&a, &b], &flags));
     hawser.wait_until_ready([&a, &b, &backup]);
     let open = |count| Vec::from_iter((0..count).map(|_| Session::open(hawser.address())));
+    let mut on_primary = open(4);
     dir.control(&format!("drain {}", b.address)).success();
-    let mut on_primary = open(20);
+    on_primary.extend(open(20));
     dir.control(&format!("drain {}", a.address)).success();
     let mut on_backup = open(4);
     for primary in [&a, &b] {
