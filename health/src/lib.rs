@@ -4,6 +4,7 @@
 //! crate is an internal part of the `hawser` program and is versioned with it.
 #![forbid(unsafe_code)]
 
+mod algorithms;
 mod backoff;
 pub mod builtin_lb;
 mod credentials;

@@ -42,6 +42,8 @@ pub(super) enum Defect {
     NoUsableCa,
     #[error("holds no usable key")]
     NoKey,
+    #[error("holds a key for {0}, which hawser cannot sign with")]
+    UnsupportedKey(&'static str),
     #[error("is half of a pair")]
     HalfOfPair,
     #[error("does not belong to {certificate_origin}")]
@@ -71,6 +73,9 @@ impl Defect {
             Self::MalformedCertificate | Self::InvalidTokenCharacters => "copy it again",
             Self::NoUsableCa => "give the cluster's CA in PEM form",
             Self::NoKey => "give an unencrypted RSA, ECDSA or Ed25519 key in PEM form",
+            Self::UnsupportedKey(_) => {
+                "issue the certificate with a P-256, P-384, Ed25519 or RSA key"
+            }
             Self::HalfOfPair => "give both a certificate and its key",
             Self::KeyMismatch { .. } => "give a matching pair",
             Self::NotOneToken => "put the token alone on one line",

@@ -10,13 +10,17 @@ use rustls::{CertificateError, InconsistentKeys, RootCertStore};
 
 use super::contents::Text;
 use super::error::{CredentialError, Defect};
+use crate::algorithms::unsupported_in;
 
 /// Parses a client certificate and its key, and checks that they belong together.
 pub(super) fn identity(cert: &Text, key: &Text) -> Result<CertifiedKey, CredentialError> {
     let chain = certificates(cert)?;
     let der = PrivateKeyDer::from_pem_slice(trim_lines(key).as_bytes())
         .map_err(|_| key.invalid(Defect::NoKey))?;
-    let signer = any_supported_type(&der).map_err(|_| key.invalid(Defect::NoKey))?;
+    let signer = any_supported_type(&der).map_err(|_| match unsupported_in(der.secret_der()) {
+        Some(algorithm) => key.invalid(Defect::UnsupportedKey(algorithm)),
+        None => key.invalid(Defect::NoKey),
+    })?;
     let identity = CertifiedKey::new(chain, signer);
     match identity.keys_match() {
         Err(rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => {

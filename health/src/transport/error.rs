@@ -8,6 +8,7 @@ use hyper::StatusCode;
 use rustix::io::Errno;
 use rustls::{AlertDescription, CertificateError};
 
+use super::unverifiable::Unverifiable;
 use crate::egress::{Proxy, Refusal};
 use crate::text::plain;
 
@@ -37,6 +38,10 @@ pub(crate) enum TransportError {
     UnknownIssuer,
     #[error("its certificate is not trusted: {0}")]
     CertificateUntrusted(CertificateError),
+    #[error(
+        "{0}, which hawser cannot verify; issue it with P-256, P-384, Ed25519 or RSA, and SHA-256 or SHA-384"
+    )]
+    CertificateUnverifiable(Unverifiable),
     #[error("it does not accept our certificate ({0:?})")]
     ClientCertificateRejected(AlertDescription),
     #[error("/cacerts answered {0}")]
@@ -97,6 +102,7 @@ impl TransportError {
             | Self::CertificateNotYetValid
             | Self::UnknownIssuer
             | Self::CertificateUntrusted(_)
+            | Self::CertificateUnverifiable(_)
             | Self::ClientCertificateRejected(_)
             | Self::CaHashMismatch => Fault::Trust,
             Self::Local(_)
@@ -146,7 +152,10 @@ impl TransportError {
                 CertificateError::UnknownIssuer | CertificateError::BadSignature => {
                     Self::UnknownIssuer
                 }
-                _ => Self::CertificateUntrusted(cause.clone()),
+                _ => match Unverifiable::within(cause) {
+                    Some(cause) => Self::CertificateUnverifiable(cause),
+                    None => Self::CertificateUntrusted(cause.clone()),
+                },
             },
             rustls::Error::AlertReceived(
                 alert @ (AlertDescription::BadCertificate

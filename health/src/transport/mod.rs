@@ -9,6 +9,7 @@ mod http;
 mod rate_limit;
 mod router;
 mod tls;
+mod unverifiable;
 mod websocket;
 
 pub(crate) use body::{BodyLimit, Reply};

@@ -13,14 +13,17 @@ use rustls::crypto::{
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    AlertDescription, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, Keepalive};
 use super::error::TransportError;
 use super::rate_limit::RateLimited;
+use super::unverifiable::{self, OfferedP521, UNSUPPORTED_SCHEMES};
 use crate::credentials::Credentials;
 
 pub(super) enum Trust<'a> {
@@ -48,24 +51,46 @@ pub(super) async fn connect(
     protocols: &[&[u8]],
     error: TlsErrorSlot,
 ) -> Result<Tls, TransportError> {
-    let (roots, credentials) = match trust {
-        Trust::Verified(roots, credentials) => (Some(roots), Some(credentials)),
-        Trust::Unverified => (None, None),
+    let (check, credentials) = match trust {
+        Trust::Verified(roots, credentials) => (Check::SignedBy(roots), Some(credentials)),
+        Trust::Unverified => (Check::Nothing, None),
     };
     let mut names = server_names(endpoint, credentials);
     if names.is_empty() {
         return Err(TransportError::InvalidServerName(endpoint.address.host()));
     }
     let sni = names.remove(0);
-    let mut config = client_config(roots, names, credentials)
+    let mut config = client_config(check, names, credentials)
         .map_err(|error| TransportError::Local(error.to_string()))?;
     config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
     // A probe opens a new connection to see what a new client would, so it makes a full handshake.
     config.resumption = Resumption::disabled();
-    match TlsConnector::from(Arc::new(config)).connect(sni, tcp).await {
-        Ok(stream) => Ok(Tls { stream, error }),
-        Err(error) => Err(TransportError::from_root_cause(&error)),
+    let failure = match TlsConnector::from(Arc::new(config)).connect(sni.clone(), tcp).await {
+        Ok(stream) => return Ok(Tls { stream, error }),
+        Err(error) => TransportError::from_root_cause(&error),
+    };
+    if matches!(
+        failure,
+        TransportError::Tls(Error::AlertReceived(AlertDescription::HandshakeFailure))
+    ) && let Some(cause) = find_unsupported_key(endpoint, sni).await
+    {
+        return Err(cause);
     }
+    Err(failure)
+}
+
+/// A server whose key fits none of our signature schemes ends the handshake without saying why. A
+/// second handshake offers more schemes, only to see the certificate. The first cannot offer them,
+/// because a server with several certificates might then choose one that we cannot verify.
+async fn find_unsupported_key(
+    endpoint: &Endpoint,
+    sni: ServerName<'static>,
+) -> Option<TransportError> {
+    let config = client_config(Check::KeyAlgorithm, Vec::new(), None).ok()?;
+    let tcp = RateLimited::new(endpoint.connect(Keepalive::Tcp).await.ok()?);
+    let error = TlsConnector::from(Arc::new(config)).connect(sni, tcp).await.err()?;
+    let error = TransportError::from_root_cause(&error);
+    matches!(error, TransportError::CertificateUnverifiable(_)).then_some(error)
 }
 
 /// The names of which the server's certificate must have one, in order of preference.
@@ -83,7 +108,7 @@ fn server_names(
 }
 
 fn client_config(
-    roots: Option<Arc<RootCertStore>>,
+    check: Check,
     other_names: Vec<ServerName<'static>>,
     credentials: Option<&Credentials>,
 ) -> Result<ClientConfig, Error> {
@@ -91,10 +116,13 @@ fn client_config(
         deprecated,
         reason = "ring has no post-quantum key exchange, but needs only a C compiler"
     )]
-    let provider = Arc::new(ring::default_provider());
+    let mut provider = ring::default_provider();
+    if matches!(check, Check::KeyAlgorithm) {
+        provider.kx_groups.push(&OfferedP521);
+    }
     let algorithms = provider.signature_verification_algorithms;
-    let verifier = Verifier { roots, other_names, algorithms };
-    let builder = ClientConfig::builder_with_provider(provider)
+    let verifier = Verifier { check, other_names, algorithms };
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
@@ -104,11 +132,19 @@ fn client_config(
     Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))))
 }
 
+/// What a handshake asks of the server's certificate.
+#[derive(Debug)]
+enum Check {
+    SignedBy(Arc<RootCertStore>),
+    Nothing,
+    /// The handshake always fails, and its error says whether the key's algorithm is unsupported.
+    KeyAlgorithm,
+}
+
 /// Verifies as rustls does, but accepts any of several names.
 #[derive(Debug)]
 struct Verifier {
-    /// With `None`, every certificate is accepted.
-    roots: Option<Arc<RootCertStore>>,
+    check: Check,
     other_names: Vec<ServerName<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -122,18 +158,24 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if let Some(roots) = &self.roots {
-            let certificate = ParsedCertificate::try_from(certificate)?;
+        if let Check::SignedBy(roots) = &self.check {
+            let parsed = ParsedCertificate::try_from(certificate)?;
+            let algorithms = self.algorithms.all;
             verify_server_cert_signed_by_trust_anchor(
-                &certificate,
+                &parsed,
                 roots,
                 intermediates,
                 now,
-                self.algorithms.all,
-            )?;
-            if !self.other_names.iter().any(|name| verify_server_name(&certificate, name).is_ok()) {
-                verify_server_name(&certificate, name)?;
+                algorithms,
+            )
+            .map_err(|error| unverifiable::explain(error, certificate, intermediates, roots))?;
+            if !self.other_names.iter().any(|name| verify_server_name(&parsed, name).is_ok()) {
+                verify_server_name(&parsed, name)?;
             }
+        }
+        unverifiable::check_key(certificate)?;
+        if matches!(self.check, Check::KeyAlgorithm) {
+            return Err(Error::HandshakeNotComplete);
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -157,7 +199,11 @@ impl ServerCertVerifier for Verifier {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+        let mut schemes = self.algorithms.supported_schemes();
+        if matches!(self.check, Check::KeyAlgorithm) {
+            schemes.extend(UNSUPPORTED_SCHEMES);
+        }
+        schemes
     }
 }
 

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -107,7 +108,12 @@ impl WorkerPool {
 
     /// Returns the limit on [`connections`](Self::connections).
     pub fn max_connections(&self) -> u32 {
-        self.shared.settings.max_connections
+        self.shared.max_connections.load(Relaxed)
+    }
+
+    /// Changes that limit. Connections that are open beyond it stay open.
+    pub fn set_max_connections(&self, limit: u32) {
+        self.shared.max_connections.store(limit, Relaxed);
     }
 
     /// Returns how many pipes the workers may have together.

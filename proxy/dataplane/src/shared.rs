@@ -33,6 +33,8 @@ const NO_PAUSE: u64 = u64::MAX;
 
 pub(crate) struct Shared {
     pub(crate) settings: PoolSettings,
+    /// The limit in force, which begins as that of `settings`.
+    pub(crate) max_connections: AtomicU32,
     pub(crate) plan: ArcSwap<Plan>,
     /// The source address of the canary: hawser's own test of whether new connections reach it.
     pub(crate) canary: ArcSwapOption<SocketAddr>,
@@ -50,6 +52,7 @@ impl Shared {
         let workers = (0..settings.workers).map(|_| WorkerHandle::new(Arc::clone(&total_load)));
         Ok(Self {
             settings,
+            max_connections: AtomicU32::new(settings.max_connections),
             plan: ArcSwap::default(),
             canary: ArcSwapOption::empty(),
             workers: workers.collect::<io::Result<_>>()?,

@@ -109,6 +109,8 @@ impl Daemon {
         background_tasks.spawn_local(report_task);
         services.apply(prepared, inherited.health).await;
         services.wait_for_routes().await;
+        let limit_task = limits::follow_services(&config, services.directory(), Rc::clone(&pool));
+        background_tasks.spawn_local(limit_task);
         admin_sockets.log_addresses();
 
         // This comes after everything that can fail, because the parent cannot roll back after it.

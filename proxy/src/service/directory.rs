@@ -1,5 +1,6 @@
 //! Read-only access to the services, for `status`, the metrics and an operator's commands.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use crossbeam_utils::CachePadded;
 use hawser_dataplane::{BackendTotals, ServiceCounters};
 use hawser_health::MonitorHandle;
 use hawser_net::Address;
+use tokio::sync::watch;
 
 use super::move_state::MoveState;
 use super::orders::OrderBook;
@@ -54,6 +56,11 @@ impl ServiceDirectory {
     pub(crate) fn retired(&self) -> Vec<ServiceInfo> {
         let services = self.0.services();
         services.values().filter(|service| service.retired).map(ServiceInfo::of).collect()
+    }
+
+    /// How many descriptors each service needs for itself. This follows its backends.
+    pub(crate) fn descriptors(&self) -> watch::Receiver<BTreeMap<u32, u64>> {
+        self.0.descriptors()
     }
 
     /// The name of the service that the workers know by this number.

@@ -5,6 +5,7 @@
 //! as a new plan. Other modules can only read it, through a [`ServiceDirectory`].
 
 mod condition;
+mod descriptors;
 mod directory;
 mod handle;
 mod move_state;
@@ -18,6 +19,7 @@ mod routes;
 mod shared_port;
 mod table;
 
+pub(crate) use descriptors::descriptors_needed;
 pub(crate) use directory::{ServiceDirectory, ServiceInfo};
 pub(crate) use move_state::MoveReason;
 pub(crate) use orders::TimedOrder;

@@ -14,6 +14,7 @@ use hawser_health::MonitorHandle;
 use tokio::sync::watch;
 
 use super::condition::ConditionTracker;
+use super::descriptors::descriptors_needed;
 use super::move_state::MoveState;
 use super::orders::OrderBook;
 use super::port_link::PortLink;
@@ -31,6 +32,8 @@ pub(super) struct ServiceTable {
     services: RefCell<BTreeMap<ServiceId, Service>>,
     /// The services as they were last published. Whatever changes a service removes its entry.
     published: RefCell<BTreeMap<ServiceId, Arc<ServicePlan>>>,
+    /// How many descriptors each service needs for itself.
+    descriptors: watch::Sender<BTreeMap<ServiceId, u64>>,
     next_number: Cell<u32>,
 }
 
@@ -97,6 +100,7 @@ impl ServiceTable {
             mode: watch::Sender::default(),
             services: RefCell::default(),
             published: RefCell::default(),
+            descriptors: watch::Sender::default(),
             next_number: Cell::new(0),
         }
     }
@@ -156,6 +160,7 @@ impl ServiceTable {
         let has_changed = self.services.borrow_mut().get_mut(&id).is_some_and(change);
         if has_changed {
             self.services()[&id].moves.on_change();
+            self.count_descriptors(id);
             self.published.borrow_mut().remove(&id);
             self.publish();
         }
@@ -163,8 +168,13 @@ impl ServiceTable {
 
     pub(super) fn remove(&self, id: ServiceId) {
         self.services.borrow_mut().remove(&id);
+        self.descriptors.send_if_modified(|all| all.remove(&id).is_some());
         self.published.borrow_mut().remove(&id);
         self.publish();
+    }
+
+    pub(super) fn descriptors(&self) -> watch::Receiver<BTreeMap<ServiceId, u64>> {
+        self.descriptors.subscribe()
     }
 
     pub(super) fn mode(&self) -> watch::Receiver<Mode> {
@@ -180,6 +190,12 @@ impl ServiceTable {
         let number = self.next_number.get();
         self.next_number.set(number + 1);
         number
+    }
+
+    fn count_descriptors(&self, id: ServiceId) {
+        let service = &self.services()[&id];
+        let needed = descriptors_needed(&service.config, service.routes.list.len());
+        self.descriptors.send_if_modified(|all| all.insert(id, needed) != Some(needed));
     }
 
     fn publish(&self) {

@@ -7,6 +7,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::net::getpeername;
@@ -73,7 +74,7 @@ impl<'a> Dispatcher<'a> {
         }
         let own = &self.shared.workers[self.own_index];
         let own_load = own.load();
-        if !own.try_add_client(self.shared.settings.max_connections) {
+        if !own.try_add_client(self.shared.max_connections.load(Relaxed)) {
             socket::send_reset(client.socket.as_fd());
             let _ = self.shared.reports.try_send(Report::Refusing(None));
             return None;

@@ -4,8 +4,10 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod certificate_algorithms;
 mod check;
 mod config_file;
+mod descriptors;
 mod docs;
 mod doctor;
 mod drain_and_evict;
