@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use futures_util::future::try_join_all;
 use hyper::Uri;
 
 use super::dns;
@@ -16,23 +17,18 @@ pub(super) async fn fetch(connection: &mut Connection) -> Result<Listing, ListEr
     let targets = voters.flat_map(|member| &member.client_urls).filter_map(|url| parse_url(url));
     let etcd_cluster = response.header.map(|header| EtcdClusterId(header.cluster_id));
     let mut listing = Listing { etcd_cluster, ..Listing::default() };
+    let mut lookups = Vec::new();
     // One more than the limit is enough for the caller to refuse the list.
     for target in targets.take(LISTED_MAX + 1) {
         match target {
             Target::Address(address) => listing.servers.push(address),
-            Target::Name(name, port) => {
-                // The whole list fails, because leaving a member out would drain that member.
-                let resolved = match dns::resolve(&name).await {
-                    Ok(resolved) => resolved,
-                    Err(error) => return Err(ListError::Unresolved { name, error }),
-                };
-                for ip in resolved.addresses {
-                    let address = SocketAddr::new(ip, port);
-                    listing.servers.push(address);
-                    listing.names.push((address, name.clone()));
-                }
-            }
+            Target::Name(name, port) => lookups.push(resolve(name, port)),
         }
+    }
+    // The whole list fails with one name, because leaving a member out would drain that member.
+    for (address, name) in try_join_all(lookups).await?.into_iter().flatten() {
+        listing.servers.push(address);
+        listing.names.push((address, name));
     }
     // A loopback address in the list is of use only if the member that was asked is on this host.
     let is_local =
@@ -41,6 +37,15 @@ pub(super) async fn fetch(connection: &mut Connection) -> Result<Listing, ListEr
         .servers
         .retain(|server| is_dialable(server) && (is_local || !server.ip().is_loopback()));
     Ok(listing)
+}
+
+async fn resolve(name: String, port: u16) -> Result<Vec<(SocketAddr, String)>, ListError> {
+    match dns::resolve(&name).await {
+        Ok(ips) => {
+            Ok(ips.into_iter().map(|ip| (SocketAddr::new(ip, port), name.clone())).collect())
+        }
+        Err(error) => Err(ListError::Unresolved { name, error }),
+    }
 }
 
 fn parse_url(url: &str) -> Option<Target> {

@@ -313,6 +313,12 @@ impl Judge {
         tests.iter().map(|&test| Evidence::new(now, test, backend.check(test))).collect()
     }
 
+    /// Has clients wait for the first results, unless they already do. This is for backends that
+    /// became known only after the wait at start had ended.
+    pub(crate) fn await_first_results(&mut self, now: Instant) {
+        self.settle_deadline.get_or_insert(now + SETTLE_TIMEOUT);
+    }
+
     /// Returns whether clients should wait for the backends' first results.
     pub fn is_settling(&self) -> bool {
         self.settle_deadline.is_some()

@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep_until, timeout};
 
 use super::etcd_clusters::EtcdClusters;
+use super::first_names;
 use super::handle::{MonitorHandle, Request};
 use super::input::{INPUTS_MAX, Input};
 use super::log;
@@ -54,6 +55,8 @@ pub struct Monitor {
     pub(super) timed_admin_states: BTreeMap<Address, AdminState>,
     /// The catalog has changed since the judge was given its backends.
     has_new_backends: bool,
+    /// Clients have been waiting since the start for a name's first answer.
+    awaits_first_names: bool,
 }
 
 /// When an input or a request needs the next step.
@@ -102,6 +105,7 @@ impl Monitor {
             admin_states: BTreeMap::new(),
             timed_admin_states: BTreeMap::new(),
             has_new_backends: false,
+            awaits_first_names: true,
         }
     }
 
@@ -343,6 +347,9 @@ impl Monitor {
     fn step(&mut self, relay: &impl Relay) {
         if self.has_new_backends {
             self.update_backends(relay);
+            if self.awaits_first_names {
+                self.judge.await_first_results(Instant::now());
+            }
         }
         let is_paired = self.setup.settings.is_paired_as(ProbeKind::Apiserver);
         // `kubectl exec` and `kubectl logs` fail through a server whose supervisor is down, and an
@@ -391,7 +398,17 @@ impl Monitor {
         let membership = &self.setup.membership;
         let routes =
             standings.iter().map(|&standing| (standing, membership.dial_target(standing.backend)));
-        let routing = Routing { routes: routes.collect(), is_settling: self.judge.is_settling() };
+        let routes: Vec<_> = routes.collect();
+        self.awaits_first_names = self.awaits_first_names
+            && membership.is_resolving()
+            && first_names::are_worth_waiting_for(
+                &routes,
+                self.judge.is_settling(),
+                self.started_at,
+                Instant::now(),
+            );
+        let is_settling = self.judge.is_settling() || self.awaits_first_names;
+        let routing = Routing { routes, is_settling };
         if self.published.as_ref() == Some(&routing) {
             return;
         }

@@ -11,6 +11,7 @@ mod deprecated;
 mod etcd_clusters;
 mod etcd_split;
 mod event_loop;
+mod first_names;
 mod handle;
 mod handover;
 mod input;

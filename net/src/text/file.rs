@@ -36,6 +36,12 @@ pub fn decode(bytes: Vec<u8>) -> Option<String> {
     if is_malformed { None } else { Some(text.into_owned()) }
 }
 
+/// Decodes as [`decode`] does, and replaces the bytes that are not text with U+FFFD.
+pub fn decode_lossy(bytes: &[u8]) -> String {
+    let (text, _encoding, _is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    text.into_owned()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,5 +4,5 @@ mod file;
 mod message;
 pub mod secret;
 
-pub use file::{decode, read, read_up_to};
+pub use file::{decode, decode_lossy, read, read_up_to};
 pub use message::{count, plain, printable};

@@ -11,6 +11,7 @@ mod egress_proxy;
 mod fallback;
 mod hung_files;
 mod long_outage;
+mod resolver;
 mod server_lists;
 mod state_file;
 
