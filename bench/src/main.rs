@@ -2,6 +2,7 @@
 
 mod compare;
 mod failover;
+mod health;
 mod load;
 mod meter;
 mod soak;
@@ -29,6 +30,8 @@ enum Command {
     ///
     /// Needs root, Kubernetes, etcd and HAProxy. `tests/run --exec` provides the programs.
     Failover(failover::Options),
+    /// The health thread's CPU for each backend, from 25 backends to 2,500.
+    Health(health::Options),
     /// Checked traffic through hawser while backends fail and it is reloaded and upgraded.
     Soak(soak::Options),
     /// The plain tokio-uring relay that `compare` starts.
@@ -41,6 +44,7 @@ fn main() -> anyhow::Result<()> {
         Command::Load(options) => load::run(&options),
         Command::Compare(options) => compare::run(&options),
         Command::Failover(options) => failover::run(&options),
+        Command::Health(options) => health::run(&options),
         Command::Soak(options) => soak::run(&options),
         Command::UringRelay(options) => uring_relay::run(&options),
     }

@@ -23,6 +23,8 @@ mod proof;
 mod proof_decision;
 mod relay;
 mod results;
+#[cfg(test)]
+mod scale_tests;
 mod settings;
 mod setup;
 mod snapshot;

@@ -67,7 +67,7 @@ fn server() -> (TcpListener, SocketAddr) {
     (listener, address)
 }
 
-fn settings(backend: SocketAddr) -> Settings {
+pub(super) fn settings(backend: SocketAddr) -> Settings {
     Settings {
         service: "test".to_owned(),
         node_name: "node".to_owned(),
@@ -83,7 +83,7 @@ fn settings(backend: SocketAddr) -> Settings {
     }
 }
 
-fn monitor(settings: Settings) -> Monitor {
+pub(super) fn monitor(settings: Settings) -> Monitor {
     Monitor::new(Setup::new(settings).unwrap(), Pairing::default())
 }
 
