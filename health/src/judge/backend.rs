@@ -9,6 +9,7 @@ use super::eviction_check::EvictionCheck;
 use super::hint_budget::HintBudget;
 use super::latency::{Latency, MAX_LINK_FAIL_TIMEOUT};
 use super::probe_history::ProbeHistory;
+use super::steady_traffic::SteadyTraffic;
 use super::types::{Outcome, Policy, Probe, Role, Standing, State, Test, Traffic};
 
 /// A server that slowed down before it failed may only be overloaded. Its fail timeout is longer by
@@ -47,6 +48,7 @@ pub(super) struct Backend {
     unfit: bool,
     pub(super) dial_failed_at: Option<Instant>,
     pub(super) traffic: Traffic,
+    pub(super) steady_traffic: SteadyTraffic,
     pub(super) hint_budget: HintBudget,
 
     pub(super) state: State,
@@ -83,6 +85,7 @@ impl Backend {
             unfit: false,
             dial_failed_at: None,
             traffic: Traffic::default(),
+            steady_traffic: SteadyTraffic::default(),
             hint_budget: HintBudget::new(now),
             state: State::Unknown,
             passing_since: None,
@@ -124,6 +127,23 @@ impl Backend {
     /// so the timers behind them must not be lengthened or restarted for a reason on our side.
     pub(super) fn has_failed(&self) -> bool {
         self.state >= State::NotReady
+    }
+
+    /// Returns since when it has refused the connections of either test.
+    pub(super) fn refused_since(&self) -> Option<Instant> {
+        self.heartbeat.refused_since().or(self.readiness.refused_since())
+    }
+
+    /// Returns whether the other test has been refused a connection and this one has not. The kept
+    /// connection of this test is then the only way to tell a drain from a hang (rule 6).
+    pub(super) fn has_only_kept_connection(&self, test: Test) -> bool {
+        self.refused_since().is_some() && self.check(test).refused_since().is_none()
+    }
+
+    /// Returns whether that last connection is busy with a probe. Another probe would be refused, and
+    /// the refusal would end the silence that is being timed.
+    pub(super) fn awaits_last_connection(&self, test: Test) -> bool {
+        self.has_only_kept_connection(test) && self.check(test).silent_since.is_some()
     }
 
     pub(super) fn record_answer(&mut self, now: Instant, probe: Probe, outcome: Outcome) {

@@ -256,6 +256,13 @@ impl CheckState {
         matches!(self.result, CheckResult::Rejected { .. })
     }
 
+    pub(super) fn refused_since(&self) -> Option<Instant> {
+        match self.result {
+            CheckResult::Refused { since } => Some(since),
+            _ => None,
+        }
+    }
+
     /// Describes the state in words that follow the test's name, such as "silent for 1.0 s".
     pub(super) fn describe(&self, now: Instant) -> String {
         match (&self.result, self.silent_since) {

@@ -11,6 +11,7 @@ use super::eviction::{self, RecentEvictions};
 use super::eviction_reasons::DRAIN_TIMEOUT;
 use super::evidence::Evidence;
 use super::overview::Overview;
+use super::own_lag::{self, OwnLag};
 use super::own_trouble::OwnTroubleWarning;
 use super::pace::step_spacing;
 use super::pool::Pool;
@@ -23,6 +24,8 @@ use crate::probe_interval::ProbeInterval;
 
 /// A step that comes this long after its deadline shows that hawser was not running.
 const PAUSE_MIN: Duration = Duration::from_millis(100);
+/// A failure that takes this long to arrive is the expiry of a timeout in the server.
+const LATE_FAILURE_MIN: Duration = Duration::from_secs(1);
 /// At start, clients wait this long at most for every backend's first result.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Once one backend has given a good result, clients wait only this long for the others.
@@ -37,6 +40,7 @@ pub struct Judge {
     pool: Pool,
     recent_evictions: RecentEvictions,
     own_trouble_warning: OwnTroubleWarning,
+    own_lag: OwnLag,
     /// When the next step is due.
     deadline: Instant,
     /// Until then, inputs are gathered for one step.
@@ -54,6 +58,7 @@ impl Judge {
             pool: Pool::new(policy, seed),
             recent_evictions: RecentEvictions::default(),
             own_trouble_warning: OwnTroubleWarning::default(),
+            own_lag: OwnLag::default(),
             deadline: now,
             earliest_step: now,
             resumed_at: None,
@@ -98,6 +103,12 @@ impl Judge {
     pub(crate) fn readiness_scope(&self, backend: Address) -> ReadinessScope {
         let backend = self.pool.find(backend);
         backend.map_or(ReadinessScope::Full, |backend| backend.probe_history.readiness_scope)
+    }
+
+    /// Says that the backends are members of a datastore such as etcd. One that has lost its peers
+    /// still sends bytes to its clients, so its readiness is tested often while it has traffic.
+    pub fn set_datastore(&mut self, is_datastore: bool) {
+        self.pool.is_datastore = is_datastore;
     }
 
     /// Sets which ready backends rank below the other ready ones. This never resets a connection.
@@ -217,14 +228,22 @@ impl Judge {
         if probe.test == Test::Readiness && latency.is_some() {
             backend.record_sign_of_life(now);
         }
+        // A server that waits for its datastore and then reports the failure is neither far away nor
+        // overloaded, and must not gain time by it (rule 4).
+        let is_late_failure = matches!(outcome, Outcome::Failed(_) | Outcome::Unfit(_))
+            && latency >= Some(LATE_FAILURE_MIN);
         backend.record_answer(now, probe, outcome);
 
         // A latency that includes a pause of hawser says nothing about the network.
         let spans_pause = self.resumed_at.is_some_and(|resumed_at| resumed_at >= probe.asked_at);
         if let Some(latency) = latency
             && !spans_pause
+            && !is_late_failure
         {
-            backend.check_mut(probe.test).record_latency(now, probe.asked_at, latency);
+            let check = backend.check_mut(probe.test);
+            let usual = if check.latency.is_some() { check.round_trip() } else { latency };
+            let latency = self.own_lag.discount(latency, probe.asked_at, usual);
+            check.record_latency(now, probe.asked_at, latency);
         }
     }
 
@@ -232,10 +251,10 @@ impl Judge {
     pub fn on_hint(&mut self, now: Instant, backend: Address, hint: Hint) {
         self.discount_pause(now);
         let Some(index) = self.pool.index_of(backend) else { return };
+        schedule::probe_on_hint(&mut self.pool, &Clock::new(now), index, hint);
         if hint == Hint::DialFailed {
             self.pool.backends[index].dial_failed_at = Some(now);
         }
-        schedule::probe_on_hint(&mut self.pool, &Clock::new(now), index, hint);
     }
 
     /// Applies the rules and returns what to do. Call this after every input and at
@@ -263,6 +282,10 @@ impl Judge {
             eviction::evict_or_hold(pool, &mut self.recent_evictions, &clock, index);
         }
         schedule::send_due_probes(pool, &clock);
+        for index in 0..pool.backends.len() {
+            schedule::probe_if_traffic_has_stopped(pool, &clock, index);
+            own_lag::watch_for_lag(&pool.backends[index], &clock);
+        }
         self.update_settling(&clock);
 
         let spacing = step_spacing(self.pool.backends.len(), self.pool.policy.failover_after);
@@ -327,6 +350,7 @@ impl Judge {
     /// Detects that hawser has not been running, and keeps that time from counting as a backend's
     /// silence (rule 3).
     fn discount_pause(&mut self, now: Instant) {
+        self.own_lag.record(self.deadline, now);
         let pause = now.saturating_duration_since(self.deadline);
         if pause < PAUSE_MIN {
             return;

@@ -128,7 +128,9 @@ fn start_check(
         for &witness in &witnesses {
             send_probe(pool, clock, witness, test, connection);
         }
-        send_probe(pool, clock, index, test, ProbeConnection::Kept);
+        if !pool.backends[index].awaits_last_connection(test) {
+            send_probe(pool, clock, index, test, ProbeConnection::Kept);
+        }
     }
     clock.wake_at(clock.now + pending.response_timeout);
     let addresses = witnesses.iter().map(|&witness| pool.backends[witness].address).collect();

@@ -16,6 +16,11 @@ impl HintBudget {
         Self { full_at: now }
     }
 
+    /// Returns whether a token can be taken and still leave one.
+    pub(super) fn has_spare(&self, now: Instant) -> bool {
+        self.full_at <= now + REFILL_INTERVAL * (BURST - 2)
+    }
+
     /// Takes one token, and returns false if there is none.
     pub(super) fn try_spend(&mut self, now: Instant) -> bool {
         let full_at = self.full_at.max(now) + REFILL_INTERVAL;

@@ -17,6 +17,9 @@ const HEARTBEAT_IDLE_SUPERVISOR: Duration = Duration::from_secs(15);
 /// For the `tcp` probe, while the backend has connections.
 const CONNECT_WITH_CONNECTIONS: Duration = Duration::from_secs(2);
 const READINESS_IN_USE: Duration = Duration::from_secs(5);
+/// An etcd member that has lost its peers gives no hint, because gRPC acknowledges each request that
+/// then hangs. Only control-plane nodes are its clients, so these probes add up to little.
+const READINESS_BUSY_MEMBER: Duration = Duration::from_millis(750);
 const READINESS_STANDBY: Duration = Duration::from_secs(60);
 /// A worker resets a flow that goes unacknowledged for 30 s while its backend is reachable. An
 /// outage of the whole path must show in a heartbeat before that, so this does not scale.
@@ -50,6 +53,7 @@ pub(super) struct Intervals {
     now: Instant,
     settings: ProbeSettings,
     tests: Tests,
+    is_datastore: bool,
     first_choice: Option<usize>,
     /// How many backends could take new connections. It is 0 while a backend in use has trouble.
     dependable_backends: usize,
@@ -61,6 +65,7 @@ impl Intervals {
             now,
             settings: pool.probe_settings,
             tests: pool.policy.tests,
+            is_datastore: pool.is_datastore,
             first_choice: (0..pool.backends.len()).min_by_key(|&index| pool.backends[index].rank()),
             dependable_backends: 0,
         };
@@ -151,7 +156,10 @@ impl Intervals {
         }
         // A node seldom has a client for its supervisors, and its API service probes the same hosts.
         let is_idle_supervisor = self.settings.is_paired_supervisor && !self.has_traffic(backend);
+        let is_busy_member =
+            self.is_datastore && backend.traffic.heard_at > backend.readiness.last_sent_at;
         match (test, activity) {
+            (Test::Readiness, _) if is_busy_member => READINESS_BUSY_MEMBER,
             (Test::Heartbeat, _) if is_idle_supervisor => HEARTBEAT_IDLE_SUPERVISOR,
             // Each heartbeat of an untrusted backend costs it a handshake.
             (Test::Heartbeat, Activity::InUse) if !backend.untrusted => HEARTBEAT_IN_USE,

@@ -8,8 +8,8 @@
 //! |---|---|
 //! | What goes in and what comes out? | `types`, `evidence` |
 //! | What happens on each input, and in each step? | `engine` |
-//! | When is a probe sent? | `schedule`, `intervals` |
-//! | When does a test count as failing? | `check`, `latency` |
+//! | When is a probe sent? | `schedule`, `intervals`, `steady_traffic` |
+//! | When does a test count as failing? | `check`, `latency`, `own_lag` |
 //! | Why is a backend in its state? | `state`, `backend` |
 //! | Why is a backend evicted? | `eviction_reasons`, then `eviction` and `witness` |
 //! | Why does the work for a backend not grow with their number? | `pace`, `overview` |
@@ -30,6 +30,7 @@ mod hint_budget;
 mod intervals;
 mod latency;
 mod overview;
+mod own_lag;
 mod own_trouble;
 mod pace;
 mod pool;
@@ -39,6 +40,7 @@ mod recoveries;
 mod scale_tests;
 mod schedule;
 mod state;
+mod steady_traffic;
 mod types;
 mod witness;
 

@@ -28,6 +28,8 @@ pub(super) struct Pool {
     /// When a fallback is evicted, if the caller has chosen that in place of a random time.
     pub(super) fallback_timeout: Option<Duration>,
     pub(super) probe_settings: ProbeSettings,
+    /// Whether the backends are members of a datastore, and not servers in front of one.
+    pub(super) is_datastore: bool,
     pub(super) random: fastrand::Rng,
     /// The actions that the next step will return.
     pub(super) actions: Vec<Action>,
@@ -43,6 +45,7 @@ impl Pool {
             own_recoveries: RecentRecoveries::default(),
             fallback_timeout: None,
             probe_settings: ProbeSettings::default(),
+            is_datastore: false,
             random: fastrand::Rng::with_seed(seed),
             actions: Vec::new(),
         }

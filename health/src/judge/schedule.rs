@@ -16,6 +16,8 @@ const INTERVAL_FACTOR_SPREAD: f32 = 0.3;
 
 const FAST_RETRY_INTERVAL_MAX: Duration = Duration::from_secs(1);
 
+const FAILED_DIAL_REMEMBERED_FOR: Duration = Duration::from_secs(60);
+
 /// Which connection a probe uses.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ProbeConnection {
@@ -56,28 +58,66 @@ pub(super) fn send_due_probes(pool: &mut Pool, clock: &Clock) {
 pub(super) fn probe_on_hint(pool: &mut Pool, clock: &Clock, index: usize, hint: Hint) {
     let tests = pool.policy.tests.all();
     let backend = &mut pool.backends[index];
-    // A hint adds nothing to a test that is already being retried or awaits an answer.
-    let is_being_retried = backend.state > State::Leaving;
-    if is_being_retried || tests.iter().all(|&test| backend.check(test).silent_since.is_some()) {
+    if !tests.iter().any(|&test| hint_adds_to(backend, test, hint)) {
         return;
     }
     if !backend.hint_budget.try_spend(clock.now) {
         backend.probe_history.unserved_hint_at = Some(clock.now);
         return;
     }
+    let spares_heartbeat =
+        tests.contains(&Test::Readiness) && !readiness_missed_failed_dial(backend, clock);
     for &test in tests {
         let backend = &pool.backends[index];
-        if backend.check(test).silent_since.is_some() {
+        if !hint_adds_to(backend, test, hint) {
             continue;
         }
         let connection = match hint {
             // Slow dials are expected of a server that has slowed, and a handshake adds to its load.
             Hint::DialSlow if backend.has_slowed(test) => ProbeConnection::Kept,
+            // If the listener has closed, a kept connection cannot be replaced. Readiness is enough to
+            // show that, and the heartbeat goes on showing whether the server still serves (rule 6).
+            Hint::DialFailed if test == Test::Heartbeat && spares_heartbeat => {
+                ProbeConnection::Kept
+            }
             // A kept connection can work while new ones fail.
             Hint::DialSlow | Hint::DialFailed => ProbeConnection::New,
             Hint::Disturbance => ProbeConnection::Kept,
         };
         send_probe(pool, clock, index, test, connection);
+    }
+}
+
+/// A hint adds nothing to a test that is already being retried or awaits an answer.
+fn hint_adds_to(backend: &Backend, test: Test, hint: Hint) -> bool {
+    let may_hang_while_draining =
+        hint == Hint::Disturbance && backend.has_only_kept_connection(test);
+    backend.check(test).silent_since.is_none()
+        && (backend.state <= State::Leaving || may_hang_while_draining)
+}
+
+/// Returns whether readiness has passed since a recent failed dial. A supervisor's readiness does
+/// that when its listener has closed, because it keeps its connection to save a check of the token.
+fn readiness_missed_failed_dial(backend: &Backend, clock: &Clock) -> bool {
+    backend.dial_failed_at.is_some_and(|failed_at| {
+        clock.now < failed_at + FAILED_DIAL_REMEMBERED_FOR
+            && backend.readiness.has_passed_since(failed_at)
+    })
+}
+
+/// Traffic also stops when all is well, so this leaves the last of the budget to a waiting client.
+pub(super) fn probe_if_traffic_has_stopped(pool: &mut Pool, clock: &Clock, index: usize) {
+    if pool.policy.tests.all().is_empty() {
+        return;
+    }
+    let backend = &mut pool.backends[index];
+    if !backend.steady_traffic.has_stopped(clock, backend.traffic) {
+        return;
+    }
+    if backend.hint_budget.has_spare(clock.now) {
+        probe_on_hint(pool, clock, index, Hint::Disturbance);
+    } else {
+        backend.probe_history.unserved_hint_at = Some(clock.now);
     }
 }
 
@@ -148,7 +188,13 @@ fn is_due(
     let Some(last_sent_at) = check.last_sent_at else { return true };
     let heartbeat_has_trouble = backend.heartbeat.failing_since(clock).is_some()
         || backend.heartbeat.draining_since().is_some();
-    if test == Test::Readiness && heartbeat_has_trouble {
+    // Only this test can still tell whether the server drains or hangs, so it follows a refusal at once.
+    let is_last_test = backend.has_only_kept_connection(test) && backend.traffic.open > 0;
+    if is_last_test && check.silent_since.is_none() && Some(last_sent_at) < backend.refused_since()
+    {
+        return true;
+    }
+    if test == Test::Readiness && heartbeat_has_trouble && !is_last_test {
         return false;
     }
     let wait = if needs_fast_retry(pool, clock, backend, test) {
@@ -170,6 +216,7 @@ fn needs_fast_retry(pool: &Pool, clock: &Clock, backend: &Backend, test: Test) -
     backend.traffic.open > 0
         && check.probes_since_pass < FAST_PROBES_MAX
         && !check.is_rejected()
+        && !backend.awaits_last_connection(test)
         // More handshakes would add to the load of a server that has slowed.
         && !backend.has_slowed(test)
         && pool.overview.has_any_passed_since(test, failing_since)

@@ -358,6 +358,7 @@ impl Monitor {
             (is_paired && self.pairing.lacks_supervisor(backend))
                 || self.etcd_clusters.lacks_supervisor(backend)
         });
+        self.judge.set_datastore(self.setup.settings.probe == ProbeKind::Etcd);
         self.update_foreign();
         self.judge.set_admin_disabled(|backend| self.admin_states.contains_key(&backend));
         self.judge.set_last_resort(|backend| self.timed_admin_states.contains_key(&backend));

@@ -127,6 +127,16 @@ impl Host {
         self.reject("input", port);
     }
 
+    /// Rejects with an ICMP error every packet that arrives for this host's `port`, as a firewall's
+    /// plain `reject` does. That refuses new connections, and leaves established ones hanging.
+    pub fn reject_incoming_with_icmp(&self, port: u16) {
+        self.0.namespace.nft(&format!(
+            "add table inet faults
+             add chain inet faults on_input {{ type filter hook input priority 0; }}
+             add rule inet faults on_input tcp dport {port} reject"
+        ));
+    }
+
     /// Removes this host's faults, except its delay.
     pub fn heal(&self) {
         let port = &self.0.port;

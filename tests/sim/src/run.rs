@@ -40,7 +40,7 @@ impl Sim {
             flows_opened: 0,
             uplink_is_up: true,
             paused_until: now,
-            wait_bound: WaitBound::new(setup.policy.failover_after, setup.servers),
+            wait_bound: WaitBound::new(&setup),
             is_tracing: seeds::replayed().is_some(),
             clock_is_wrong: false,
             lacks_descriptors: false,
@@ -79,6 +79,7 @@ impl Sim {
                 Rule::Judge => {
                     let mut judge = Judge::new(start, policy, self.random.u64(..));
                     judge.set_probe_interval(self.setup.probe_interval);
+                    judge.set_datastore(self.setup.is_datastore);
                     Box::new(judge)
                 }
                 Rule::Naive => Box::new(Naive::new(policy.failover_after)),

@@ -16,6 +16,8 @@ pub struct Setup {
     pub clients: Clients,
     pub policy: Policy,
     pub probe_interval: Duration,
+    /// Whether the servers stand for etcd members, and not for apiservers.
+    pub is_datastore: bool,
     /// Whether connections are balanced by least connections instead of by affinity.
     pub spread: bool,
     pub rule: Rule,
@@ -36,6 +38,7 @@ impl Default for Setup {
                 refuse_unready: false,
             },
             probe_interval: seconds(1),
+            is_datastore: false,
             spread: false,
             rule: Rule::Judge,
         }

@@ -12,6 +12,7 @@ use crate::cluster;
 on_both_drivers!(
     unanswered_client_bytes_bring_a_probe_forward,
     a_backend_reset_brings_a_probe_forward,
+    a_watch_that_goes_quiet_brings_a_probe_forward,
     a_storm_of_hints_stays_within_the_budget_and_cuts_nothing,
 );
 
@@ -63,6 +64,31 @@ fn a_backend_reset_brings_a_probe_forward(driver: Driver) {
         link.client.read_to_end();
         None
     });
+}
+
+fn a_watch_that_goes_quiet_brings_a_probe_forward(driver: Driver) {
+    let (hawser, mut servers, _pki) = cluster(driver);
+    let mut watch = Link::open(hawser.address());
+    let server = server_at(&mut servers, watch.backend);
+
+    // The events stop just after a routine probe, so the next routine one is over 4 s away. An
+    // overloaded machine may interrupt the events or be late with a probe, so there are several tries.
+    let was_early = (0..5).any(|_| {
+        let steady_at = Instant::now() + Duration::from_secs(3);
+        let mut before = readiness_probes(server);
+        wait_until("a readiness probe during the events", 3 * WAIT_TIMEOUT, || {
+            watch.server.transfer(&mut watch.client, 100);
+            if Instant::now() < steady_at {
+                before = readiness_probes(server);
+            }
+            readiness_probes(server) > before
+        });
+        let stopped = Instant::now();
+        wait_for_next_probe(server);
+        stopped.elapsed() < Duration::from_secs(2)
+    });
+    assert!(was_early);
+    hawser.assert_no_resets_for(Duration::ZERO);
 }
 
 fn a_storm_of_hints_stays_within_the_budget_and_cuts_nothing(driver: Driver) {

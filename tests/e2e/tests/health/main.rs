@@ -5,6 +5,7 @@ mod credentials;
 mod failover;
 mod false_positives;
 mod hints;
+mod pairs;
 mod probe_interval;
 mod probes;
 mod supervisor;

@@ -136,3 +136,45 @@ fn a_powered_off_leader_is_left_without_waiting_for_the_election() {
     }
     assert_eq!(clients[leader].resets(), 1);
 }
+
+#[test]
+#[ignore = "needs root and etcd"]
+fn a_member_with_traffic_is_read_often_and_is_left_when_it_loses_its_peers() {
+    let (etcd, learner, node) = cluster_with_a_learner();
+    let hawser = start_hawser(&etcd, learner, &node);
+    let leader = etcd.leader();
+    let mut connections = connect_many(&etcd, &node, &hawser);
+    connections.retain(|&(member, _)| member != leader);
+    let (follower, mut connection) = connections.swap_remove(0);
+    drop(connections);
+    // This needs no quorum. Like gRPC's acknowledgements, its answers leave a client no wait to report.
+    let mut is_answered = || connection.get("/version").is_ok();
+
+    // The member's routine probes would make at most three reads in this time. The learner makes none,
+    // and the other two make at most three each.
+    let was_often = (0..3).any(|_| {
+        let start = Instant::now();
+        let before = etcd.reads_served();
+        let mut counted_at = start;
+        wait_until("reads by the probes", 2 * WAIT_TIMEOUT, || {
+            assert!(is_answered());
+            if counted_at.elapsed() < Duration::from_secs(1) {
+                return false;
+            }
+            counted_at = Instant::now();
+            etcd.reads_served() >= before + 11
+        });
+        start.elapsed() < Duration::from_secs(12)
+    });
+    assert!(was_often);
+
+    let member = &etcd.members[follower];
+    let start = Instant::now();
+    member.host.reject_incoming(Etcd::PEER_PORT);
+    member.host.reject_outgoing(Etcd::PEER_PORT);
+    wait_until("the connection to be reset", 2 * WAIT_TIMEOUT, || !is_answered());
+    println!("left the member after {:.2?}", start.elapsed());
+    hawser.wait_for_event("the eviction", WAIT_TIMEOUT, |event| {
+        event.is_about("evicted", member.address())
+    });
+}

@@ -8,9 +8,10 @@ use hawser_rig::kube::{Balancer, ControlPlane, Fault, Kubelet};
 use hawser_rig::{Driver, WAIT_TIMEOUT, wait_until};
 use serde_json::json;
 
-/// The default of Kubernetes is 50 s. This shorter period still exceeds the 16 s that hawser may
-/// take on a loaded machine.
-const GRACE_PERIOD: Duration = Duration::from_secs(22);
+/// The default of Kubernetes is 50 s. On a loaded machine a server looks slow, and rule 4 of
+/// `docs/health.md` then gives it up to 26 s. This period also covers the hint before that time, and
+/// the renewals on both sides of it.
+const GRACE_PERIOD: Duration = Duration::from_secs(32);
 
 #[test]
 #[ignore = "needs root, Kubernetes, etcd and nginx"]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use hawser_e2e::{Ending, HawserExt, Pki, Session, on_both_drivers, proxy};
 use hawser_rig::Driver::{self, Uring};
-use hawser_rig::{Network, WAIT_TIMEOUT, wait_until};
+use hawser_rig::{Event, Network, WAIT_TIMEOUT, wait_until};
 
 use crate::{Cluster, apiserver};
 
@@ -58,6 +58,22 @@ fn the_tcp_probe_leaves_a_server_that_is_powered_off() {
 
     assert_eq!(session.ending_within(WAIT_TIMEOUT), Some(Ending::Reset));
     assert_ne!(cluster.session().backend, session.backend);
+}
+
+#[test]
+#[ignore = "needs root, ip and nft"]
+fn a_server_behind_a_rejecting_firewall_is_evicted_for_its_silence_and_not_drained() {
+    let cluster = Cluster::start(Uring, "--probe apiserver");
+    let mut link = cluster.link();
+    link.assert_works();
+
+    cluster.backend(link.backend).0.reject_incoming_with_icmp(link.backend.port());
+    link.client.send(10);
+
+    let is_eviction = |event: &Event| event.is_about("evicted", link.backend);
+    let eviction = cluster.hawser.wait_for_event("the eviction", 2 * WAIT_TIMEOUT, is_eviction);
+    assert!(eviction.text("reason").contains("silent for"), "{eviction:?}");
+    assert_eq!(link.client.read_to_end(), Ending::Reset);
 }
 
 #[test]

@@ -47,7 +47,7 @@ impl First {
     }
 }
 
-/// Returns the time from the first fault that makes the client hang until its connection is gone.
+/// Returns the time from the second fault until the client's connection is gone.
 pub fn time_to_leave(clients: Clients, first: First, second: Condition, seed: u64) -> Duration {
     let mut sim = Sim::new(Setup { clients, ..Setup::default() }, seed);
     let warm_up = sim.between(seconds(4), seconds(10));
@@ -66,6 +66,5 @@ pub fn time_to_leave(clients: Clients, first: First, second: Condition, seed: u6
     let gap = sim.between(Duration::ZERO, seconds(if hangs_already { 1 } else { 3 }));
     sim.run(gap);
     sim.add(IN_USE, second);
-    let took = sim.run_until(seconds(60), |sim| sim.connections()[IN_USE] == 0);
-    if hangs_already { gap + took } else { took }
+    sim.run_until(seconds(60), |sim| sim.connections()[IN_USE] == 0)
 }

@@ -7,10 +7,11 @@ use hawser_health::judge::Tests;
 use crate::model::client::{Client, Phase};
 use crate::setup::{Link, Rule, Stream};
 use crate::sim::Sim;
-use crate::time::seconds;
+use crate::time::{millis, seconds};
 
 /// A watch counts as waiting only if it had been receiving events for this long before the fault.
 const WATCH_IS_STEADY_AFTER: Duration = seconds(3);
+const STEADY_GAP_MAX: Duration = millis(400);
 /// A node has measured its links after this long.
 const STARTED_AFTER: Duration = seconds(1);
 
@@ -55,7 +56,9 @@ impl Sim {
             return Some(sent_at);
         }
         let broken_since = self.wait_bound.broken_since(server)?;
-        let is_watching = matches!(self.setup.clients.stream, Stream::Watch(_));
-        (is_watching && sent_at + WATCH_IS_STEADY_AFTER <= broken_since).then_some(broken_since)
+        let Stream::Watch(gap) = self.setup.clients.stream else { return None };
+        let is_steady = gap <= STEADY_GAP_MAX && sent_at + WATCH_IS_STEADY_AFTER <= broken_since;
+        // A watch starts to wait when its next event is due at the latest.
+        is_steady.then_some(broken_since + gap.mul_f64(1.5))
     }
 }

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::condition::{Etcd, Listener, Parts, Process};
+use crate::setup::{Setup, Stream};
 use crate::time::{millis, seconds};
 
 /// The time for a client's wait to become a hint, and for the probes to travel.
@@ -27,14 +28,18 @@ const SLOWNESS_REMEMBERED_FOR: Duration = seconds(300);
 const EVICTION_REMEMBERED_FOR: Duration = seconds(60);
 const EVICTIONS_MULTIPLY_BY: f64 = 4.2;
 
-/// The budget holds this many hints. It regains one in the first time, and is full after the second.
+/// The budget covers this many hints. A watch's own hint needs a token and must leave another.
 const HINT_BURST: usize = 3;
-const HINT_ALLOWANCE: Duration = seconds(5);
+const HINT_BURST_BEFORE_A_WATCH: usize = 1;
+/// A hint that is over the budget waits for the next routine probe.
+const HINT_ALLOWANCE: Duration = seconds(6);
+/// The budget is full again after this time.
 const HINTS_REMEMBERED_FOR: Duration = seconds(15);
 
 /// The history of one node's surroundings, from which a client's deadline follows.
 pub(crate) struct WaitBound {
     failover_after: Duration,
+    hint_burst: usize,
     servers: Vec<ServerHistory>,
     /// When the node last had a fault of its own, or a link other than a clean LAN.
     impaired_at: Option<Instant>,
@@ -59,7 +64,8 @@ struct ServerHistory {
 }
 
 impl WaitBound {
-    pub(crate) fn new(failover_after: Duration, servers: usize) -> Self {
+    pub(crate) fn new(setup: &Setup) -> Self {
+        let is_watching = matches!(setup.clients.stream, Stream::Watch(_));
         let history = ServerHistory {
             parts: Parts::default(),
             is_member: true,
@@ -69,8 +75,9 @@ impl WaitBound {
             hints_spent_until: None,
         };
         Self {
-            failover_after,
-            servers: vec![history; servers],
+            failover_after: setup.policy.failover_after,
+            hint_burst: if is_watching { HINT_BURST_BEFORE_A_WATCH } else { HINT_BURST },
+            servers: vec![history; setup.servers],
             impaired_at: None,
             stalled_until: None,
             long_stalled_until: None,
@@ -122,7 +129,7 @@ impl WaitBound {
     pub(crate) fn record_hint(&mut self, now: Instant, server: usize) {
         let history = &mut self.servers[server];
         history.hints.push_back(now);
-        if history.hints.len() > HINT_BURST
+        if history.hints.len() > self.hint_burst
             && let Some(oldest) = history.hints.pop_front()
             && (now < oldest + HINTS_REMEMBERED_FOR || history.hints_spent_until >= Some(now))
         {
