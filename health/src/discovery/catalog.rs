@@ -10,9 +10,9 @@ use super::listing::Listing;
 use crate::judge::{Role, Standing, State};
 use crate::{Address, Target};
 
-/// How many addresses a service's configured backends may resolve to. This allows each of 256
+/// How many addresses a service's configured backends may resolve to. This allows each of 1,024
 /// names an address in both families.
-pub(crate) const RESOLVED_MAX: usize = 512;
+pub(crate) const RESOLVED_MAX: usize = 2048;
 
 pub(crate) struct Catalog {
     node_name: String,
@@ -358,13 +358,13 @@ mod tests {
     fn names_with_too_many_addresses_share_the_room_and_keep_their_choice() {
         let targets = ["a.test:1", "b.test:1"].map(|target| target.parse().unwrap());
         let mut catalog = Catalog::new("node".to_owned(), &targets, |_| false);
-        let mut ips: Vec<_> = (0..2_000_u32).map(|n| IpAddr::from(n.to_be_bytes())).collect();
-        assert_eq!(catalog.set_resolved("a.test", &ips[..1_000]), 1_000 - (RESOLVED_MAX - 1));
-        assert_eq!(catalog.set_resolved("b.test", &ips[1_000..]), 999);
+        let mut ips: Vec<_> = (0..6_000_u32).map(|n| IpAddr::from(n.to_be_bytes())).collect();
+        assert_eq!(catalog.set_resolved("a.test", &ips[..3_000]), 3_000 - (RESOLVED_MAX - 1));
+        assert_eq!(catalog.set_resolved("b.test", &ips[3_000..]), 2_999);
         let chosen = catalog.backends();
         assert_eq!(chosen.len(), RESOLVED_MAX);
-        ips[..1_000].reverse();
-        catalog.set_resolved("a.test", &ips[..1_000]);
+        ips[..3_000].reverse();
+        catalog.set_resolved("a.test", &ips[..3_000]);
         assert_eq!(catalog.backends(), chosen);
     }
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use crate::probe::EtcdClusterId;
 
 /// A longer list is refused as a whole.
-pub(super) const LISTED_MAX: usize = 256;
+pub(super) const LISTED_MAX: usize = 1024;
 
 /// The servers of a cluster, as one of them lists them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -14,7 +14,8 @@ use crate::unix_socket;
 
 /// This is longer than an upgrade may take.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
-const REPLY_BYTES_MAX: u64 = 32 << 20;
+/// This has room for the status of 64 services with 3,072 backends each.
+const REPLY_BYTES_MAX: u64 = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ClientError {

@@ -8,7 +8,7 @@ use hawser_net::Target;
 use super::flags::{NodeFlags, Reclaim, SendProxy, ServiceFlags, WhenNoneReady};
 use super::values::Listen;
 
-pub(super) const BACKENDS_MAX: usize = 256;
+pub(super) const BACKENDS_MAX: usize = 1024;
 pub(super) const LISTENS_MAX: usize = 32;
 pub(super) const SOURCES_MAX: usize = 256;
 

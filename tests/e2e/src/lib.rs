@@ -23,7 +23,7 @@ pub use link::{End, Link};
 pub use mounts::{after_mounts, covering};
 pub use pki::Pki;
 pub use port::{RefusingPort, SilentPort};
-pub use proxy::{HawserExt, Totals, proxy, server_at};
+pub use proxy::{HawserExt, Totals, proxy, raise_open_file_limit, server_at};
 pub use server::{
     Connection, EtcdCluster, KUBERNETES_SERVICE, Kind, Probes, READ_THROUGH, Recorded, Request,
     Role, Server,

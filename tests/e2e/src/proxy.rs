@@ -15,11 +15,15 @@ pub fn proxy<'a>(
     servers: impl IntoIterator<Item = &'a Server>,
     flags: &str,
 ) -> HawserBuilder {
-    // Tests hold thousands of sockets, and the usual soft limit is 1,024.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    raise_open_file_limit();
     let backends = servers.into_iter().map(|server| server.address);
     Hawser::builder(driver).backends(backends).args(flags.split_whitespace())
+}
+
+/// Tests hold thousands of sockets, and the usual soft limit is 1,024.
+pub fn raise_open_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
 }
 
 #[track_caller]

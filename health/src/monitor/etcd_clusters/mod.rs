@@ -21,7 +21,7 @@ use crate::discovery::StoredList;
 use crate::judge::Outcome;
 use crate::probe::{EtcdClusterId, EtcdView};
 
-const DROPPED_MAX: usize = 256;
+const DROPPED_MAX: usize = 1024;
 /// How long after the first pass the first choice waits for the other members. Every probe has
 /// timed out by then, so this matters only if one cannot be sent.
 const FIRST_RESULTS_TIMEOUT: Duration = Duration::from_secs(15);

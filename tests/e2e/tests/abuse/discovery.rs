@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Instant;
 
-use hawser_e2e::RefusingPort;
+use hawser_e2e::{RefusingPort, raise_open_file_limit};
 use hawser_rig::{Event, Hawser, Validity, WAIT_TIMEOUT, wait_until};
 use serde_json::json;
 
@@ -63,6 +63,7 @@ fn event(ports: &[RefusingPort], padding: usize) -> String {
 }
 
 fn ports(count: usize) -> Vec<RefusingPort> {
+    raise_open_file_limit();
     (0..count).map(|_| RefusingPort::on_loopback()).collect()
 }
 
@@ -90,17 +91,17 @@ fn assert_list_refused(
 #[test]
 fn the_longest_list_is_taken() {
     let site = Site::new();
-    let ports = ports(256);
-    let line = event(&ports, MIB - 20_000);
+    let ports = ports(1024);
+    let line = event(&ports, MIB - 80_000);
     let (hawser, _backend) = start(&site, Access::Watch, move |peer| peer.send(&line));
-    assert_eq!(wait_for_named(&hawser, "discovered").text("servers").split(' ').count(), 256);
+    assert_eq!(wait_for_named(&hawser, "discovered").text("servers").split(' ').count(), 1024);
 }
 
 #[test]
 fn a_list_of_too_many_servers() {
-    let ports = ports(257);
+    let ports = ports(1025);
     let line = event(&ports, 0);
-    assert_list_refused(Access::Watch, move |peer| peer.send(&line), "limit of 256 servers");
+    assert_list_refused(Access::Watch, move |peer| peer.send(&line), "limit of 1024 servers");
 }
 
 #[test]

@@ -106,6 +106,8 @@ fn the_largest_configuration_is_accepted() {
     let site = Site::new();
     let printed = assert_accepted(check_text(&site, "--config", &services(64, 32, 256)));
     assert_eq!(printed.matches("control-plane.test").count(), 64 * 256);
+    let printed = assert_accepted(check_text(&site, "--config", &services(16, 1, 1024)));
+    assert_eq!(printed.matches("control-plane.test").count(), 16 * 1024);
 }
 
 #[test]
@@ -115,9 +117,9 @@ fn a_configuration_past_a_limit_is_refused() {
     for (text, cause) in [
         (services(65, 1, 1), "limit of 64 services"),
         (services(1, 33, 1), "listen has 33 entries, and the limit for a service is 32"),
-        (services(1, 1, 257), "backend has 257 entries, and the limit for a service is 256"),
-        (format!("backend = [{}]", "1,".repeat(many)), "the limit for a service is 256"),
-        (format!("backend = '{}'", "1,".repeat(many)), "the limit for a service is 256"),
+        (services(1, 1, 1025), "backend has 1025 entries, and the limit for a service is 1024"),
+        (format!("backend = [{}]", "1,".repeat(many)), "the limit for a service is 1024"),
+        (format!("backend = '{}'", "1,".repeat(many)), "the limit for a service is 1024"),
         (format!("backend = {}{}", "[".repeat(many), "]".repeat(many)), "limit of 80 levels"),
         (format!("a = {}1{}", "{a=".repeat(many / 2), "}".repeat(many / 2)), "limit of 80 levels"),
         (format!("{}a = 1", "a.".repeat(many)), "limit of 80 levels"),
@@ -134,10 +136,15 @@ fn too_many_flags_are_refused() {
     let site = Site::new();
     let addresses = |count| repeated(count, |n| format!(" 127.0.0.1:{}", 7000 + n));
     let listen = addresses(32);
-    let backend = addresses(257);
+    let backend = addresses(1025);
     assert_refused(site.service("check", &format!("--listen{listen}")), &["--listen", "is 32"]);
-    assert_refused(site.service("check", &format!("--backend{backend}")), &["--backend", "is 256"]);
-    assert_refused(site.hawser(&format!("check --node --backend{backend}")), &["is 256"]);
+    assert_refused(
+        site.service("check", &format!("--backend{backend}")),
+        &["--backend", "is 1024"],
+    );
+    assert_refused(site.hawser(&format!("check --node --backend{backend}")), &["is 1024"]);
+    let backup = addresses(1024);
+    assert_refused(site.service("check", &format!("--backup{backup}")), &["--backup", "is 1024"]);
 }
 
 #[test]
@@ -242,11 +249,11 @@ fn credentials_are_read_however_they_were_saved() {
 fn a_state_file_past_a_limit_costs_one_warning() {
     let site = Site::new();
     let server = site.pki.apiserver();
-    let servers = vec![site.backend.address; 257];
+    let servers = vec![site.backend.address; 1025];
     let long =
         serde_json::json!({"version": 1, "configured": [server.address], "servers": servers});
     for (text, cause) in [
-        (long.to_string(), "limit of 256 servers"),
+        (long.to_string(), "limit of 1024 servers"),
         (" ".repeat(MIB + 1), "limit of 1 MiB"),
         (format!("{{\"version\": 1, \"servers\": {}", "[".repeat(MIB / 2)), "damaged"),
     ] {
