@@ -28,6 +28,7 @@ pub use monitor::{
     MonitorStatus, Pairing, Proof, Relay, ResolvedNames, Settings, Setup,
 };
 pub use probe::ProbeKind;
+pub use transport::ConnectObserver;
 
 /// The former name of [`AdminState`]. It is a re-export so that `use Word::Drained` still works.
 #[deprecated(note = "renamed to `AdminState`")]

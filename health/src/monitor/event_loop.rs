@@ -22,7 +22,7 @@ use super::status::{AdminState, BackendHealth, MonitorStatus};
 use crate::Address;
 use crate::discovery::builtin_lb_file::SeedFilter;
 use crate::egress::DialTarget;
-use crate::judge::{Action, Hint, Judge, Probe, Standing, State};
+use crate::judge::{Action, Hint, Judge, Probe, Standing, State, Test};
 use crate::probe::{Answer, ProbeKind};
 
 /// How long the first probes wait for the state file.
@@ -271,7 +271,13 @@ impl Monitor {
     fn on_input(&mut self, input: Input, relay: &impl Relay) -> Urgency {
         let now = Instant::now();
         match input {
-            Input::Answer(probe, answer) => self.on_answer(now, probe, answer),
+            Input::Answer(probe, answer) => {
+                let is_alive = probe.test == Test::Heartbeat && answer.latency.is_some();
+                if is_alive && relay.wants_connection(probe.backend) {
+                    self.setup.probers.open_extra_connection(probe.backend);
+                }
+                self.on_answer(now, probe, answer);
+            }
             Input::Disconnected(backend) => self.judge.on_hint(now, backend, Hint::Disturbance),
             Input::Supervisor { backend, is_up } => {
                 self.etcd_clusters.on_supervisor(backend, is_up);
@@ -339,6 +345,7 @@ impl Monitor {
             Address::Ip(backend) => !listeners.iter().any(|&listener| reaches(backend, listener)),
             Address::Name(..) => true,
         });
+        self.setup.membership.router().set_observer(relay.connect_observer());
         relay.arrange(&mut backends, self.setup.membership.resolved());
         self.judge.set_backends(Instant::now(), &backends);
     }

@@ -61,6 +61,10 @@ impl Membership {
         &self.catalog
     }
 
+    pub(super) fn router(&self) -> &Router {
+        &self.router
+    }
+
     pub(super) fn resolved(&self) -> &BTreeMap<String, Vec<IpAddr>> {
         &self.resolved
     }

@@ -36,6 +36,7 @@ struct BackendProbes {
     prober: Rc<Prober>,
     in_flight: VecDeque<AbortOnDrop>,
     supervisor_watch: Option<AbortOnDrop>,
+    extra_connection: Option<AbortOnDrop>,
 }
 
 struct AbortOnDrop(JoinHandle<()>);
@@ -100,6 +101,16 @@ impl Probers {
         replaced
     }
 
+    /// Opens a connection of which the judge is not told, so that its handshake delays no probe.
+    pub(super) fn open_extra_connection(&mut self, backend: Address) {
+        let Some(probes) = self.backends.get_mut(&backend) else { return };
+        let prober = Rc::clone(&probes.prober);
+        let task = spawn_local(async move {
+            let _ = timeout(PROBE_TIMEOUT, prober.open_extra_connection()).await;
+        });
+        probes.extra_connection = Some(AbortOnDrop(task));
+    }
+
     /// Starts a probe, whose answer arrives as an input. One that times out reports nothing.
     pub(super) fn start(&mut self, probe: Probe, scope: ReadinessScope) {
         let Some(probes) = self.backends.get_mut(&probe.backend) else { return };
@@ -140,6 +151,6 @@ impl BackendProbes {
             let _ = inputs.try_send(Input::Disconnected(address));
         });
         let prober = Rc::new(Prober::new(kind, path, endpoint, on_disconnect));
-        Self { prober, in_flight: VecDeque::new(), supervisor_watch: None }
+        Self { prober, in_flight: VecDeque::new(), supervisor_watch: None, extra_connection: None }
     }
 }

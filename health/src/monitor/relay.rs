@@ -7,6 +7,7 @@ use super::proof::Proof;
 use crate::Address;
 use crate::egress::DialTarget;
 use crate::judge::{Role, Standing, Traffic};
+use crate::transport::ConnectObserver;
 
 /// The last answer for each name that this host has resolved.
 pub type ResolvedNames = BTreeMap<String, Vec<IpAddr>>;
@@ -22,6 +23,17 @@ pub trait Relay {
     /// May change the order in which equally healthy backends are preferred, and so which of them
     /// are probed most often. They come in the order of their [affinity](crate::affinity).
     fn arrange(&self, _backends: &mut [(Address, Role)], _names: &ResolvedNames) {}
+
+    /// Returns what is to be shown the connections that the monitor opens.
+    fn connect_observer(&self) -> Option<ConnectObserver> {
+        None
+    }
+
+    /// Is called when a backend has answered a heartbeat. Returns whether the monitor should open one
+    /// more connection to it, for the [observer](Self::connect_observer) alone.
+    fn wants_connection(&self, _backend: Address) -> bool {
+        false
+    }
 
     /// Puts new routes in force, best first. It is called only when something has changed.
     /// While `settling` is true the first probes are still out, and clients should wait.

@@ -88,6 +88,16 @@ impl Prober {
         Ok(answer)
     }
 
+    /// Opens a connection and closes it again. It carries one heartbeat, because servers log a
+    /// connection that ends without a request.
+    pub(crate) async fn open_extra_connection(&self) {
+        // Each `tcp` probe opens a connection anyway.
+        if self.kind != ProbeKind::Tcp {
+            let mut connection = self.new_connection(Test::Heartbeat);
+            let _ = self.run_test(&mut connection, Test::Heartbeat, ReadinessScope::Full).await;
+        }
+    }
+
     fn idle(&self, test: Test) -> &RefCell<Option<Connection>> {
         match test {
             Test::Heartbeat => &self.idle_heartbeat,

@@ -17,5 +17,6 @@ pub(crate) use disconnect::OnDisconnect;
 pub(crate) use endpoint::{Endpoint, NAT_TIMEOUT_MIN, Transport};
 pub(crate) use error::{Fault, TransportError};
 pub(crate) use http::{Http, Version};
+pub use router::ConnectObserver;
 pub(crate) use router::{AddressOrigin, Router};
 pub(crate) use websocket::{Upgrade, Websocket};

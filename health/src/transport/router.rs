@@ -4,6 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::{HashSet, VecDeque};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,6 +25,10 @@ const PROXY_CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long a probe waits for the proxy's name. At start, probes begin before it has resolved.
 const PROXY_RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Is shown each connection to a backend as soon as it is open, with the time that opening it took.
+/// Through an egress proxy, that includes opening the tunnel.
+pub type ConnectObserver = Rc<dyn Fn(Address, BorrowedFd<'_>, Duration)>;
 
 /// Where a backend's IP address came from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,6 +57,7 @@ pub(crate) struct Router {
     proxy_addresses: RefCell<VecDeque<SocketAddr>>,
     proxy_resolved: Notify,
     warned_at: Cell<Option<Instant>>,
+    observer: RefCell<Option<ConnectObserver>>,
 }
 
 impl Router {
@@ -77,6 +84,7 @@ impl Router {
             proxy_addresses: RefCell::new(known),
             proxy_resolved: Notify::new(),
             warned_at: Cell::new(None),
+            observer: RefCell::new(None),
         }
     }
 
@@ -144,9 +152,11 @@ impl Router {
         }
         let DialTarget { dial, proxy } = self.dial_target(backend, origin);
         let address = dial.ok_or(TransportError::ProxyUnresolved)?;
+        let began = Instant::now();
         let Some(proxy) = proxy else {
             let stream = self.dialer.connect(address, opening).await;
             let stream = stream.map_err(|error| TransportError::from_root_cause(&error))?;
+            self.observe(backend, &stream, began);
             return self.send_header(stream, false).await;
         };
         let connected =
@@ -160,9 +170,22 @@ impl Router {
             Err(error) => return Err(self.on_proxy_unreachable(proxy, address, error)),
         };
         match open_tunnel(&mut stream, Arc::clone(&proxy), backend).await {
-            Ok(()) => self.send_header(stream, true).await,
+            Ok(()) => {
+                self.observe(backend, &stream, began);
+                self.send_header(stream, true).await
+            }
             Err(Refusal::Refused) => Err(TransportError::Refused),
             Err(refusal) => Err(TransportError::NoTunnel { proxy, refusal }),
+        }
+    }
+
+    pub(crate) fn set_observer(&self, observer: Option<ConnectObserver>) {
+        self.observer.replace(observer);
+    }
+
+    fn observe(&self, backend: Address, stream: &TcpStream, began: Instant) {
+        if let Some(observer) = &*self.observer.borrow() {
+            observer(backend, stream.as_fd(), began.elapsed());
         }
     }
 

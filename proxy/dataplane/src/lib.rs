@@ -82,5 +82,5 @@ pub use record::{AccessLog, AccessQueue, ConnectionRecord, EndedConnection, Open
 pub use report::{DialError, FailedDial, Report, Symptom};
 pub use settings::{DriverChoice, PoolSettings, RingFeatures, WorkerSizes};
 pub use socket::{bind, listen};
-pub use sys::steer;
+pub use sys::{smoothed_round_trip, steer};
 pub use worker::{CANARY_GREETING, Leaks};

@@ -190,6 +190,11 @@ pub(crate) struct BackendStatus {
     pub(crate) backup: bool,
     #[serde(default)]
     pub(crate) weight: Option<u16>,
+    /// This and `near` are `None` unless `--balance nearest` has measured the backend.
+    #[serde(default)]
+    pub(crate) round_trip_seconds: Option<f64>,
+    #[serde(default)]
+    pub(crate) near: Option<bool>,
     #[serde(rename = "operator")]
     pub(crate) admin_state: Option<AdminState>,
 }

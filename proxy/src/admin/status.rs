@@ -56,6 +56,7 @@ fn backend_status(service: &ServiceSnapshot, backend: &BackendHealth) -> Backend
     let address = backend.standing.backend;
     let latency = backend.evidence.iter().find_map(|evidence| evidence.latency);
     let totals = service.info.totals_of(address);
+    let distance = service.info.distance(address);
     let preference = service.info.preference(address);
     BackendStatus {
         address: address.to_string(),
@@ -70,6 +71,8 @@ fn backend_status(service: &ServiceSnapshot, backend: &BackendHealth) -> Backend
         source: backend.source.to_owned(),
         backup: preference.is_backup,
         weight: Some(preference.weight),
+        round_trip_seconds: distance.map(|distance| distance.round_trip.as_secs_f64()),
+        near: distance.map(|distance| distance.tier == 0),
         admin_state: backend.word,
     }
 }

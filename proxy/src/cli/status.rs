@@ -222,6 +222,10 @@ fn describe_preference(backend: &BackendStatus) -> Option<String> {
     if let Some(weight @ 2..) = backend.weight {
         parts.push(format!("weight {weight}"));
     }
+    if let Some(is_near) = backend.near {
+        parts.push(if is_near { "near" } else { "far" }.to_owned());
+        parts.push(format!("round trip {}", format_latency(backend.round_trip_seconds)));
+    }
     if parts.is_empty() { None } else { Some(parts.join(", ")) }
 }
 

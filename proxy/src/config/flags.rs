@@ -272,6 +272,8 @@ pub(crate) enum Balance {
     LeastConnections,
     /// Each backend in turn
     RoundRobin,
+    /// Affinity among the backends whose round trip is close to the best
+    Nearest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -29,6 +29,9 @@ impl Placement {
         let default =
             if probe.is_kubernetes() { Balance::Affinity } else { Balance::LeastConnections };
         let placement = Self::from_flags(flags, default, false)?;
+        if placement.balance == Balance::Nearest && probe == ProbeKind::None {
+            return Err(ValidationError::NearestWithoutProbe);
+        }
         ListTooLong::check(backends.len(), BACKENDS_MAX)
             .map_err(|error| ValidationError::ListTooLong("--backend with --backup", error))?;
         if !flags.discover && backends.iter().all(|backend| flags.backup.contains(backend)) {

@@ -47,6 +47,8 @@ pub(crate) enum ValidationError {
     ProbeWithoutCredentials,
     #[error("--when-none-ready refuse needs to know what is ready")]
     RefuseWithoutProbe,
+    #[error("--balance nearest needs probes to measure round trips")]
+    NearestWithoutProbe,
     #[error("--probe-path needs a probe that asks for a path")]
     ProbePathUnused,
     #[error("--discover needs servers that list each other")]
@@ -90,7 +92,9 @@ impl ValidationError {
             Self::ProbeWithoutCredentials => {
                 "add --kubeconfig, or --ca with --cert and --key or --token-file"
             }
-            Self::RefuseWithoutProbe => "choose a --probe other than none",
+            Self::RefuseWithoutProbe | Self::NearestWithoutProbe => {
+                "choose a --probe other than none"
+            }
             Self::ProbePathUnused => "add --probe http, https or websocket",
             Self::DiscoveryUnsupported => "add --kubeconfig, or use --probe supervisor or etcd",
             Self::SharedPortZero => "give --listen a port other than 0",

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use super::move_state::MoveState;
 use super::orders::OrderBook;
 use super::port_link::PortLink;
-use super::preference::Preference;
+use super::preference::{Distance, Preference};
 use super::routes::Routes;
 use super::table::{Service, ServiceTable};
 use crate::config::{Balance, Sharing};
@@ -121,6 +121,16 @@ impl ServiceInfo {
 
     pub(crate) fn preference(&self, backend: Address) -> Preference {
         self.routes.preference(backend)
+    }
+
+    /// This is `None` unless `--balance nearest` has measured the backend.
+    pub(crate) fn distance(&self, backend: Address) -> Option<Distance> {
+        self.routes.distance(backend)
+    }
+
+    pub(crate) fn distances(&self) -> BTreeMap<Address, Distance> {
+        let backends = self.routes.backends().map(|backend| backend.address);
+        backends.filter_map(|backend| Some((backend, self.distance(backend)?))).collect()
     }
 
     pub(crate) fn connections_to(&self, backend: Address) -> u32 {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use hawser_dataplane::Mode;
 use hawser_health::judge::{Role, Standing, Traffic};
-use hawser_health::{Proof, Relay, ResolvedNames};
+use hawser_health::{ConnectObserver, Proof, Relay, ResolvedNames};
 use hawser_net::Address;
 use hawser_net::egress::DialTarget;
 use tokio::sync::watch;
@@ -18,6 +18,7 @@ use tracing::info;
 use super::condition::Condition;
 use super::move_state::MoveReason;
 use super::port_link::PortLink;
+use super::round_trips;
 use super::table::{Service, ServiceId, ServiceTable};
 use crate::config::{Reclaim, Sharing};
 use crate::listener::socket_table::inode_of;
@@ -169,6 +170,14 @@ impl Relay for ServiceHandle {
         self.read(|service| service.moves.on_listed(backends));
         self.table
             .update_if(self.id, |service| service.routes.arrange(&service.config, backends, names));
+    }
+
+    fn connect_observer(&self) -> Option<ConnectObserver> {
+        Some(round_trips::observer(Rc::clone(&self.table), self.id))
+    }
+
+    fn wants_connection(&self, backend: Address) -> bool {
+        round_trips::is_due(&self.table, self.id, backend)
     }
 
     fn route(&self, verdicts: &[(Standing, DialTarget)], settling: bool) {

@@ -25,6 +25,7 @@ use super::handle::ServiceHandle;
 use super::moves::MoveTask;
 use super::orders::{OrderBook, OrderFile, Saved, TimedOrder};
 use super::port_link::PortLink;
+use super::preference::Distance;
 use super::reports;
 use super::shared_port::{PortOrigin, SharedPort};
 use super::table::{Service, ServiceId, ServiceTable};
@@ -89,6 +90,7 @@ pub(crate) struct InheritedHealth {
     pub(crate) admin_states: BTreeMap<Address, AdminState>,
     pub(crate) timed_orders: Vec<TimedOrder>,
     pub(crate) snapshot: HealthSnapshot,
+    pub(crate) distances: BTreeMap<Address, Distance>,
 }
 
 impl ServiceRegistry {
@@ -345,13 +347,20 @@ impl ServiceRegistry {
         inherited: Option<InheritedHealth>,
     ) {
         let mut monitor = Monitor::new(setup, self.pairing.clone());
-        if let Some(InheritedHealth { admin_states, timed_orders, snapshot }) = inherited {
+        let mut known_distances = BTreeMap::new();
+        if let Some(InheritedHealth { admin_states, timed_orders, snapshot, distances }) = inherited
+        {
+            known_distances = distances;
             saved.orders = timed_orders;
             monitor.inherit(admin_states, snapshot);
         }
         let name = &config.health.service;
         let orders = Rc::new(OrderBook::new(name, &mut monitor, saved));
         let id = self.table.insert(config.clone(), monitor.handle(), Rc::clone(&orders));
+        self.table.update_if(id, |service| {
+            service.routes.inherit_distances(known_distances);
+            false
+        });
         let handle = ServiceHandle::new(Rc::clone(&self.table), id, name);
         let moving = MoveTask::new(Rc::clone(&self.table), &mut monitor).run(id);
         if !config.placement.backups.is_empty() {

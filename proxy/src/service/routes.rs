@@ -1,9 +1,9 @@
 //! A service's backends as the workers route to them, made from the monitor's verdicts.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 use hawser_dataplane::{Backend, Route};
@@ -12,8 +12,8 @@ use hawser_health::judge::{Role, Standing, State, Traffic};
 use hawser_net::egress::DialTarget;
 use hawser_net::{Address, Eligibility};
 
-use super::preference::{self, Candidate, Preference, PriorHealth};
-use crate::config::{Placement, ServiceConfig};
+use super::preference::{self, Candidate, Distance, Distances, Preference, PriorHealth};
+use crate::config::{Balance, Placement, ServiceConfig};
 
 #[derive(Clone)]
 pub(super) struct Routes {
@@ -23,6 +23,10 @@ pub(super) struct Routes {
     by_address: HashMap<Address, Known>,
     /// A backend that is no longer listed keeps its preference while it drains.
     preferences: HashMap<Address, Preference>,
+    /// This is `None` unless the service balances by `nearest`.
+    distances: Option<Distances>,
+    /// A round trip has changed since the monitor last had the backends arranged.
+    has_new_round_trips: bool,
     /// The first verdicts are about to arrive, so clients should wait for them.
     pub(super) settling: bool,
     is_monitor_settling: bool,
@@ -34,9 +38,18 @@ pub(super) struct Routes {
     simulated: Option<SimulatedConnection>,
 }
 
+/// The two measures of the opening of a probe's connection.
+#[derive(Clone, Copy)]
+pub(super) struct Handshake {
+    /// The kernel times this, so neither the server's load nor hawser's is in it.
+    pub(super) round_trip: Option<Duration>,
+    pub(super) opened_in: Duration,
+}
+
 #[derive(Clone)]
 struct Known {
     backend: Arc<Backend>,
+    is_proxied: bool,
     standing: Standing,
     prior_health: PriorHealth,
 }
@@ -54,6 +67,8 @@ impl Routes {
             list: Vec::new(),
             by_address: HashMap::new(),
             preferences: HashMap::new(),
+            distances: (placement.balance == Balance::Nearest).then(Distances::default),
+            has_new_round_trips: false,
             settling: true,
             is_monitor_settling: true,
             awaits_primaries: !placement.backups.is_empty(),
@@ -85,11 +100,17 @@ impl Routes {
             unlisted.position = usize::MAX;
         }
         self.preferences.extend(addresses.into_iter().zip(preferences));
+        if placement.balance == Balance::Nearest {
+            self.distances.get_or_insert_default();
+        } else {
+            self.distances = None;
+        }
+        self.has_new_round_trips = false;
         let before = self.placement_summary();
         self.rank();
         backends.sort_by_cached_key(|&(address, _)| {
             let preference = self.preference(address);
-            (preference.is_backup, preference.position)
+            (preference.is_backup, self.tier(address), preference.position)
         });
         self.placement_summary() != before
     }
@@ -125,12 +146,22 @@ impl Routes {
                 reachable_since: standing.reachable_since,
                 ..Route::new(Arc::clone(&backend), target.clone())
             });
-            by_address
-                .insert(standing.backend, Known { backend, standing: *standing, prior_health });
+            by_address.insert(
+                standing.backend,
+                Known {
+                    backend,
+                    is_proxied: target.proxy.is_some(),
+                    standing: *standing,
+                    prior_health,
+                },
+            );
         }
         self.list = list;
         self.by_address = by_address;
         self.is_monitor_settling = settling;
+        if let Some(distances) = &mut self.distances {
+            distances.retain(|address| self.by_address.contains_key(&address));
+        }
         self.rank();
     }
 
@@ -142,6 +173,7 @@ impl Routes {
 
     /// Gives each route its preference and its rank, and sorts the list.
     fn rank(&mut self) {
+        self.update_tiers();
         let mut list = std::mem::take(&mut self.list);
         let mut candidates = Vec::with_capacity(list.len());
         for route in &mut list {
@@ -150,7 +182,12 @@ impl Routes {
             let Preference { is_backup, weight, .. } = self.preference(address);
             route.is_backup = is_backup;
             route.weight = weight;
-            candidates.push(Candidate { standing, prior_health, is_backup });
+            candidates.push(Candidate {
+                standing,
+                prior_health,
+                is_backup,
+                tier: self.tier(address),
+            });
         }
         for (route, rank) in list.iter_mut().zip(preference::ranks(&candidates)) {
             route.rank = rank;
@@ -170,6 +207,59 @@ impl Routes {
             self.awaits_primaries = lacks_result && best.is_some_and(|route| route.is_backup);
         }
         self.settling = self.is_monitor_settling || self.awaits_primaries;
+    }
+
+    /// A near backup must not decide which of the primaries count as near.
+    fn update_tiers(&mut self) {
+        let Some(mut distances) = self.distances.take() else { return };
+        for is_backup in [false, true] {
+            let backends = self.backends().map(|backend| backend.address);
+            distances.update_tiers(
+                backends.filter(|&address| self.preference(address).is_backup == is_backup),
+            );
+        }
+        self.distances = Some(distances);
+    }
+
+    fn tier(&self, address: Address) -> u8 {
+        self.distances.as_ref().map_or(0, |distances| distances.tier(address))
+    }
+
+    pub(super) fn distance(&self, address: Address) -> Option<Distance> {
+        self.distances.as_ref()?.get(address)
+    }
+
+    pub(super) fn inherit_distances(&mut self, inherited: BTreeMap<Address, Distance>) {
+        let Some(distances) = &mut self.distances else { return };
+        for (address, distance) in inherited {
+            distances.inherit(address, distance);
+        }
+    }
+
+    /// Records a probe's connection to a backend. Returns whether the caller must have the backends
+    /// arranged again. `random` is from 0 to 1.
+    pub(super) fn on_handshake(
+        &mut self,
+        now: Instant,
+        address: Address,
+        handshake: Handshake,
+        random: f64,
+    ) -> bool {
+        let (Some(distances), Some(known)) = (&mut self.distances, self.by_address.get(&address))
+        else {
+            return false;
+        };
+        // Through an egress proxy, the kernel's figure is only that of the way to the proxy.
+        let sample =
+            if known.is_proxied { Some(handshake.opened_in) } else { handshake.round_trip };
+        let has_changed =
+            sample.is_some_and(|sample| distances.record(now, address, sample, random));
+        has_changed && !std::mem::replace(&mut self.has_new_round_trips, true)
+    }
+
+    /// Notes an answered heartbeat, and returns whether the backend's round trip should be measured.
+    pub(super) fn on_heartbeat(&mut self, now: Instant, address: Address) -> bool {
+        self.distances.as_mut().is_some_and(|distances| distances.on_heartbeat(now, address))
     }
 
     pub(super) fn preference(&self, address: Address) -> Preference {

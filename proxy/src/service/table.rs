@@ -71,7 +71,7 @@ impl Service {
             id,
             listeners: listeners.map(|listener| Arc::clone(&listener.fd)).collect(),
             balance: match self.config.placement.balance {
-                Balance::Affinity => BalanceMode::Affinity,
+                Balance::Affinity | Balance::Nearest => BalanceMode::Affinity,
                 Balance::RoundRobin => BalanceMode::RoundRobin,
                 Balance::LeastConnections => BalanceMode::LeastConnections,
             },

@@ -89,8 +89,10 @@ impl Takeover {
                     health.admin_states = states;
                     health.timed_orders = timed;
                 }
-                Message::Health { service, snapshot } => {
-                    state.health.entry(service).or_default().snapshot = snapshot;
+                Message::Health { service, snapshot, distances } => {
+                    let health = state.health.entry(service).or_default();
+                    health.snapshot = snapshot;
+                    health.distances = distances;
                 }
                 Message::StateSent { connections } => {
                     self.grow_descriptor_table(connections);

@@ -283,7 +283,8 @@ async fn state_messages(
             push(Message::AdminStates { service: service.name.clone(), states, timed });
         }
         if is_same_version && let Some(snapshot) = service.monitor.snapshot().await {
-            push(Message::Health { service: service.name, snapshot });
+            let distances = service.distances();
+            push(Message::Health { service: service.name, snapshot, distances });
         }
     }
     push(Message::StateSent { connections: services.connections() });

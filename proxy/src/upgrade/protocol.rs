@@ -11,7 +11,7 @@ use hawser_health::{AdminState, HealthSnapshot};
 use hawser_net::Address;
 use serde::{Deserialize, Serialize};
 
-use crate::service::TimedOrder;
+use crate::service::{Distance, TimedOrder};
 
 const VERSION: u32 = 1;
 
@@ -53,6 +53,9 @@ pub(super) enum Message {
         service: String,
         #[serde(rename = "memento")]
         snapshot: HealthSnapshot,
+        /// What `--balance nearest` has measured.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        distances: BTreeMap<Address, Distance>,
     },
     /// All of the above has been sent. `connections` is roughly how many will follow.
     #[serde(rename = "offered")]

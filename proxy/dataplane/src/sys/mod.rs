@@ -18,4 +18,5 @@ pub(crate) use receive_buffers::BUFFER_BYTES;
 pub use reuseport::steer;
 pub(crate) use ring::{Completion, Operation, Ring};
 pub(crate) use send_ring::SendRing;
+pub use tcp_state::smoothed_round_trip;
 pub(crate) use tcp_state::{Acknowledgements, TcpState, has_undelivered, tcp_state};

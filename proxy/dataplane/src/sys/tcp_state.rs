@@ -21,6 +21,8 @@ pub(crate) struct TcpState {
     pub(crate) peer_has_closed: bool,
     /// The time since data was last sent or received.
     pub(crate) idle_for: Duration,
+    /// This is zero until the kernel has a sample.
+    smoothed_round_trip: Duration,
 }
 
 /// Returns whether the peer has yet to acknowledge bytes or a FIN that were sent on this socket.
@@ -29,6 +31,13 @@ pub(crate) fn has_undelivered(socket: BorrowedFd<'_>) -> bool {
     // SAFETY: this request writes one `int`, to a place that outlives the call.
     let result = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
     result == 0 && bytes > 0
+}
+
+/// Returns the kernel's estimate of a connection's round trip, if it has one. On a connection that
+/// has just been opened, that is the time from its SYN to the answer.
+pub fn smoothed_round_trip(socket: BorrowedFd<'_>) -> Option<Duration> {
+    let round_trip = tcp_state(socket).ok()?.smoothed_round_trip;
+    if round_trip.is_zero() { None } else { Some(round_trip) }
 }
 
 pub(crate) fn tcp_state(socket: BorrowedFd<'_>) -> io::Result<TcpState> {
@@ -48,5 +57,11 @@ pub(crate) fn tcp_state(socket: BorrowedFd<'_>) -> io::Result<TcpState> {
     };
     let idle_for =
         Duration::from_millis(info.tcpi_last_data_sent.min(info.tcpi_last_data_recv).into());
-    Ok(TcpState { acknowledgements, idle_for, peer_has_closed: info.tcpi_state == CLOSE_WAIT })
+    let smoothed_round_trip = Duration::from_micros(info.tcpi_rtt.into());
+    Ok(TcpState {
+        acknowledgements,
+        idle_for,
+        smoothed_round_trip,
+        peer_has_closed: info.tcpi_state == CLOSE_WAIT,
+    })
 }

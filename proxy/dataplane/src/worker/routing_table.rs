@@ -206,7 +206,8 @@ impl<'a> RoutingTable<'a> {
             };
             next_route(&planned.routes, &state.index, selection, is_wanted)
         };
-        let backup = if backup_use == BackupUse::First { choose(true) } else { None };
+        let is_backup_first = backup_use == BackupUse::First && state.index.has_backup();
+        let backup = if is_backup_first { choose(true) } else { None };
         let choice = backup.or_else(|| choose(false))?;
         if planned.balance == BalanceMode::LeastConnections {
             planned.turn.fetch_max(choice.turn + 1, Relaxed);

@@ -164,7 +164,7 @@ fn gets_new_connections(service: &Service) -> bool {
 
 fn placement(service: &Service) -> Placement {
     match service.config.placement.balance {
-        Balance::Affinity => Placement::First,
+        Balance::Affinity | Balance::Nearest => Placement::First,
         Balance::LeastConnections => Placement::LeastConnections,
         Balance::RoundRobin => Placement::RoundRobin,
     }

@@ -7,6 +7,8 @@ pub(crate) struct Candidate {
     pub(crate) standing: Standing,
     pub(crate) prior_health: PriorHealth,
     pub(crate) is_backup: bool,
+    /// With `--balance nearest`, a further backend has a higher tier. Otherwise all have the same.
+    pub(crate) tier: u8,
 }
 
 /// The judge's rank of a backend that passes its tests, or that did so until it became suspect.
@@ -37,7 +39,7 @@ enum Class {
     LastResort,
 }
 
-/// Returns each candidate's rank: by health, then primaries before backups.
+/// Returns each candidate's rank: by health, then primaries before backups, then near before far.
 ///
 /// There is one exception. A primary that was ahead of the backups stays ahead of them while it is
 /// only suspect, because a connection that went to a backup for one late answer would stay there.
@@ -66,7 +68,12 @@ pub(crate) fn ranks(candidates: &[Candidate]) -> Vec<u32> {
         } else {
             Class::Usable
         };
-        u32::from_be_bytes([class as u8, standing.rank, u8::from(candidate.is_backup), 0])
+        u32::from_be_bytes([
+            class as u8,
+            standing.rank,
+            u8::from(candidate.is_backup),
+            candidate.tier,
+        ])
     };
     candidates.iter().map(rank).collect()
 }
@@ -98,7 +105,12 @@ mod tests {
         for &state in states {
             prior_health.update(&standing(state));
         }
-        Candidate { standing: standing(states[states.len() - 1]), prior_health, is_backup: false }
+        Candidate {
+            standing: standing(states[states.len() - 1]),
+            prior_health,
+            is_backup: false,
+            tier: 0,
+        }
     }
 
     fn backup(states: &[State]) -> Candidate {
@@ -115,7 +127,8 @@ mod tests {
     fn health_comes_before_preference() {
         let mut candidates = Vec::new();
         for state in State::ALL {
-            candidates.extend([primary(&[state]), backup(&[state])]);
+            let far = Candidate { tier: u8::MAX, ..primary(&[state]) };
+            candidates.extend([primary(&[state]), far, backup(&[state])]);
         }
         assert_best_first(&candidates);
     }

@@ -43,6 +43,7 @@ fn a_bad_flag() {
         ("--failover-after 0s", "--failover-after"),
         ("--failover-after 500000000000years", "--failover-after"),
         ("--balance random", "random"),
+        ("--balance nearest --probe none", "needs probes"),
         ("--backup spare", "no port"),
         ("--listen 127.0.0.1:9 --backup 127.0.0.1:9", "--backup 127.0.0.1:9 is hawser's own"),
         (&format!("--backup {}", backend.address), "every server is a backup"),

@@ -117,3 +117,25 @@ fn a_token_where_its_path_belongs_is_not_printed() {
         assert!(output.contains("not shown") && !output.contains(SECRET), "{output}");
     }
 }
+
+#[test]
+fn backups_and_weights_are_printed_as_a_file_that_gives_the_same_again() {
+    let dir = WorkDir::new();
+    let flags = "--listen 127.0.0.1:0 --backend a.test:1,[::1]:1 --backup b.test:1 \
+                 --weight [::1]:1=3 b.test:1=2 --balance nearest";
+
+    let printed = dir.run(&format!("check {flags}")).success();
+
+    assert_says(
+        &printed,
+        &[
+            "backend = [\"a.test:1\", \"[::1]:1\"]\n",
+            "balance = \"nearest\"\nbackup = [\"b.test:1\"]\n",
+            "weight = [\"[::1]:1=3\", \"b.test:1=2\"]\n",
+        ],
+    );
+    dir.configure(&printed);
+    assert_eq!(dir.run("check --config hawser.toml").success(), printed);
+    let refusal = dir.run("check --node --backup b.test:1").failure(2);
+    assert_says(&refusal, &["--backup b.test:1 is a name", "give the IP address"]);
+}

@@ -239,3 +239,20 @@ fn https_proxy_counts_only_when_switched_on() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs root, ip, nft, vde2, tinyproxy and microsocks"]
+fn nearest_measures_the_way_beyond_the_proxy() {
+    with_each_proxy(|topology| {
+        topology.hosts[0].delay(std::time::Duration::from_millis(100));
+        let _proxy = topology.start_proxy();
+        let [far, near] = topology.apiservers();
+        let flags = format!("--balance nearest --weight {}=1000", far.address);
+        let builder =
+            proxy(hawser_rig::Driver::Uring, [&far, &near], &flags).args(topology.pki.flags());
+        let hawser = topology.start_proxied(builder);
+        hawser.wait_until_ready([&far, &near]);
+
+        crate::wait_for_traffic_to_reach(&hawser, near.address);
+    });
+}
