@@ -81,14 +81,15 @@ fn measure_round(
 impl Watcher {
     fn start(testbed: &Testbed, contender: Contender, path: &str) -> Self {
         let plane = &testbed.plane;
-        // A proxy whose preferred server is slow to answer at the start sends the client elsewhere.
+        // A proxy whose preferred server is slow to answer at the start sends the client elsewhere,
+        // or closes its connection.
         for _ in 0..5 {
             let proxy = Proxy::start(testbed, contender);
             proxy.wait_until_ready(testbed);
             let address = proxy.address();
             let socket = plane.node.enter(|| TcpStream::connect(address)).expect("connect");
             let connection = Https::over(socket, &plane.admin.tls, 2 * WAIT_TIMEOUT);
-            let watch = connection.and_then(|https| https.begin(path)).expect("open a watch");
+            let Ok(watch) = connection.and_then(|https| https.begin(path)) else { continue };
             if plane.server_with(watch.server_certificate()) == testbed.preferred {
                 let ending = thread::spawn(move || {
                     watch.finish().expect_err("the server ended the watch");
@@ -97,6 +98,6 @@ impl Watcher {
                 return Self { contender, proxy, ending };
             }
         }
-        panic!("{contender:?} never chose the preferred server");
+        panic!("{contender:?} never opened a watch on the preferred server");
     }
 }

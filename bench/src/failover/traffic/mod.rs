@@ -16,21 +16,21 @@ use super::contender::Contender;
 use super::report::Report;
 
 const CONTENDERS: [Contender; 2] = [Contender::Hawser, Contender::LongIntervalHawser];
-/// hawser asks more for about a minute after its start.
-const SETTLE: Duration = Duration::from_secs(65);
+/// At the default interval, discovery asks more for up to two minutes after the start.
+const SETTLE: Duration = Duration::from_secs(120);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const ETHERNET_HEADER_BYTES: f64 = 14.0;
 
 pub(super) fn measure(report: &mut Report, nodes_per_variant: usize, window: Duration) {
     let cluster = Cluster::start();
     let mut nodes = Vec::new();
-    // The kubelet comes first, because it takes longest to settle.
-    for (kind, count) in [
-        (Kind::RealKubelet, 1),
-        (Kind::Kubeconfig, nodes_per_variant),
-        (Kind::Rke2Agent, nodes_per_variant),
-    ] {
-        for contender in CONTENDERS {
+    let mut settled_at = Instant::now();
+    for contender in CONTENDERS {
+        for (kind, count) in [
+            (Kind::RealKubelet, 1),
+            (Kind::Kubeconfig, nodes_per_variant),
+            (Kind::Rke2Agent, nodes_per_variant),
+        ] {
             for _ in 0..count {
                 nodes.push(Node::start(
                     &cluster,
@@ -40,8 +40,11 @@ pub(super) fn measure(report: &mut Report, nodes_per_variant: usize, window: Dur
                 ));
             }
         }
+        if contender == Contender::Hawser {
+            settled_at = Instant::now() + SETTLE;
+        }
     }
-    thread::sleep(SETTLE);
+    thread::sleep(settled_at.saturating_duration_since(Instant::now()));
 
     let sample = |node: &Node| (Instant::now(), node.packets_and_bytes());
     let audit_began = Instant::now();
