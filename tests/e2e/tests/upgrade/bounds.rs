@@ -1,5 +1,6 @@
 //! An upgrade's memory and its pause are bounded, whatever the connections and the successor do.
 
+use std::collections::HashMap;
 use std::fs;
 use std::thread;
 
@@ -8,6 +9,7 @@ use hawser_rig::{Driver, Upgradable, WAIT_TIMEOUT, hawser_binary, wait_for};
 use nix::sys::ptrace;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
+use rustix::fs::{Mode, OFlags};
 
 use crate::{EdgeCaseLinks, start};
 
@@ -18,7 +20,11 @@ on_both_drivers!(
 );
 
 const FAULTY: &str = env!("CARGO_BIN_EXE_faulty_successor");
-const STALLED: usize = 48;
+/// Several times what one message of the hand-over carries.
+const STALLED_KIB: u64 = 12 << 10;
+const LINKS_PER_ROUND: usize = 32;
+/// Eight workers have this many pipes.
+const LINKS_MAX: usize = 128;
 
 fn kibibytes(pid: u64, field: &str) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
@@ -26,21 +32,50 @@ fn kibibytes(pid: u64, field: &str) -> u64 {
     rest.split_whitespace().next().unwrap().parse().unwrap()
 }
 
+/// Returns how much the pipes of a process hold.
+fn piped_kibibytes(pid: u64) -> u64 {
+    let mut bytes_by_pipe = HashMap::new();
+    for descriptor in fs::read_dir(format!("/proc/{pid}/fd")).unwrap() {
+        let path = descriptor.unwrap().path();
+        // An empty pipe may be closed at any moment.
+        if let Ok(name) = fs::read_link(&path)
+            && name.to_string_lossy().starts_with("pipe:")
+            && let Ok(pipe) = rustix::fs::open(&path, OFlags::NONBLOCK, Mode::empty())
+        {
+            bytes_by_pipe.insert(name, rustix::io::ioctl_fionread(pipe).unwrap());
+        }
+    }
+    bytes_by_pipe.values().sum::<u64>() / 1024
+}
+
+/// How much a stalled download leaves in its pipe depends on timing, so this adds downloads until
+/// the pipes hold enough.
+fn stall_downloads(hawser: &Upgradable) -> Vec<Link> {
+    let mut stalled = Vec::new();
+    while piped_kibibytes(hawser.pid()) < STALLED_KIB && stalled.len() < LINKS_MAX {
+        let mut links: Vec<_> =
+            (0..LINKS_PER_ROUND).map(|_| Link::open_narrow(hawser.address())).collect();
+        thread::scope(|scope| {
+            for Link { client, server, .. } in &mut links {
+                scope.spawn(|| {
+                    // This opens the windows, so that the stall finds a well-filled pipe.
+                    socket2::SockRef::from(&server.stream).set_send_buffer_size(1 << 20).unwrap();
+                    server.transfer(client, 1 << 20);
+                    server.send_until_stalled();
+                });
+            }
+        });
+        stalled.append(&mut links);
+    }
+    stalled
+}
+
 fn stalled_downloads_are_handed_over_without_passing_through_the_heap(driver: Driver) {
     let server = Server::start();
     let builder = proxy(driver, [&server], "--listen 127.0.0.1:0 --probe none");
-    let hawser = Upgradable::start(builder, "workers = 4");
-    let mut links: Vec<_> = (0..STALLED).map(|_| Link::open_narrow(hawser.address())).collect();
-    thread::scope(|scope| {
-        for Link { client, server, .. } in &mut links {
-            scope.spawn(|| {
-                // This opens the windows, so that the stall finds a well-filled pipe.
-                socket2::SockRef::from(&server.stream).set_send_buffer_size(1 << 20).unwrap();
-                server.transfer(client, 1 << 20);
-                server.send_until_stalled();
-            });
-        }
-    });
+    let hawser = Upgradable::start(builder, "workers = 8");
+    let idle_heap = kibibytes(hawser.pid(), "RssAnon:");
+    let mut links = stall_downloads(&hawser);
     let old = hawser.pid();
     let oom_score = |pid| fs::read_to_string(format!("/proc/{pid}/oom_score_adj")).unwrap();
     let old_oom_score = oom_score(old);
@@ -53,10 +88,10 @@ fn stalled_downloads_are_handed_over_without_passing_through_the_heap(driver: Dr
 
     let frames = hawser.events_named("frame");
     let carried: u64 = frames.iter().map(|frame| frame.number("bytes") / 1024).sum();
-    assert!(carried > 8 << 10, "only {carried} KiB were stalled");
+    assert!(carried > STALLED_KIB / 2, "only {carried} KiB were stalled");
     assert!(growth < carried / 2, "the old process grew by {growth} KiB for {carried} KiB");
-    let heap = kibibytes(hawser.pid(), "RssAnon:");
-    assert!(heap < carried, "the new process has {heap} KiB after taking {carried} KiB");
+    let heap = kibibytes(hawser.pid(), "RssAnon:").saturating_sub(idle_heap);
+    assert!(heap < carried * 3 / 4, "the new process grew by {heap} KiB for {carried} KiB");
     assert_eq!(oom_score(hawser.pid()), old_oom_score);
     for link in &mut links {
         link.catch_up();
