@@ -14,8 +14,9 @@ use super::wire::{HEADER_BYTES, Request};
 
 /// Each bulk stream keeps two blocks in flight, so that it never waits for an answer.
 const BLOCK_BYTES: u32 = 4 << 20;
-/// The sizes vary, so that a transfer seldom ends where a buffer does.
-const TRANSFER_BYTES: RangeInclusive<u32> = 2 << 20..=3 << 20;
+/// The sizes vary, so that a transfer seldom ends where a buffer does. They are long enough for
+/// hawser to set its low-water mark, which is what holds a tail back.
+const TRANSFER_BYTES: RangeInclusive<u32> = 6 << 20..=7 << 20;
 const STALLED_BYTES: u32 = 64 << 20;
 /// At most this many connections are being opened at once. More could overflow a listener's backlog.
 const OPENING_MAX: usize = 32;
