@@ -13,7 +13,7 @@ use crate::table::Slot;
 const POLL_MAX: Duration = Duration::from_micros(35);
 /// The whole cost of a sleep, as a multiple of the CPU time that the sleeper is charged for it. The
 /// waker pays for an interrupt, and the core takes time to leave its idle state.
-const SLEEP_COST_FACTOR: u32 = 3;
+const SLEEP_COST_FACTOR: u32 = 6;
 /// One sleep in this many is measured, which takes two system calls.
 const WAKES_PER_MEASUREMENT: u32 = 64;
 
@@ -26,6 +26,8 @@ const CREDIT_PER_MISS: u32 = 3;
 /// each trial that does not.
 const WAKES_TO_TRIAL_MIN: u32 = 16;
 const WAKES_TO_TRIAL_MAX: u32 = 1024;
+/// A worker that has been idle tries polling after this many, so that a burst of requests gains too.
+const WAKES_TO_FIRST_TRIAL: u32 = 128;
 /// Polling is not tried unless those wake-ups were at most this far apart on average.
 const WAKE_INTERVAL_MAX: Duration = Duration::from_micros(250);
 /// After a sleep this long, the worker counts as having been idle.
@@ -55,7 +57,7 @@ impl BusyPoll {
             credit: 0,
             wakes: 0,
             counted_since: now,
-            wakes_to_trial: WAKES_TO_TRIAL_MAX,
+            wakes_to_trial: WAKES_TO_FIRST_TRIAL,
             sleep_cost: None,
             recent: [None; CONNECTIONS_MAX],
         }
@@ -86,7 +88,7 @@ impl BusyPoll {
         if now - asleep_at >= IDLE_SLEEP {
             self.credit = 0;
             self.wakes = 0;
-            self.wakes_to_trial = WAKES_TO_TRIAL_MAX;
+            self.wakes_to_trial = WAKES_TO_FIRST_TRIAL;
             return;
         }
         if self.poll_limit().is_some() {
@@ -192,6 +194,14 @@ mod tests {
     }
 
     #[test]
+    fn a_burst_after_a_pause_is_soon_polled_for() {
+        let mut model = Model::new(1, 12);
+        model.run(10_000, &[100]);
+        model.run(1, &[1_000_000]);
+        assert_eq!(model.run(1000, &[20]).sleeps, 128);
+    }
+
+    #[test]
     fn a_short_disturbance_stops_polling_only_briefly() {
         let mut model = Model::new(1, 12);
         model.run(2000, &[20]);
@@ -226,7 +236,7 @@ mod tests {
     fn a_host_where_sleeping_is_cheap_polls_for_less_time() {
         let mut model = Model::new(1, 2);
         model.run(2000, &[5]);
-        assert_eq!(model.policy.poll_limit(), Some(Duration::from_micros(6)));
+        assert_eq!(model.policy.poll_limit(), Some(Duration::from_micros(12)));
     }
 
     #[test]

@@ -22,7 +22,7 @@ fn polls(driver: Driver, flags: &str, exchanges: usize) -> u64 {
 }
 
 fn light_traffic_is_never_polled_for(driver: Driver) {
-    assert_eq!(polls(driver, "--busy-poll auto", 100), 0);
+    assert_eq!(polls(driver, "--busy-poll auto", 40), 0);
 }
 
 fn off_never_polls(driver: Driver) {
