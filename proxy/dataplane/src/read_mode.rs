@@ -13,11 +13,13 @@ const SHORT_SPLICES_TO_COPY: u8 = 4;
 
 /// A long transfer is read only when this much has gathered, which makes for fewer wake-ups.
 pub(crate) const LOW_WATER_BYTES: u32 = 512 * 1024;
-/// The mark is set once this much has been spliced with no byte coming the other way. A protocol
-/// that waits for replies or for window updates would be slowed by it, and never gets that far.
-const ONE_WAY_BYTES_TO_MARK: usize = 4 * 1024 * 1024;
-/// Those bytes are counted in units of this size, so that the count fits in one byte.
-const ONE_WAY_UNIT_BYTES: usize = ONE_WAY_BYTES_TO_MARK / 128;
+/// Spliced bytes earn credit in units of this size, so that the count fits in one byte.
+const CREDIT_UNIT_BYTES: usize = 32 * 1024;
+/// The mark is set once the credit has reached 4 MiB, which is also its limit.
+const CREDIT_TO_MARK: u8 = 128;
+/// Each read in the other direction costs 2 MiB. A protocol that waits for replies or for window
+/// updates would be slowed by the mark, and never earns it. A stream with a rare acknowledgement does.
+const CREDIT_PER_REPLY: u8 = 64;
 /// The mark is removed after this many releases in a row with no splice of `LONG_SPLICE_BYTES`.
 const RELEASES_TO_UNMARK: u8 = 8;
 const LONG_SPLICE_BYTES: usize = 64 * 1024;
@@ -32,17 +34,18 @@ pub(crate) enum ReadMode {
     Multishot,
     Splice {
         short_in_a_row: u8,
-        one_way_units: u8,
+        credit: u8,
     },
     /// The half splices, and its source has a low-water mark. A timer releases what lies below it.
     LowWater {
         releases: u8,
+        credit: u8,
     },
 }
 
 impl ReadMode {
     pub(crate) const START: Self = Self::Single { small_in_a_row: 0 };
-    const SPLICE: Self = Self::Splice { short_in_a_row: 0, one_way_units: 0 };
+    const SPLICE: Self = Self::Splice { short_in_a_row: 0, credit: 0 };
 
     pub(crate) fn has_low_water_mark(self) -> bool {
         matches!(self, Self::LowWater { .. })
@@ -67,19 +70,21 @@ impl ReadMode {
     /// `bytes` is zero if the source had nothing to read.
     pub(crate) fn after_splice(self, bytes: usize) -> Self {
         match self {
-            Self::LowWater { .. } if bytes >= LONG_SPLICE_BYTES => Self::LowWater { releases: 0 },
-            Self::LowWater { .. } => self,
-            Self::Splice { one_way_units, .. } if bytes >= SHORT_SPLICE_BYTES => {
-                let units = usize::from(one_way_units) + bytes / ONE_WAY_UNIT_BYTES;
-                if units * ONE_WAY_UNIT_BYTES >= ONE_WAY_BYTES_TO_MARK {
-                    return Self::LowWater { releases: 0 };
-                }
-                Self::Splice { short_in_a_row: 0, one_way_units: units as u8 }
+            Self::LowWater { credit, .. } if bytes >= LONG_SPLICE_BYTES => {
+                Self::LowWater { releases: 0, credit: add_credit(credit, bytes) }
             }
-            Self::Splice { short_in_a_row, one_way_units }
+            Self::LowWater { .. } => self,
+            Self::Splice { credit, .. } if bytes >= SHORT_SPLICE_BYTES => {
+                let credit = add_credit(credit, bytes);
+                if credit == CREDIT_TO_MARK {
+                    return Self::LowWater { releases: 0, credit };
+                }
+                Self::Splice { short_in_a_row: 0, credit }
+            }
+            Self::Splice { short_in_a_row, credit }
                 if short_in_a_row + 1 < SHORT_SPLICES_TO_COPY =>
             {
-                Self::Splice { short_in_a_row: short_in_a_row + 1, one_way_units }
+                Self::Splice { short_in_a_row: short_in_a_row + 1, credit }
             }
             _ => Self::START,
         }
@@ -88,8 +93,8 @@ impl ReadMode {
     /// The timer has released the bytes below the mark.
     pub(crate) fn after_release(self) -> Self {
         match self {
-            Self::LowWater { releases } if releases + 1 < RELEASES_TO_UNMARK => {
-                Self::LowWater { releases: releases + 1 }
+            Self::LowWater { releases, credit } if releases + 1 < RELEASES_TO_UNMARK => {
+                Self::LowWater { releases: releases + 1, credit }
             }
             Self::LowWater { .. } => Self::SPLICE,
             _ => self,
@@ -99,8 +104,11 @@ impl ReadMode {
     /// The connection's other half has read bytes.
     pub(crate) fn after_reply(self) -> Self {
         match self {
-            Self::Splice { short_in_a_row, .. } => {
-                Self::Splice { short_in_a_row, one_way_units: 0 }
+            Self::Splice { short_in_a_row, credit } => {
+                Self::Splice { short_in_a_row, credit: credit.saturating_sub(CREDIT_PER_REPLY) }
+            }
+            Self::LowWater { releases, credit: CREDIT_TO_MARK } => {
+                Self::LowWater { releases, credit: CREDIT_TO_MARK - CREDIT_PER_REPLY }
             }
             Self::LowWater { .. } => Self::SPLICE,
             _ => self,
@@ -113,6 +121,11 @@ impl ReadMode {
             _ => self,
         }
     }
+}
+
+fn add_credit(credit: u8, spliced_bytes: usize) -> u8 {
+    let total = usize::from(credit) + spliced_bytes / CREDIT_UNIT_BYTES;
+    total.min(usize::from(CREDIT_TO_MARK)) as u8
 }
 
 #[cfg(test)]
@@ -154,13 +167,25 @@ mod tests {
             assert!(!with_replies.has_low_water_mark());
             with_replies = with_replies.after_reply();
         }
-        assert!(!one_way.after_reply().has_low_water_mark());
+        assert!(!one_way.after_reply().after_reply().has_low_water_mark());
+    }
+
+    #[test]
+    fn a_rare_acknowledgement_does_not_cost_a_stream_its_mark() {
+        let mut mode = ReadMode::SPLICE;
+        for block in 0..100 {
+            for _ in 0..3 {
+                mode = mode.after_splice(1 << 20);
+            }
+            mode = mode.after_reply();
+            assert_eq!(mode.has_low_water_mark(), block >= 1);
+        }
     }
 
     #[test]
     fn the_mark_stays_only_while_the_transfer_is_fast() {
         let after_releases_of = |bytes| {
-            let marked = ReadMode::LowWater { releases: 0 };
+            let marked = ReadMode::LowWater { releases: 0, credit: CREDIT_TO_MARK };
             (0..RELEASES_TO_UNMARK).fold(marked, |mode, _| mode.after_release().after_splice(bytes))
         };
         assert!(after_releases_of(100_000).has_low_water_mark());

@@ -61,8 +61,7 @@ fn a_tail_that_is_longer_than_one_splice_needs_only_one_release() {
 }
 
 fn no_tail_is_held_back<D: Driver>() {
-    for scenario in [the_timer_releases_it, a_reply_removes_the_mark, a_fin_ends_it, it_is_exported]
-    {
+    for scenario in [the_timer_releases_it, two_replies_remove_it, a_fin_ends_it, it_is_exported] {
         let pool = pool::<D>(WorkerSizes::default());
         let mut harness = Harness::<D>::new(&pool);
         let ([client, server], _) = harness.connect();
@@ -119,9 +118,13 @@ fn the_timer_releases_it(harness: &mut Harness<impl Driver>, download: &mut Down
     assert!(!harness.worker.has_low_water_mark());
 }
 
-fn a_reply_removes_the_mark(harness: &mut Harness<impl Driver>, download: &mut Download) {
-    download.client.write_all(b"!").unwrap();
-    harness.turn_until("the reply", |_| download.server.read(&mut [0]).is_ok());
+fn two_replies_remove_it(harness: &mut Harness<impl Driver>, download: &mut Download) {
+    // Bytes that are spliced between the replies would earn the mark again.
+    download.deliver(harness);
+    for _ in 0..2 {
+        download.client.write_all(b"!").unwrap();
+        harness.turn_until("the reply", |_| download.server.read(&mut [0]).is_ok());
+    }
     assert!(!harness.worker.has_low_water_mark());
     download.assert_copies_again(harness);
 }
