@@ -143,7 +143,8 @@ impl Setup {
     pub(super) fn start_tasks(&mut self, pairing: &Pairing) {
         let Self { settings, cluster, membership, transport, tasks, .. } = self;
         for name in membership.names_to_resolve() {
-            tasks.follow_name(name);
+            let known = membership.resolved().get(&name).cloned().unwrap_or_default();
+            tasks.follow_name(name, known);
         }
         if !settings.credentials.is_empty() {
             tasks.follow_credentials(settings, self.credential_files.clone());

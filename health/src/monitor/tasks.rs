@@ -1,6 +1,6 @@
 //! The background tasks that report names, lists and credentials to a monitor.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -31,11 +31,11 @@ impl Tasks {
         Self { running: JoinSet::new(), inputs }
     }
 
-    pub(super) fn follow_name(&mut self, name: String) {
+    pub(super) fn follow_name(&mut self, name: String, known: Vec<IpAddr>) {
         let send = self.sender();
         self.running.spawn_local(async move {
             let report = async |result| send(Input::Resolved { name: name.clone(), result }).await;
-            dns::follow(&name, report).await;
+            dns::follow(&name, known, report).await;
         });
     }
 

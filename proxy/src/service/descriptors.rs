@@ -4,8 +4,8 @@ use hawser_health::ProbeKind;
 
 use crate::config::ServiceConfig;
 
-/// A lookup asks for both address families at once.
-const PER_NAME: usize = 2;
+/// A lookup asks for both address families at once, and may wait for three name servers.
+const PER_NAME: usize = 6;
 /// A shared port has two listeners and a lock.
 const PER_PORT: usize = 3;
 

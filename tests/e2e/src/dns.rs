@@ -8,8 +8,8 @@ use std::thread;
 use std::time::Duration;
 
 use hawser_rig::{Host, hawser_binary};
-use hickory_resolver::proto::op::{Message, ResponseCode};
-use hickory_resolver::proto::rr::{RData, Record, RecordType};
+use hickory_proto::op::{Message, ResponseCode};
+use hickory_proto::rr::{RData, Record, RecordType};
 
 use crate::{after_mounts, covering};
 

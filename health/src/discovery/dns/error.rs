@@ -3,7 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 
-use hickory_resolver::proto::op::ResponseCode;
+use hickory_proto::op::ResponseCode;
 
 use crate::text::plain;
 

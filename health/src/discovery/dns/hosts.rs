@@ -23,17 +23,22 @@ impl Hosts {
         Self(names)
     }
 
-    /// `localhost` and the names under it are the loopback addresses unless the file says otherwise,
-    /// and are never sent to a name server (RFC 6761).
+    /// `localhost` and the names under it are never sent to a name server (RFC 6761). They have the
+    /// loopback address of each family for which the file gives none.
     pub(super) fn addresses_of(&self, name: &str) -> Option<Vec<IpAddr>> {
         let name = canonical(name);
-        if let Some(addresses) = self.0.get(&name) {
-            return Some(addresses.clone());
+        let listed = self.0.get(&name).cloned();
+        if name != "localhost" && !name.ends_with(".localhost") {
+            return listed;
         }
-        if name == "localhost" || name.ends_with(".localhost") {
-            return Some(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]);
+        let mut addresses = listed.unwrap_or_default();
+        if !addresses.iter().any(IpAddr::is_ipv4) {
+            addresses.insert(0, Ipv4Addr::LOCALHOST.into());
         }
-        None
+        if !addresses.iter().any(IpAddr::is_ipv6) {
+            addresses.push(Ipv6Addr::LOCALHOST.into());
+        }
+        Some(addresses)
     }
 }
 
@@ -60,6 +65,7 @@ mod tests {
             "not an address\r\n\
              10.0.0.1\tK3S_Server  caf\u{fffd} a..b second# third\r\n\
              10.0.0.9\n\
+             127.0.0.2 web.localhost\n\
              fe80::1%lo0 localhost dual\n\
              fd00::1%eth0 dual\n\
              ::ffff:10.0.0.2 dual.\n\
@@ -72,6 +78,7 @@ mod tests {
             ("third", ""),
             ("dual", "10.0.0.2 fd00::1"),
             ("localhost", "127.0.0.1 ::1"),
+            ("web.localhost", "127.0.0.2 ::1"),
             ("address", ""),
         ] {
             let found = hosts.addresses_of(name).unwrap_or_default();

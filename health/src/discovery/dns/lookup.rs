@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{Either, LocalBoxFuture, select};
-use hickory_resolver::proto::rr::Name;
+use hickory_proto::rr::Name;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 

@@ -30,11 +30,10 @@ const RETRY_BACKOFF: Backoff =
     Backoff { initial: Duration::from_secs(1), max: Duration::from_secs(8) };
 /// How long the addresses of one family are held back, so that both can be reported together.
 const SECOND_FAMILY_DELAY: Duration = Duration::from_millis(50);
-/// How long a lookup that reports only once waits for the second family. A query is resent in this time.
+/// How long the second family is awaited when the first may be of no use. A query is resent in this time.
 const SECOND_FAMILY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A name's last good addresses. A family whose query goes unanswered keeps those that it had.
-#[derive(Default)]
 struct Addresses {
     source: Option<Source>,
     ipv4: Vec<IpAddr>,
@@ -42,11 +41,18 @@ struct Addresses {
 }
 
 impl Addresses {
+    fn new(known: Vec<IpAddr>) -> Self {
+        let (ipv4, ipv6) = known.into_iter().partition(IpAddr::is_ipv4);
+        Self { source: None, ipv4, ipv6 }
+    }
+
     /// Returns the records' TTL.
     fn update(&mut self, source: &Source, records: Records) -> Duration {
-        if self.source.as_ref() != Some(source) {
-            *self = Self { source: Some(source.clone()), ..Self::default() };
+        if self.source.as_ref().is_some_and(|previous| previous != source) {
+            self.ipv4.clear();
+            self.ipv6.clear();
         }
+        self.source = Some(source.clone());
         match records.family {
             Family::Ipv4 => self.ipv4 = records.addresses,
             Family::Ipv6 => self.ipv6 = records.addresses,
@@ -59,10 +65,15 @@ impl Addresses {
     }
 }
 
-/// Reports each answer, and the first of each run of failures.
-pub(crate) async fn follow(name: &str, report: impl AsyncFn(Result<Vec<IpAddr>, ResolveError>)) {
+/// Reports each answer, and the first of each run of failures. `known` is the last answer from before
+/// a reload or an upgrade.
+pub(crate) async fn follow(
+    name: &str,
+    known: Vec<IpAddr>,
+    report: impl AsyncFn(Result<Vec<IpAddr>, ResolveError>),
+) {
     let mut failures: u32 = 0;
-    let mut addresses = Addresses::default();
+    let mut addresses = Addresses::new(known);
     loop {
         let Found { source, first, mut second } =
             match lookup::find(name, addresses.source.as_ref()).await {
@@ -78,16 +89,22 @@ pub(crate) async fn follow(name: &str, report: impl AsyncFn(Result<Vec<IpAddr>, 
             };
         failures = 0;
         let answered_at = Instant::now();
+        let awaits_ipv4 = first.family == Family::Ipv6;
         let mut ttl = addresses.update(&source, first);
-        let second = match timeout(SECOND_FAMILY_DELAY, &mut second).await {
+        // Many hosts have no IPv6 route, and there an answer without IPv4 would reset waiting clients.
+        let lacks_ipv4 = awaits_ipv4 && addresses.ipv4.is_empty();
+        let delay = if lacks_ipv4 { SECOND_FAMILY_TIMEOUT } else { SECOND_FAMILY_DELAY };
+        let second = match timeout(delay, &mut second).await {
             Ok(second) => second,
             Err(_) => {
                 report(Ok(addresses.all())).await;
                 second.await
             }
         };
-        if let Ok(records) = second {
-            ttl = ttl.min(addresses.update(&source, records));
+        match second {
+            Ok(records) => ttl = ttl.min(addresses.update(&source, records)),
+            Err(_) if awaits_ipv4 => ttl = ttl.min(RETRY_BACKOFF.max),
+            Err(_) => {}
         }
         report(Ok(addresses.all())).await;
         sleep_until(answered_at + ttl.clamp(TTL_MIN, TTL_MAX)).await;

@@ -1,7 +1,8 @@
 //! Puts one question to the name servers, in their order.
 //!
 //! hickory encodes and decodes the messages. Its resolver is not used, because that cannot reach a
-//! server in a zone, and lets a later server deny a name that a slow earlier one knows.
+//! link-local server such as `fe80::1%eth0`, and lets a later server deny a name that a slow earlier
+//! one knows.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -15,8 +16,8 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::{Either, select};
 use futures_util::stream::FuturesUnordered;
-use hickory_resolver::proto::op::{Edns, Message, MessageType, Query, ResponseCode};
-use hickory_resolver::proto::rr::{Name, RecordType};
+use hickory_proto::op::{Edns, Message, MessageType, Query, ResponseCode};
+use hickory_proto::rr::{Name, RecordType};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -68,8 +69,8 @@ impl Records {
 /// The name servers, for the queries of one lookup.
 pub(super) struct NameServers {
     conf: Arc<ResolvConf>,
-    /// The indexes of the servers that have let a query time out. The rest of the search list does
-    /// not wait for them again.
+    /// The indexes of the servers that let a query time out while a later one denied the name. The
+    /// rest of the search list does not wait for them again.
     silent: RefCell<HashSet<(usize, Family)>>,
 }
 

@@ -4,7 +4,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
-use hickory_resolver::proto::rr::Name;
+use hickory_proto::rr::Name;
 
 // These are glibc's limits.
 const SERVERS_MAX: usize = 3;

@@ -2,15 +2,15 @@
 
 use std::fs;
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
 use std::thread;
 use std::time::Duration;
 
 use hawser_e2e::{HawserExt, Server, Session, after_mounts, proxy};
 use hawser_rig::Driver::Uring;
 use hawser_rig::{Hawser, WAIT_TIMEOUT, hawser_binary, run, wait_until};
-use hickory_resolver::proto::op::{Message, ResponseCode};
-use hickory_resolver::proto::rr::{RData, Record, RecordType};
+use hickory_proto::op::{Message, ResponseCode};
+use hickory_proto::rr::{RData, Record, RecordType};
 use tempfile::TempDir;
 
 use crate::{Node, address, on_a_node, wait_for_traffic_to_reach};
@@ -30,6 +30,8 @@ enum Manner {
     DeniesAll,
     DropsAaaa,
     DeniesAaaaFirst,
+    /// It gives an IPv6 address that has no route at once, and the IPv4 address later.
+    GivesAaaaFirst,
     /// It answers after this many milliseconds.
     Slow(u64),
     /// Its datagrams are always truncated, and it answers over TCP.
@@ -60,7 +62,7 @@ const PLAIN: Case = Case {
     works_for_glibc: true,
 };
 
-const CASES: [Case; 16] = [
+const CASES: [Case; 17] = [
     PLAIN,
     Case { title: "upper case and a trailing dot", name: "CP_1.Corp.Test.", ..PLAIN },
     Case { title: "no files", hosts: None, resolv_conf: None, ..PLAIN },
@@ -120,6 +122,7 @@ const CASES: [Case; 16] = [
         servers: &[Manner::Slow(1_500), Manner::DeniesAll],
         ..PLAIN
     },
+    Case { title: "a late A answer", servers: &[Manner::GivesAaaaFirst], ..PLAIN },
     Case { title: "a long answer over TCP", servers: &[Manner::OnlyTcp], ..PLAIN },
     Case {
         title: "a long answer without TCP",
@@ -156,6 +159,10 @@ fn respond(manner: Manner, packet: &[u8]) -> Option<(Vec<u8>, Duration)> {
         {
             response.metadata.response_code = ResponseCode::NXDomain;
         }
+        Manner::GivesAaaaFirst if is_aaaa => {
+            let unroutable: IpAddr = "2001:db8::1".parse().unwrap();
+            response.add_answer(Record::from_rdata(name, 60, RData::from(unroutable)));
+        }
         _ if is_aaaa => {}
         _ => {
             response.add_answer(Record::from_rdata(name, 60, RData::from(address(1).ip())));
@@ -163,7 +170,7 @@ fn respond(manner: Manner, packet: &[u8]) -> Option<(Vec<u8>, Duration)> {
     }
     let delay = match manner {
         Manner::Slow(milliseconds) => milliseconds,
-        Manner::DeniesAaaaFirst if !is_aaaa => 500,
+        Manner::DeniesAaaaFirst | Manner::GivesAaaaFirst if !is_aaaa => 800,
         _ => 0,
     };
     Some((response.to_vec().unwrap(), Duration::from_millis(delay)))

@@ -7,8 +7,8 @@ use std::process::Command;
 
 use hawser_e2e::{HawserExt, Pki, Session, assert_new_client_is_reset, proxy};
 use hawser_rig::{Driver, Host, Network, WAIT_TIMEOUT, hawser_binary, wait_until};
-use hickory_resolver::proto::op::Message;
-use hickory_resolver::proto::rr::{RData, Record, RecordType};
+use hickory_proto::op::Message;
+use hickory_proto::rr::{RData, Record, RecordType};
 use tempfile::TempDir;
 
 use crate::apiserver;
