@@ -286,7 +286,7 @@ impl Backend {
         }
         match (self.state, self.role) {
             (State::Ready, Role::Member) if !self.demoted => 0,
-            (State::Ready, Role::Member) => 1,
+            (State::Ready, Role::Member) => Standing::DEMOTED_RANK,
             (State::Recovering, Role::Member) => 2,
             (State::Ready | State::Recovering, Role::Fallback) => 3,
             (State::Unknown, Role::Member) if self.heartbeat.has_passed() => 4,

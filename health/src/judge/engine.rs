@@ -240,9 +240,16 @@ impl Judge {
             && !spans_pause
             && !is_late_failure
         {
+            let omits_read = probe.test == Test::Readiness
+                && backend.probe_history.readiness_scope == ReadinessScope::OwnChecks
+                && !backend.has_slowed(probe.test);
             let check = backend.check_mut(probe.test);
             let usual = if check.latency.is_some() { check.round_trip() } else { latency };
-            let latency = self.own_lag.discount(latency, probe.asked_at, usual);
+            let mut latency = self.own_lag.discount(latency, probe.asked_at, usual);
+            // `/readyz` alone can be far quicker than a read, which would then look like a slowdown.
+            if omits_read {
+                latency = latency.max(usual);
+            }
             check.record_latency(now, probe.asked_at, latency);
         }
     }

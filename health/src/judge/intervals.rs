@@ -113,7 +113,9 @@ impl Intervals {
         // A hint that was over its budget, or a slowdown, must be resolved as soon as by default.
         let is_in_doubt = backend.probe_history.has_unserved_hint(check.last_sent_at)
             || (activity == Activity::InUse && backend.has_slowed(test));
-        if is_in_doubt {
+        // These probes stand in for the hints that an etcd member does not give.
+        let replaces_hints = test == Test::Readiness && self.is_busy_member(backend);
+        if is_in_doubt || replaces_hints {
             interval = interval.urgent();
         }
         if test == Test::Heartbeat && backend.traffic.open > 0 {
@@ -156,10 +158,8 @@ impl Intervals {
         }
         // A node seldom has a client for its supervisors, and its API service probes the same hosts.
         let is_idle_supervisor = self.settings.is_paired_supervisor && !self.has_traffic(backend);
-        let is_busy_member =
-            self.is_datastore && backend.traffic.heard_at > backend.readiness.last_sent_at;
         match (test, activity) {
-            (Test::Readiness, _) if is_busy_member => READINESS_BUSY_MEMBER,
+            (Test::Readiness, _) if self.is_busy_member(backend) => READINESS_BUSY_MEMBER,
             (Test::Heartbeat, _) if is_idle_supervisor => HEARTBEAT_IDLE_SUPERVISOR,
             // Each heartbeat of an untrusted backend costs it a handshake.
             (Test::Heartbeat, Activity::InUse) if !backend.untrusted => HEARTBEAT_IN_USE,
@@ -196,6 +196,10 @@ impl Intervals {
             && backend.readiness.silent_since.is_none()
             && backend.heartbeat.has_passed()
             && backend.heartbeat.silent_since.is_none()
+    }
+
+    fn is_busy_member(&self, backend: &Backend) -> bool {
+        self.is_datastore && backend.traffic.heard_at > backend.readiness.last_sent_at
     }
 
     fn has_traffic(&self, backend: &Backend) -> bool {

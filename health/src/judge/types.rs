@@ -201,6 +201,13 @@ impl Standing {
     /// The rank of a backend that would be usable but for a timed order. Like one that is leaving, it
     /// still serves, so it comes after every usable backend and before every failing one.
     pub(super) const TIMED_ORDER_RANK: u8 = 7;
+    /// The rank of a ready backend whose host's supervisor is down.
+    pub(super) const DEMOTED_RANK: u8 = 1;
+
+    /// Whether it is ready, and ranks below the other ready ones because its supervisor is down.
+    pub fn is_demoted(&self) -> bool {
+        self.rank == Self::DEMOTED_RANK
+    }
 
     /// The one definition of a usable backend, which routing, `drain`, `/readyz` and the metrics use.
     pub fn eligibility(&self) -> Eligibility {

@@ -7,15 +7,14 @@ use bytes::Bytes;
 use hyper::http::request::Builder;
 
 use crate::credentials::Credentials;
-use crate::probe_interval::ProbeInterval;
 use crate::transport::{
     BodyLimit, Endpoint, Http, NAT_TIMEOUT_MIN, OnDisconnect, Reply, TransportError, Upgrade,
     Version, Websocket,
 };
 
 /// A connection that may have been forgotten has this long, and some round trips, to answer.
-const DOUBTFUL_ANSWER_MARGIN: Duration = Duration::from_millis(50);
-const DOUBTFUL_ANSWER_ROUND_TRIPS: u32 = 3;
+const SECOND_CONNECTION_MARGIN: Duration = Duration::from_millis(50);
+const SECOND_CONNECTION_ROUND_TRIPS: u32 = 3;
 
 /// What a probe has learnt about the server. It is forgotten when the connection is reopened,
 /// because another process may be answering then.
@@ -137,15 +136,14 @@ impl Connection {
 
     /// Returns how long to wait for an answer before trying a new connection too, if this one has
     /// carried nothing for so long that a NAT may be dropping its packets.
-    pub(super) fn doubtful_answer_timeout(&self) -> Option<Duration> {
-        let timeout = DOUBTFUL_ANSWER_MARGIN + self.last_latency * DOUBTFUL_ANSWER_ROUND_TRIPS;
+    pub(super) fn delay_before_second_connection(&self) -> Option<Duration> {
+        let timeout = SECOND_CONNECTION_MARGIN + self.last_latency * SECOND_CONNECTION_ROUND_TRIPS;
         if self.may_be_forgotten() { Some(timeout) } else { None }
     }
 
     fn may_be_forgotten(&self) -> bool {
-        let has_frequent_keepalives = self.disconnect_callback.is_none()
-            && self.endpoint.transport.probe_interval() <= ProbeInterval::DEFAULT;
-        !has_frequent_keepalives && self.answered_at.elapsed() > NAT_TIMEOUT_MIN
+        let has_keepalives = self.disconnect_callback.is_none();
+        !has_keepalives && self.answered_at.elapsed() > NAT_TIMEOUT_MIN
     }
 
     pub(super) fn is_open(&self) -> bool {

@@ -61,7 +61,7 @@ impl Prober {
             result.unwrap_or_else(|error| Answer::from_error(&error))
         };
         let Some(kept) = self.take_idle(probe) else { return on_new_connection.await };
-        let answer_timeout = kept.doubtful_answer_timeout().unwrap_or(Duration::MAX);
+        let answer_timeout = kept.delay_before_second_connection().unwrap_or(Duration::MAX);
         let mut on_kept_connection = pin!(self.run_on(kept, probe.test, scope));
         // The server may simply have closed an idle connection, so an error on it is not reported.
         match timeout(answer_timeout, &mut on_kept_connection).await {

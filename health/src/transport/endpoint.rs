@@ -160,7 +160,9 @@ fn set_socket_options(
             socket.set_tcp_user_timeout(Some(ack_timeout + HEARTBEAT_ACK_MARGIN))
         }
         Keepalive::Tcp => {
-            let idle = probe_interval.scale(NAT_TIMEOUT_MIN);
+            // A long interval does not apply here. If a firewall starts to reject new connections,
+            // only a kept one can show that the server hangs, so no NAT may have forgotten it.
+            let idle = probe_interval.urgent().scale(NAT_TIMEOUT_MIN);
             socket.set_tcp_keepalive(
                 &TcpKeepalive::new().with_time(idle).with_interval(KEEPALIVE_INTERVAL),
             )?;

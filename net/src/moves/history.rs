@@ -49,11 +49,14 @@ pub(super) struct History {
 #[derive(Default)]
 struct Record {
     seen_at: Option<Instant>,
-    is_ready: bool,
+    ready_since: Option<Instant>,
+    is_suspect: bool,
     /// Since when it has been fit to be a target.
     steady_since: Option<Instant>,
     /// Until when its loss holds back rebalancing.
     lost_until: Option<Instant>,
+    /// Until when its return is waited for.
+    awaited_until: Option<Instant>,
     lowest_latency: Option<Duration>,
     slow_since: Option<Instant>,
 }
@@ -68,7 +71,12 @@ impl History {
         for backend in backends {
             let record = self.records.entry(backend.address).or_default();
             record.seen_at = Some(now);
-            record.set_ready(now, backend.is_ready, pace);
+            // One late answer pauses the moves only while it is awaited. On a lossy link to a far
+            // backend, a longer pause would never end.
+            record.is_suspect = backend.is_suspect && record.ready_since.is_some();
+            if !backend.is_suspect {
+                record.set_ready(now, backend.is_ready, pace);
+            }
             record.set_latency(now, backend.latency);
             let is_preferred = match targets {
                 // Any listed server is better than a fallback.
@@ -88,6 +96,7 @@ impl History {
             if record.seen_at == Some(now) {
                 return true;
             }
+            record.is_suspect = false;
             record.set_ready(now, false, pace);
             record.steady_since = None;
             record.is_lost(now)
@@ -122,18 +131,30 @@ impl History {
 
 impl Record {
     /// A lost backend is waited for, because a connection that was moved in its absence might have
-    /// to move again when it returns.
+    /// to move again when it returns. One that keeps failing soon after its return is waited for
+    /// only once, or it would hold back the moves for good.
     fn set_ready(&mut self, now: Instant, is_ready: bool, pace: Pace) {
-        if self.is_ready && !is_ready {
-            self.lost_until = Some(now + pace.window.clamp(pace.steady_for, RETURN_WAIT_MAX));
-        } else if !self.is_ready && is_ready && self.lost_until.is_some() {
-            self.lost_until = Some(now + pace.steady_for);
+        match self.ready_since {
+            Some(since) if !is_ready => {
+                self.ready_since = None;
+                let wait = pace.window.clamp(pace.steady_for, RETURN_WAIT_MAX);
+                if self.awaited_until.is_none() || now >= since + pace.steady_for {
+                    self.awaited_until = Some(now + wait);
+                }
+                self.lost_until = self.awaited_until;
+            }
+            None if is_ready => {
+                self.ready_since = Some(now);
+                if self.awaited_until.is_some_and(|until| now < until) {
+                    self.lost_until = Some(now + pace.steady_for);
+                }
+            }
+            _ => {}
         }
-        self.is_ready = is_ready;
     }
 
     fn is_lost(&self, now: Instant) -> bool {
-        self.lost_until.is_some_and(|until| now < until)
+        self.is_suspect || self.lost_until.is_some_and(|until| now < until)
     }
 
     fn set_latency(&mut self, now: Instant, latency: Option<Duration>) {

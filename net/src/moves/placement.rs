@@ -28,7 +28,8 @@ pub enum Placement {
     RoundRobin,
 }
 
-/// One backend, as a source or a target of moves. A list of these has the best one first.
+/// One backend, as a source or a target of moves. A list of these has the usable ones first,
+/// from the best to the worst.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate {
     /// The backend's address.
@@ -39,6 +40,8 @@ pub struct Candidate {
     pub weight: u32,
     /// Whether its state is `ready`.
     pub is_ready: bool,
+    /// Whether an answer is overdue, and it is not yet known to have failed.
+    pub is_suspect: bool,
     /// Whether nothing is known against it, and no operator has taken it out.
     pub is_usable: bool,
     /// Whether it is configured but not in the discovered list.

@@ -1,5 +1,6 @@
 //! Decides the planned moves among one service's backends, for one goal.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::history::{History, Trouble};
@@ -45,6 +46,8 @@ pub struct Planner {
     preferences: Vec<(Address, u32, u32)>,
     /// Whether `preferences` has changed since the last step without trouble.
     has_new_preferences: bool,
+    /// With least-connections, since when each backend has had too many connections.
+    excess_since: BTreeMap<Address, Instant>,
     series: Option<Series>,
     /// Clients that return to the same place must not be reset again and again.
     rests_until: Option<Instant>,
@@ -71,6 +74,7 @@ impl Planner {
             history: History::new(goal, pace),
             preferences: Vec::new(),
             has_new_preferences: false,
+            excess_since: BTreeMap::new(),
             series: None,
             rests_until: None,
         }
@@ -100,11 +104,14 @@ impl Planner {
         let targets = placement::targets(backends, self.placement);
         self.history.update(now, backends, targets);
         self.update_preferences(backends);
+        let mut misplaced = placement::misplaced(backends, self.placement, self.goal);
+        if self.placement == Placement::LeastConnections && self.goal != Goal::LeaveFallbacks {
+            self.ignore_brief_excess(now, &mut misplaced);
+        }
         if let Some(trouble) = self.history.trouble(now, targets) {
             return self.pause(now, trouble);
         }
 
-        let misplaced = placement::misplaced(backends, self.placement, self.goal);
         self.end_series_if_over(now, &misplaced);
         let is_resting = self.rests_until.is_some_and(|until| now < until);
         if self.series.is_none() && misplaced.is_significant && misplaced.total() > 0 && !is_resting
@@ -125,6 +132,17 @@ impl Planner {
         };
         let target = if let [only] = targets { Some(only.address) } else { None };
         Decision::Move(Round { allowance, sources: misplaced.sources, began_before, target })
+    }
+
+    /// Short connections put some backend above its share at any moment, and that is no reason to
+    /// reset its long ones.
+    fn ignore_brief_excess(&mut self, now: Instant, misplaced: &mut Misplaced) {
+        let earlier = std::mem::take(&mut self.excess_since);
+        misplaced.sources.retain(|&(backend, _)| {
+            let since = earlier.get(&backend).copied().unwrap_or(now);
+            self.excess_since.insert(backend, since);
+            now >= since + self.pace.steady_for
+        });
     }
 
     fn update_preferences(&mut self, backends: &[Candidate]) {
@@ -165,7 +183,7 @@ impl Planner {
                 self.series = None;
             }
         }
-        // The change explains why connections are in the wrong place again.
+        // New preferences are a good reason to move connections again, so they end the rest.
         if has_new_preferences {
             self.rests_until = None;
         }

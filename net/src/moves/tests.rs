@@ -30,6 +30,7 @@ impl Service {
             rank: 0,
             weight: 1,
             is_ready: true,
+            is_suspect: false,
             is_usable: true,
             is_fallback: false,
             latency: Some(Duration::from_millis(10)),
@@ -177,6 +178,35 @@ fn a_lost_backend_is_waited_for_but_not_for_ever() {
     service.backends.truncate(2);
     service.run(3 * WINDOW);
     assert_eq!(service.moves, [1 + WINDOW + WINDOW / 2]);
+}
+
+#[test]
+fn another_backend_that_is_often_late_or_keeps_failing_does_not_stop_the_moves() {
+    for is_suspect in [true, false] {
+        let mut service = Service::rebalancing(Placement::First, &[0, 1, 0]);
+        for _ in 0..100 {
+            service.run(STEADY - 10);
+            let healthy = service.backends[2];
+            service.backends[2] =
+                Candidate { is_ready: false, is_usable: false, is_suspect, ..healthy };
+            let moves = service.moves.len();
+            service.run(1);
+            assert!(!is_suspect || service.moves.len() == moves);
+            service.backends[2] = healthy;
+        }
+        assert_eq!(service.connections(), [1, 0, 0], "suspect: {is_suspect}");
+    }
+}
+
+#[test]
+fn short_connections_do_not_cause_long_ones_to_be_moved() {
+    let mut service = Service::rebalancing(Placement::LeastConnections, &[10, 10, 10]);
+    for burst in 0..1000 {
+        service.backends[burst % 3].connections += 8;
+        service.run(2);
+        service.backends[burst % 3].connections -= 8;
+    }
+    assert_eq!(service.moves, [0; 0]);
 }
 
 #[test]

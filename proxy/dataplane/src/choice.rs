@@ -161,7 +161,8 @@ fn least_loaded(
     let (member, least) = (0..count)
         .filter_map(|member| Some((member, candidate((selection.turn, member))?)))
         .reduce(|least, next| if next.1.load.is_below(least.1.load) { next } else { least })?;
-    // That is the heaviest of the least loaded routes, so a round without it has none of them.
+    // Several routes may be equally loaded, and the rotation decides among them. `member` has the
+    // highest weight of those, so the rounds in which it has no turn can be skipped.
     let mut turns =
         group.rotation.turns_from(selection.turn, member).take(2 * count).filter_map(candidate);
     // Another worker may have raised the route's load meanwhile.

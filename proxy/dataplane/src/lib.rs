@@ -39,9 +39,9 @@
 
 #![warn(missing_docs)]
 
-mod balance;
 pub mod bench_support;
 mod choice;
+mod control_frame;
 mod copied;
 mod counters;
 mod driver;
@@ -66,6 +66,7 @@ mod table;
 mod tests;
 mod unsent;
 mod worker;
+mod worker_balance;
 
 pub use counters::{
     BackendTotals, Counter, DIAL_BUCKETS, DialHistogram, ResetCause, ServiceCounters,

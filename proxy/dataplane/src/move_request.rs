@@ -6,12 +6,15 @@ use std::time::Instant;
 use hawser_net::Address;
 use hawser_net::moves::{ROUND_INTERVAL, Round};
 
+use crate::counters::ResetCause;
+
 /// Asks the workers to reset some connections. They all draw on the same counts, so the limits hold
 /// however the connections are divided among them. Unlike a plan, a request may be missed.
 pub struct MoveRequest {
     pub(crate) service: u32,
     pub(crate) sources: Vec<Source>,
     pub(crate) began_before: Instant,
+    pub(crate) cause: ResetCause,
     due: AtomicU32,
     overdue: AtomicU32,
     /// A worker that has not run in time must not act on an old decision.
@@ -26,8 +29,8 @@ pub(crate) struct Source {
 }
 
 impl MoveRequest {
-    /// Makes the request for a round that was decided at `now`.
-    pub fn new(service: u32, round: &Round, now: Instant) -> Self {
+    /// Makes the request for a round that was decided at `now`. Its resets count under `cause`.
+    pub fn new(service: u32, round: &Round, cause: ResetCause, now: Instant) -> Self {
         let source = |&(backend, connections): &(Address, u32)| Source {
             backend,
             left: connections.into(),
@@ -37,6 +40,7 @@ impl MoveRequest {
             service,
             sources: round.sources.iter().map(source).collect(),
             began_before: round.began_before,
+            cause,
             due: round.allowance.due.into(),
             overdue: round.allowance.overdue.into(),
             expires_at: now + ROUND_INTERVAL,

@@ -17,8 +17,8 @@ pub(crate) const LOW_WATER_BYTES: u32 = 512 * 1024;
 const CREDIT_UNIT_BYTES: usize = 32 * 1024;
 /// The mark is set once the credit has reached 4 MiB, which is also its limit.
 const CREDIT_TO_MARK: u8 = 128;
-/// Each read in the other direction costs 2 MiB. A protocol that waits for replies or for window
-/// updates would be slowed by the mark, and never earns it. A stream with a rare acknowledgement does.
+/// Each read in the other direction costs 2 MiB. A protocol that often waits for replies or for
+/// window updates would be slowed by the mark, and earns it only if it sends more than that between them.
 const CREDIT_PER_REPLY: u8 = 64;
 /// The mark is removed after this many releases in a row with no splice of `LONG_SPLICE_BYTES`.
 const RELEASES_TO_UNMARK: u8 = 8;

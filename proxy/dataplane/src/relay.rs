@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use rustix::net::{Shutdown, shutdown};
 use rustix::pipe::{SpliceFlags, splice};
 
+use crate::control_frame::is_http2_control_frame;
 use crate::copied::CopyBudget;
 use crate::counters::WorkerCounters;
 use crate::driver::{Driver, Event, Interest, Leg, Socket};
@@ -291,11 +292,13 @@ impl Relay {
         let half = self.half(from);
         half.set_mode(half.mode.after_receive(io.driver.burst_bytes()), io.driver);
         self.note_reply(from, io.driver);
+        let is_message = !is_http2_control_frame(io.driver.received());
+        let progress = if is_message { Progress::BytesRead } else { Progress::Nothing };
         if io.driver.queue_send(self.socket(from), self.socket(from.other())) {
             self.arm_read(from, io);
-            return Progress::BytesRead;
+            return progress;
         }
-        self.send_received(from, io).unwrap_or(Progress::BytesRead)
+        self.send_received(from, io).unwrap_or(progress)
     }
 
     /// Writes the present event's bytes at once. The result is that of `after_write`.

@@ -12,7 +12,7 @@ use crate::service::ServiceDirectory;
 
 const WORKER_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
-/// The list ends once it is this long, so that it stays within what the client accepts.
+/// The list ends once it is this long, which bounds the memory that one command takes.
 const LIST_BYTES_MAX: usize = 30 << 20;
 /// The health thread returns to its probes after encoding this many connections.
 const CONNECTIONS_PER_STEP: usize = 256;

@@ -63,7 +63,8 @@ impl SnapshotSource {
 
         let mut services = Vec::new();
         for info in self.services.active() {
-            let Some(health) = info.monitor.status().await else { continue };
+            let Some(mut health) = info.monitor.status().await else { continue };
+            sort_as_routed(&mut health, &info);
             let mut ports = Vec::new();
             for port in &info.ports {
                 let report = port.link.as_ref().map(|link| link.report()).unwrap_or_default();
@@ -83,6 +84,14 @@ impl SnapshotSource {
             services,
         }
     }
+}
+
+/// The judge's order lacks the exception by which a suspect primary stays ahead of the backups.
+fn sort_as_routed(health: &mut MonitorStatus, service: &ServiceInfo) {
+    let places: BTreeMap<Address, usize> = service.backends_best_first().zip(0..).collect();
+    health.backends.sort_by_key(|backend| {
+        places.get(&backend.standing.backend).copied().unwrap_or(usize::MAX)
+    });
 }
 
 fn port_status(

@@ -145,6 +145,10 @@ impl ServiceInfo {
         self.routes.backends().map(|backend| (backend.address, backend.totals()))
     }
 
+    pub(crate) fn backends_best_first(&self) -> impl Iterator<Item = Address> {
+        self.routes.backends().map(|backend| backend.address)
+    }
+
     pub(crate) fn backends_with_connections(&self) -> impl Iterator<Item = Address> {
         let in_use = self.routes.backends().filter(|backend| backend.connections() > 0);
         in_use.map(|backend| backend.address)

@@ -1,7 +1,7 @@
 //! What the rest of a service shares with the task that plans its moves.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use hawser_dataplane::MoveRequest;
@@ -32,6 +32,7 @@ pub(crate) struct MoveState {
     pub(super) is_planning: Cell<bool>,
     pub(super) has_changed: Notify,
     totals: [Cell<u64>; MoveReason::ALL.len()],
+    fallback_evictions: RefCell<BTreeMap<Address, u32>>,
 }
 
 impl MoveState {
@@ -44,6 +45,8 @@ impl MoveState {
     }
 
     pub(super) fn on_listed(&self, backends: &[(Address, Role)]) {
+        let is_listed = |address| backends.iter().any(|&(listed, _)| listed == address);
+        self.fallback_evictions.borrow_mut().retain(|&address, _| is_listed(address));
         let fallbacks = backends.iter().filter(|&&(_, role)| role == Role::Fallback);
         let fallbacks: BTreeSet<_> = fallbacks.map(|&(address, _)| address).collect();
         if *self.fallbacks.borrow() != fallbacks {
@@ -61,6 +64,15 @@ impl MoveState {
 
     pub(super) fn count(&self, reason: MoveReason, connections: u64) {
         self.totals[reason as usize].update(|total| total + connections);
+    }
+
+    pub(super) fn count_fallback_eviction(&self, backend: Address) {
+        *self.fallback_evictions.borrow_mut().entry(backend).or_default() += 1;
+    }
+
+    /// How often this backend's connections were moved because it is a fallback.
+    pub(crate) fn fallback_evictions(&self, backend: Address) -> u32 {
+        self.fallback_evictions.borrow().get(&backend).copied().unwrap_or(0)
     }
 
     /// How many connections have been moved for this reason.

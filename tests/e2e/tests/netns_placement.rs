@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use hawser_e2e::{HawserExt, NameServer, Pki, Probes, Role, Server, Session, proxy};
+use hawser_e2e::{Ending, HawserExt, NameServer, Pki, Probes, Role, Server, Session, proxy};
 use hawser_rig::Driver::{Epoll, Uring};
 use hawser_rig::{Hawser, Host, Network, Upgradable, WAIT_TIMEOUT, hawser_binary, run, wait_until};
 use serde_json::{Value, json};
@@ -113,12 +113,18 @@ fn a_reload_to_nearest_measures_backends_whose_probes_keep_their_connections() {
     node.enter(|| {
         let near = Server::start();
         let config = |mode| {
-            format!("listen = '127.0.0.1:0'\nbalance = '{mode}'\nweight = '{}=1000'", far.address)
+            let weight = format!("weight = '{}=1000'", far.address);
+            format!("listen = '127.0.0.1:0'\nbalance = '{mode}'\n{weight}\nrebalance-over = '1s'")
         };
         let builder = proxy(Uring, [&near, &far], "--probe http").in_host(&node);
         let hawser = Upgradable::start(builder, &config("affinity"));
         hawser.wait_until_ready([&near, &far]);
         assert!(backends(&hawser).iter().all(|backend| backend["near"].is_null()));
+        // With that weight, affinity chooses the near server for one host name in a thousand.
+        run(&mut hawser.control(["drain", &near.address.to_string()]));
+        let mut session = Session::open(hawser.address());
+        assert_eq!(session.backend, far.address);
+        run(&mut hawser.control(["enable", &near.address.to_string()]));
 
         hawser.configure(&config("nearest"));
         hawser.reload();
@@ -130,6 +136,7 @@ fn a_reload_to_nearest_measures_backends_whose_probes_keep_their_connections() {
                 .eq([Some(true), Some(false)])
         });
         wait_for_traffic_to_reach(&hawser, &[near.address]);
+        assert_eq!(session.ending_within(3 * WAIT_TIMEOUT), Some(Ending::Reset));
     });
 }
 

@@ -184,6 +184,16 @@ impl Host {
 
     /// Returns the local and remote address of each established IPv4 TCP connection in this host.
     pub fn connections(&self) -> Vec<(SocketAddr, SocketAddr)> {
+        self.connections_with_timer("")
+    }
+
+    /// Returns those of the connections that are idle and send no keepalives.
+    pub fn connections_without_keepalives(&self) -> Vec<(SocketAddr, SocketAddr)> {
+        self.connections_with_timer("00:")
+    }
+
+    /// `timer` is the start of the kernel's column for the running timer, in which `00` is none.
+    fn connections_with_timer(&self, timer: &str) -> Vec<(SocketAddr, SocketAddr)> {
         const ESTABLISHED: &str = "01";
         let table = self.enter(|| fs::read_to_string("/proc/thread-self/net/tcp"));
         let table = table.expect("read the TCP table");
@@ -193,7 +203,9 @@ impl Host {
             Some(SocketAddr::from((ip, u16::from_str_radix(port, 16).ok()?)))
         };
         let connection = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [_, local, remote, ESTABLISHED, ..] => parse(local).zip(parse(remote)),
+            [_, local, remote, ESTABLISHED, _, running, ..] if running.starts_with(timer) => {
+                parse(local).zip(parse(remote))
+            }
             _ => None,
         };
         table.lines().filter_map(connection).collect()

@@ -11,8 +11,9 @@ use crate::table::Slot;
 
 /// The longest poll on any host.
 const POLL_MAX: Duration = Duration::from_micros(35);
-/// The whole cost of a sleep, as a multiple of the CPU time that the sleeper is charged for it. The
-/// waker pays for an interrupt, and the core takes time to leave its idle state.
+/// A poll may last this many times the CPU time that the worker is charged for a sleep. The waker also
+/// pays for an interrupt, the core takes time to leave its idle state, and a quick backend's reply
+/// must fit into the poll.
 const SLEEP_COST_FACTOR: u32 = 6;
 /// One sleep in this many is measured, which takes two system calls.
 const WAKES_PER_MEASUREMENT: u32 = 64;

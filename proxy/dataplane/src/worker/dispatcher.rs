@@ -12,10 +12,10 @@ use std::time::{Duration, Instant};
 
 use rustix::net::getpeername;
 
-use crate::balance::{RecentCloses, should_pass_client};
 use crate::report::Report;
 use crate::shared::{Client, Shared, WorkerHandle};
 use crate::socket;
+use crate::worker_balance::{RecentCloses, should_pass_client};
 
 /// The bytes that a worker sends to the canary connection instead of relaying it. They prove that
 /// the connection reached this process and not another listener on the same port.

@@ -66,10 +66,10 @@ impl Evictor {
             let (slot, cause) = if let Some(slot) = self.next_to_evict(connections, routing) {
                 (slot, ResetCause::Evicted)
             } else if self.mover.is_active() {
-                let Some(slot) = self.mover.visit_next(connections, routing, driver, now) else {
+                let Some(to_move) = self.mover.visit_next(connections, routing, driver, now) else {
                     continue;
                 };
-                (slot, ResetCause::Moved)
+                to_move
             } else {
                 self.close_pending(EVICTIONS_PER_TURN - evicted, driver);
                 return;

@@ -1,6 +1,6 @@
 //! Resets the sessions that have carried nothing for their service's idle timeout.
 //!
-//! A message leaves no mark for this. A scan asks the kernel when a session's sockets last carried a
+//! Relaying records no timestamp. A scan asks the kernel when a session's sockets last carried a
 //! byte, and does not ask again until a whole timeout has passed since then.
 
 use std::time::{Duration, Instant};
@@ -30,8 +30,8 @@ pub(super) struct IdleScanner {
     next_scan: Option<Instant>,
     /// The slots that the present scan has yet to visit. They may have been freed or reused.
     unvisited: Vec<Slot>,
-    /// For each slot, a time since which its session is known not to have been idle throughout. An
-    /// entry that an earlier session left is true of a later one too, because that began after it.
+    /// For each slot, the last time at which its session is known to have carried a byte. An entry
+    /// that an earlier session left does no harm, because the later session began after it.
     active_at: Vec<Option<Instant>>,
 }
 

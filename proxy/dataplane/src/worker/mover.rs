@@ -8,6 +8,7 @@ use hawser_net::moves::Activity;
 use super::connection_table::ConnectionTable;
 use super::routing_table::{BackendId, RoutingTable};
 use super::session::Session;
+use crate::counters::ResetCause;
 use crate::driver::{Driver, Leg};
 use crate::move_request::MoveRequest;
 use crate::plan::Mode;
@@ -60,14 +61,14 @@ impl Mover {
         !self.searches.is_empty()
     }
 
-    /// Looks at one connection, and returns its slot if it must be reset now.
+    /// Looks at one connection, and returns its slot and the cause to count if it must be reset now.
     pub(super) fn visit_next(
         &mut self,
         connections: &mut ConnectionTable,
         routing: &RoutingTable,
         driver: &impl Driver,
         now: Instant,
-    ) -> Option<Slot> {
+    ) -> Option<(Slot, ResetCause)> {
         let Search { request, unvisited } = self.searches.last_mut()?;
         // A client that is reset must be able to return.
         let may_move = request.is_open(now) && routing.plan().mode == Mode::Serve;
@@ -83,7 +84,7 @@ impl Mover {
             return None;
         }
         let is_quiet = activity(session, driver).is_some_and(Activity::is_quiet);
-        request.claim(source, is_quiet).then_some(slot)
+        request.claim(source, is_quiet).then_some((slot, request.cause))
     }
 }
 

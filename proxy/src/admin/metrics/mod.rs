@@ -191,7 +191,7 @@ fn add_backend(families: &mut Families, info: &ServiceInfo, health: &BackendHeal
         "hawser_backend_evictions_total",
         "Times that the backend's connections were reset.",
         &[service, backend],
-        standing.evictions.into(),
+        (standing.evictions + info.moves.fallback_evictions(standing.backend)).into(),
     );
     for evidence in &health.evidence {
         if let Some(latency) = evidence.latency {

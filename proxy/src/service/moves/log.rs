@@ -52,7 +52,7 @@ impl MoveLog {
         let unlogged = std::mem::take(&mut self.unlogged);
         let target = self.target.map(|target| target.to_string());
         if self.goal == Goal::LeaveFallbacks {
-            // Leaving a fallback has been logged as an eviction since the first release.
+            // Programs that read the log expect an `evicted` event for this.
             let reason = "it may be a VIP, and a listed server has stayed ready";
             for (backend, connections) in unlogged {
                 warn!(

@@ -1,10 +1,11 @@
 //! Gives the planners a service's backends, and passes their rounds on to the workers.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hawser_dataplane::{Mode, MoveRequest};
+use hawser_dataplane::{Mode, MoveRequest, ResetCause};
 use hawser_health::Monitor;
 use hawser_health::judge::State;
 use hawser_net::moves::{Candidate, Decision, Goal, Pace, Placement, Planner, ROUND_INTERVAL};
@@ -34,6 +35,8 @@ struct Job {
     log: MoveLog,
     /// The last round, until its result has been read, and its target.
     round: Option<(Arc<MoveRequest>, Option<Address>)>,
+    /// The fallbacks from which this job has moved connections.
+    left_fallbacks: BTreeSet<Address>,
 }
 
 impl MoveTask {
@@ -94,7 +97,9 @@ impl MoveTask {
                 Decision::Wait => {}
                 Decision::Pause(trouble) => job.log.pause(trouble),
                 Decision::Move(round) => {
-                    let request = Arc::new(MoveRequest::new(id, &round, now));
+                    // The metrics and the log count leaving a fallback as an eviction.
+                    let cause = if is_fallback { ResetCause::Evicted } else { ResetCause::Moved };
+                    let request = Arc::new(MoveRequest::new(id, &round, cause, now));
                     table.pool().request_moves(&request);
                     state.requests.borrow_mut().push(Arc::clone(&request));
                     job.round = Some((request, round.target));
@@ -124,7 +129,13 @@ impl Job {
             Goal::RebalanceOver(_) => MoveReason::Rebalance,
         };
         let log = MoveLog::new(service.into(), goal);
-        Self { reason, planner: Planner::new(goal, placement), log, round: None }
+        Self {
+            reason,
+            planner: Planner::new(goal, placement),
+            log,
+            round: None,
+            left_fallbacks: BTreeSet::new(),
+        }
     }
 
     fn finish_round(&mut self, now: Instant, state: &MoveState) {
@@ -134,6 +145,9 @@ impl Job {
                 self.planner.on_moved(now, connections);
                 self.log.add(source, target, connections);
                 state.count(self.reason, connections.into());
+                if self.reason == MoveReason::Fallback && self.left_fallbacks.insert(source) {
+                    state.count_fallback_eviction(source);
+                }
             }
         }
         self.log.flush_if_due(now);
@@ -172,6 +186,9 @@ fn placement(service: &Service) -> Placement {
 
 fn candidates(service: &Service) -> Vec<Candidate> {
     let fallbacks = service.moves.fallbacks.borrow();
+    // A suspect primary stays ahead of the backups, and a client must not be moved to it.
+    let first = service.routes.list.iter().find(|route| route.eligibility != Eligibility::Excluded);
+    let has_target = first.is_some_and(|route| route.eligibility == Eligibility::Usable);
     let mut candidates = Vec::new();
     for route in &service.routes.list {
         let address = route.backend.address;
@@ -180,13 +197,17 @@ fn candidates(service: &Service) -> Vec<Candidate> {
             address,
             rank: route.rank,
             weight: route.weight.into(),
-            is_ready: standing.state == State::Ready,
-            is_usable: standing.eligibility() == Eligibility::Usable,
+            // A server whose supervisor is down is waited for like a lost one, since it will return.
+            is_ready: standing.state == State::Ready && !standing.is_demoted(),
+            is_suspect: standing.state == State::Suspect,
+            is_usable: has_target && standing.eligibility() == Eligibility::Usable,
             is_fallback: fallbacks.contains(&address),
             // The round trip is zero until a heartbeat has been answered.
             latency: standing.reachable_since.map(|_| standing.round_trip),
             connections: route.backend.connections(),
         });
     }
+    // A drained backend keeps its place among the routes.
+    candidates.sort_by_key(|candidate| !candidate.is_usable);
     candidates
 }

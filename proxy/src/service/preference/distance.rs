@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use hawser_net::Address;
 use serde::{Deserialize, Serialize};
 
-/// A backend joins the tier of a nearer one if it is no further than this and a quarter more. It
-/// leaves that tier only at twice the difference.
+/// A backend joins the tier of a nearer one if its round trip is longer by no more than this margin
+/// plus a quarter of the nearer one's. It leaves that tier only at twice that difference.
 const MARGIN: Duration = Duration::from_millis(5);
 const MARGIN_DIVISOR: u32 = 4;
 /// The estimate rises only after this many samples in a row are too long for it.

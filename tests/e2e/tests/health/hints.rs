@@ -1,6 +1,7 @@
 //! A hint from a worker triggers an early probe, within a budget, and never evicts a backend by
 //! itself.
 
+use std::io::{Read, Write};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ use crate::cluster;
 
 on_both_drivers!(
     unanswered_client_bytes_bring_a_probe_forward,
+    a_window_update_is_no_answer,
     a_backend_reset_brings_a_probe_forward,
     a_watch_that_goes_quiet_brings_a_probe_forward,
     a_storm_of_hints_stays_within_the_budget_and_cuts_nothing,
@@ -54,6 +56,20 @@ fn assert_brings_a_probe_forward(driver: Driver, hint: impl Fn(Link) -> Option<L
 fn unanswered_client_bytes_bring_a_probe_forward(driver: Driver) {
     assert_brings_a_probe_forward(driver, |mut link| {
         link.client.send(10);
+        Some(link)
+    });
+}
+
+/// An apiserver that has lost etcd acknowledges a request's body like this, and then says nothing.
+fn a_window_update_is_no_answer(driver: Driver) {
+    let mut tls_record = [0; 35];
+    tls_record[..5].copy_from_slice(&[23, 3, 3, 0, 30]);
+    assert_brings_a_probe_forward(driver, |mut link| {
+        link.client.transfer(&mut link.server, 100);
+        link.server.stream.write_all(&tls_record).unwrap();
+        let mut relayed = [0; 35];
+        link.client.stream.read_exact(&mut relayed).unwrap();
+        assert_eq!(relayed, tls_record);
         Some(link)
     });
 }

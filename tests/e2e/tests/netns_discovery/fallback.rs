@@ -28,5 +28,10 @@ fn a_fallback_is_left_by_a_planned_move() {
         let moves = sum_series(&http_get(&hawser, "/metrics").1, series);
         let had_trouble = hawser.events_named("state").iter().any(|e| e.text("state") == "suspect");
         assert!(moves == Some(1.0) || had_trouble, "{moves:?}");
+
+        let metrics = http_get(&hawser, "/metrics").1;
+        let resets = r#"hawser_resets_total{service="default",cause="evicted"}"#;
+        assert_eq!(sum_series(&metrics, resets), Some(1.0));
+        assert_eq!(sum_series(&metrics, "hawser_backend_evictions_total"), Some(1.0));
     });
 }

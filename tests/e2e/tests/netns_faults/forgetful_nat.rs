@@ -22,13 +22,13 @@ fn a_witness_whose_idle_connections_were_forgotten_answers_on_new_ones() {
     link.assert_works();
     thread::sleep(IDLE_TIME);
     let mut dropped = 0;
-    for (local, remote) in cluster.node.connections() {
+    for (local, remote) in cluster.node.connections_without_keepalives() {
         if !remote.ip().is_loopback() && remote != link.backend {
             cluster.node.drop_flow(local.port());
             dropped += 1;
         }
     }
-    assert_eq!(dropped, 4, "each standby has a connection for each test");
+    assert_eq!(dropped, 2, "only the heartbeat of each standby has no keepalives");
 
     cluster.backend(link.backend).1.hang_path(READ_THROUGH);
     link.client.send(10);

@@ -158,6 +158,7 @@ impl Fleet {
             rank: standing.rank.into(),
             weight: 1,
             is_ready: standing.state == State::Ready,
+            is_suspect: standing.state == State::Suspect,
             is_usable: standing.eligibility() == Eligibility::Usable,
             is_fallback: false,
             latency: standing.reachable_since.map(|_| standing.round_trip),
