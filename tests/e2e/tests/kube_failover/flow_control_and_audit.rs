@@ -92,6 +92,7 @@ fn start_control_plane() -> ControlPlane {
     }
     plane.wait_for_server(0);
     plane.wait_for_server(1);
+    plane.wait_until_all_listed();
 
     let kubectl = || plane.admin.kubectl(&plane.node, plane.servers[0].address());
     run(kubectl().args(["create", "--validate=strict", "-f"]).arg(shipped("flow-schema.yaml")));

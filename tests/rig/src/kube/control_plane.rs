@@ -8,7 +8,7 @@ use rustls::pki_types::CertificateDer;
 use super::{Apiserver, Etcd, User};
 use crate::{
     Ca, Daemon, Driver, Hawser, HawserBuilder, Host, Https, Identity, Network, Validity,
-    WAIT_TIMEOUT,
+    WAIT_TIMEOUT, wait_until,
 };
 
 /// A watch that a node may open and that reports no changes. Without `resourceVersion`, it fails on
@@ -73,6 +73,19 @@ impl ControlPlane {
 
     pub fn wait_for_server(&self, server: usize) {
         self.servers[server].wait_until_ready(&self.admin.tls);
+    }
+
+    /// A server can be ready some seconds before it is in the list that discovery reads.
+    #[track_caller]
+    pub fn wait_until_all_listed(&self) {
+        let path = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
+        wait_until("every server to be listed", 3 * WAIT_TIMEOUT, || {
+            let reply = self.connect(&self.admin, self.servers[0].address()).get(path);
+            let is_listed = |body: &str, server: &Apiserver| {
+                body.contains(&format!("\"{}\"", server.address().ip()))
+            };
+            reply.is_ok_and(|reply| self.servers.iter().all(|it| is_listed(&reply.body, it)))
+        });
     }
 
     pub fn addresses(&self) -> Vec<SocketAddr> {
