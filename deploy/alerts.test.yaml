@@ -33,12 +33,10 @@ tests:
 
 - interval: 1m
   input_series:
-  - {series: 'hawser_backend_state{instance="a",service="api",backend="x",state="down"}', values: 1x10}
-  - {series: 'hawser_backend_state{instance="a",service="api",backend="x",state="not-ready"}', values: 0x10}
-  - {series: 'hawser_backend_state{instance="b",service="api",backend="x",state="down"}', values: 0x10}
-  - {series: 'hawser_backend_state{instance="b",service="api",backend="x",state="not-ready"}', values: 1x10}
-  - {series: 'hawser_backend_state{instance="a",service="api",backend="y",state="down"}', values: 1x10}
-  - {series: 'hawser_backend_state{instance="b",service="api",backend="y",state="down"}', values: 0x10}
+  - {series: 'hawser_backend_failed{instance="a",service="api",backend="x"}', values: 1x10}
+  - {series: 'hawser_backend_failed{instance="b",service="api",backend="x"}', values: 1x10}
+  - {series: 'hawser_backend_failed{instance="a",service="api",backend="y"}', values: 1x10}
+  - {series: 'hawser_backend_failed{instance="b",service="api",backend="y"}', values: 0x10}
   alert_rule_test:
   - alertname: HawserBackendFailing
     eval_time: 10m
@@ -48,9 +46,32 @@ tests:
 
 - interval: 1m
   input_series:
-  - {series: 'hawser_backend_evictions_total{instance="a",service="api",backend="x"}', values: 0x10 1x9 2x9}
-  - {series: 'hawser_backend_evictions_total{instance="a",service="api",backend="y"}', values: 0x10 1x9 2x9}
-  - {series: 'hawser_backend_evictions_total{instance="b",service="api",backend="x"}', values: 50x10 51x9 53x9}
+  - {series: 'hawser_backend_state{instance="a",service="api",backend="x",state="ready"}', values: 1x80}
+  - {series: 'hawser_backend_state{instance="a",service="api",backend="y",state="ready"}', values: 1x59 stale}
+  - {series: 'hawser_backend_state{instance="b",service="etcd",backend="x",state="ready"}', values: 1x80}
+  - {series: 'hawser_backend_state{instance="b",service="etcd",backend="y",state="ready"}', values: _x40 1x19 stale}
+  alert_rule_test:
+  - alertname: HawserFewerBackends
+    eval_time: 80m
+    exp_alerts:
+    - exp_labels: {severity: warning, service: api}
+      exp_annotations: {summary: "api has fewer ready servers than it usually had in the last day."}
+
+- interval: 1m
+  input_series:
+  - {series: 'hawser_backend_withheld{instance="a",service="api",backend="x"}', values: 1x370}
+  - {series: 'hawser_backend_withheld{instance="b",service="api",backend="y"}', values: 0x30 1x339}
+  alert_rule_test:
+  - alertname: HawserBackendDrained
+    eval_time: 370m
+    exp_alerts:
+    - exp_labels: {severity: warning, service: api, backend: x}
+      exp_annotations: {summary: "x is still drained or evicted on some nodes. See `hawser enable`."}
+
+- interval: 1m
+  input_series:
+  - {series: 'hawser_evictions_total{instance="a",service="api"}', values: 0x10 2x9 4x9}
+  - {series: 'hawser_evictions_total{instance="b",service="api"}', values: 50x10 51x9 53x9}
   alert_rule_test:
   - alertname: HawserEvictingOften
     eval_time: 30m

@@ -20,19 +20,39 @@ groups:
     annotations:
       summary: "{{ $labels.instance }} has no ready backend for {{ $labels.service }}. See `hawser status`."
 
-  # Averaging over the nodes gives one alert for each server, however many nodes see it fail.
+  # This and the next two alerts fire once for the fleet. A `cluster` label keeps clusters apart.
   - alert: HawserBackendFailing
-    expr: |
-      avg by (job, service, backend) (
-        sum without (state) (hawser_backend_state{state=~"down|not-ready"})
-      ) > 0.5
+    expr: avg by (job, cluster, service, backend) (hawser_backend_failed) > 0.5
     for: 5m
     labels: {severity: warning}
     annotations:
       summary: "Most nodes find {{ $labels.backend }} down or not ready. Look at that server."
 
+  - record: service:hawser_ready_backends:median
+    expr: |
+      quantile by (job, cluster, service) (0.5,
+        sum without (backend, state) (hawser_backend_state{state=~"ready|recovering"})
+      )
+
+  # This also catches a server that left the list in good order, and did not come back.
+  - alert: HawserFewerBackends
+    expr: |
+      service:hawser_ready_backends:median
+        < quantile_over_time(0.5, service:hawser_ready_backends:median[1d])
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.service }} has fewer ready servers than it usually had in the last day."
+
+  - alert: HawserBackendDrained
+    expr: count by (job, cluster, service, backend) (hawser_backend_withheld == 1)
+    for: 6h
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.backend }} is still drained or evicted on some nodes. See `hawser enable`."
+
   - alert: HawserEvictingOften
-    expr: sum without (backend) (increase(hawser_backend_evictions_total[30m])) > 3.5
+    expr: increase(hawser_evictions_total[30m]) > 3.5
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.instance }} keeps changing servers for {{ $labels.service }}. See `hawser events`."

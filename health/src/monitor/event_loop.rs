@@ -332,6 +332,7 @@ impl Monitor {
         if self.setup.settings.probe == ProbeKind::Etcd {
             self.check_etcd_cluster(now, probe, &mut answer);
         }
+        log::answer(&self.setup.settings.service, probe, &answer);
         self.results.record(probe, &answer);
         self.judge.on_answer(now, probe, answer.outcome, answer.latency);
     }

@@ -1,18 +1,43 @@
-//! The log events for the judge's decisions and the operator's orders.
+//! The log events for probes, the judge's decisions and the operator's orders.
 
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use super::settings::Settings;
 use super::status::AdminState;
 use crate::credentials::ClusterCa;
 use crate::discovery::Cluster;
-use crate::judge::{Action, State};
+use crate::judge::{Action, Outcome, Probe, State};
+use crate::probe::Answer;
 use crate::{Address, text};
+
+/// `--log-level` selects the debug lines of probes by this name.
+const PROBE_TARGET: &str = "hawser::probe";
+
+pub(super) fn answer(service: &str, Probe { backend, test, asked_at, .. }: Probe, answer: &Answer) {
+    debug!(
+        target: PROBE_TARGET, event = "probe_answered", service, %backend,
+        "{backend} {test} after {:.1?}: {}", asked_at.elapsed(), describe(&answer.outcome)
+    );
+}
+
+fn describe(outcome: &Outcome) -> String {
+    match outcome {
+        Outcome::Passed => "passed".to_owned(),
+        Outcome::Failed(reason) | Outcome::Unfit(reason) => format!("failed: {reason}"),
+        Outcome::Leaving(reason) => format!("is shutting down: {reason}"),
+        Outcome::Refused => "connection refused".to_owned(),
+        Outcome::Rejected(reason) => format!("was rejected: {reason}"),
+        Outcome::Throttled => "was throttled".to_owned(),
+        Outcome::Unasked(reason) => format!("could not be sent: {reason}"),
+    }
+}
 
 pub(super) fn decision(settings: &Settings, action: &Action) {
     let service = &settings.service;
     match action {
-        Action::Ask(_) => {}
+        Action::Ask(Probe { backend, test, .. }) => {
+            debug!(target: PROBE_TARGET, event = "probe_sent", service, %backend, "{backend} is sent a {test} probe");
+        }
         Action::Changed { backend, from, to, reason } => {
             let from = from.name();
             let state = to.name();

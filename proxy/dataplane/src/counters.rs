@@ -16,6 +16,8 @@ pub struct WorkerCounters {
     pub connections: Counter,
     /// Those of `connections` that this worker accepted itself.
     pub local_connections: Counter,
+    /// Clients that were reset at once, at the connection limit or for want of a descriptor.
+    pub refused: Counter,
     /// Connections that have left the worker.
     pub(crate) closes: Counter,
     /// Bytes relayed through a buffer, in both directions.

@@ -11,7 +11,7 @@ use rustix::event::{EventfdFlags, eventfd};
 /// A bounded queue between threads, with an eventfd that wakes the receiver.
 ///
 /// A worker can send and receive on it without waiting and without taking a lock.
-pub struct MessageQueue<T> {
+pub(crate) struct MessageQueue<T> {
     sender: Sender<T>,
     receiver: Receiver<T>,
     waker: Arc<OwnedFd>,
@@ -25,13 +25,13 @@ impl<T> MessageQueue<T> {
     }
 
     /// Returns the eventfd, which is readable while messages may be waiting.
-    pub fn waker(&self) -> Arc<OwnedFd> {
+    pub(crate) fn waker(&self) -> Arc<OwnedFd> {
         Arc::clone(&self.waker)
     }
 
     /// Clears the eventfd and returns the messages that are waiting now. A later message makes
     /// the eventfd readable again.
-    pub fn receive_all(&self) -> impl Iterator<Item = T> {
+    pub(crate) fn receive_all(&self) -> impl Iterator<Item = T> {
         let _ = rustix::io::read(&self.waker, &mut [0; 8]);
         self.drain()
     }
@@ -40,6 +40,10 @@ impl<T> MessageQueue<T> {
     /// than the usual receiver can call it without swallowing that one's wake-up.
     pub(crate) fn drain(&self) -> impl Iterator<Item = T> {
         self.receiver.try_iter().take(self.receiver.len())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.receiver.len()
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -85,5 +85,5 @@ impl Source {
 }
 
 fn take_one(count: &AtomicU32) -> bool {
-    count.try_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok()
+    count.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok()
 }

@@ -13,11 +13,10 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use crate::counters::WorkerCounters;
 use crate::driver::{Driver, Epoll, Uring};
 use crate::listing::Listing;
-use crate::message_queue::MessageQueue;
 use crate::migrated::MigratedConnection;
 use crate::move_request::MoveRequest;
 use crate::plan::{Mode, Plan, ServicePlan};
-use crate::report::Report;
+use crate::report_queue::ReportQueue;
 use crate::settings::{DriverChoice, PoolSettings};
 use crate::shared::{Client, Shared};
 use crate::worker::{Leaks, Worker};
@@ -83,7 +82,7 @@ impl WorkerPool {
     }
 
     /// Returns the queue on which the workers' reports arrive.
-    pub fn reports(&self) -> &MessageQueue<Report> {
+    pub fn reports(&self) -> &ReportQueue {
         &self.shared.reports
     }
 

@@ -20,12 +20,11 @@ use crate::message_queue::MessageQueue;
 use crate::migrated::MigratedConnection;
 use crate::move_request::MoveRequest;
 use crate::plan::Plan;
-use crate::report::Report;
+use crate::report_queue::ReportQueue;
 use crate::settings::PoolSettings;
 
 const INBOX_CAPACITY: usize = 256;
 const MOVE_REQUESTS_CAPACITY: usize = 128;
-const REPORTS_CAPACITY: usize = 256;
 /// The control socket has no more clients than this.
 const LISTING_REQUESTS_MAX: usize = 32;
 /// No pause has this number.
@@ -39,7 +38,7 @@ pub(crate) struct Shared {
     /// The source address of the canary: hawser's own test of whether new connections reach it.
     pub(crate) canary: ArcSwapOption<SocketAddr>,
     pub(crate) workers: Box<[WorkerHandle]>,
-    pub(crate) reports: MessageQueue<Report>,
+    pub(crate) reports: ReportQueue,
     /// A worker sends on this when it has paused, to wake the thread that waits for that.
     pub(crate) pause_signals: MessageQueue<()>,
     /// The sum of the workers' loads, which is kept so that an accept need not read them all.
@@ -56,7 +55,7 @@ impl Shared {
             plan: ArcSwap::default(),
             canary: ArcSwapOption::empty(),
             workers: workers.collect::<io::Result<_>>()?,
-            reports: MessageQueue::new(REPORTS_CAPACITY)?,
+            reports: ReportQueue::new()?,
             pause_signals: MessageQueue::new(1)?,
             total_load,
         })
@@ -106,7 +105,7 @@ impl WorkerHandle {
     /// Counts a new client, unless all workers together have `limit` connections already.
     pub(crate) fn try_add_client(&self, limit: u32) -> bool {
         let add_one = |total: u32| if total < limit { Some(total + 1) } else { None };
-        let has_room = self.total_load.try_update(Relaxed, Relaxed, add_one).is_ok();
+        let has_room = self.total_load.fetch_update(Relaxed, Relaxed, add_one).is_ok();
         if has_room {
             self.load.fetch_add(1, Relaxed);
         }

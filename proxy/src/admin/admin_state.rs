@@ -69,14 +69,14 @@ pub(super) async fn set(
             Some(AdminState::Evicted) => format!("is evicted{period}, with {connections} reset"),
             None => "is enabled".to_owned(),
         };
-        lines.push(format!("{}: {backend} {result}", service.name));
+        lines.push(format!("{}: {backend} {result}", service.shown_name()));
     }
 
     // Every order is in force before the first wait for a disk.
     selected.dedup_by(|(service, _), (previous, _)| Rc::ptr_eq(&service.orders, &previous.orders));
     for (service, _) in &selected {
         if let Err(failure) = service.orders.save().await {
-            lines.push(format!("{}: {}", service.name, failure.line()));
+            lines.push(format!("{}: {}", service.shown_name(), failure.line()));
         }
     }
     Ok(lines)
@@ -135,7 +135,9 @@ async fn select_in_service(
         }
     }
     if takes_one_out && !leaves_a_usable_one && !request.force {
-        return Err(AdminStateError::LastUsableBackend { service: service.name.clone() });
+        return Err(AdminStateError::LastUsableBackend {
+            service: service.shown_name().to_owned(),
+        });
     }
 
     // A backend keeps its admin state after it has left the list, and can still be enabled.
@@ -145,7 +147,10 @@ async fn select_in_service(
 }
 
 fn names_service(request: &SetAdminState, service: &ServiceInfo) -> bool {
-    request.service.as_ref().is_none_or(|name| *name == service.name)
+    request
+        .service
+        .as_ref()
+        .is_none_or(|name| *name == service.name || name == service.shown_name())
 }
 
 fn names_backend(request: &SetAdminState, backend: Address) -> bool {

@@ -14,6 +14,7 @@ use crate::unix_socket;
 
 /// This is longer than an upgrade may take.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
+const REPEATS_MAX: usize = 5;
 /// This has room for the status of 64 services with 3,072 backends each.
 const REPLY_BYTES_MAX: u64 = 256 << 20;
 
@@ -57,9 +58,7 @@ fn remedy_for(kind: ErrorKind) -> &'static str {
         ErrorKind::WouldBlock | ErrorKind::TimedOut => {
             "it did not answer in time, so look at its log"
         }
-        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => {
-            "it may just have been upgraded or stopped, so try again"
-        }
+        _ if is_hang_up(kind) => "it may be stopping or have too many clients, so try again",
         _ => "check that it is running",
     }
 }
@@ -96,16 +95,29 @@ pub(crate) fn instances(named: Option<&Path>, label: &str) -> Vec<PathBuf> {
     sockets
 }
 
-fn is_trusted(socket: &Path) -> bool {
+pub(crate) fn is_trusted(socket: &Path) -> bool {
     control_socket::connect(socket).and_then(unix_socket::peer_is_trusted).unwrap_or(false)
 }
 
 /// Sends one request, and waits for its reply.
 pub(crate) fn ask<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T, ClientError> {
-    match exchange(socket, request) {
+    let mut result = exchange(socket, request);
+    // After an upgrade the old process hangs up on the clients that it has not answered. The new
+    // process has the same socket by then, and every request is safe to repeat.
+    for _ in 0..REPEATS_MAX {
+        if !result.as_ref().is_err_and(|error| is_hang_up(error.kind())) {
+            break;
+        }
+        result = exchange(socket, request);
+    }
+    match result {
         Ok(reply) => reply.map_err(ClientError::Rejected),
         Err(source) => Err(ClientError::Unreachable { socket: socket.to_owned(), source }),
     }
+}
+
+fn is_hang_up(kind: ErrorKind) -> bool {
+    matches!(kind, ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset)
 }
 
 fn exchange<T: DeserializeOwned>(socket: &Path, request: &Request) -> io::Result<Reply<T>> {

@@ -7,18 +7,18 @@ use hawser_health::judge::{Standing, State};
 use hawser_net::Eligibility;
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
-use hyper::header::CONTENT_TYPE;
+use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, VARY};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use prometheus_client::encoding::prometheus_text;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
 use tokio::time::timeout;
 
+use super::metrics_listener::MetricsListener;
 use super::snapshot::{ServiceSnapshot, Snapshot, SnapshotSource};
-use super::{accept_loop, metrics, unprotected};
+use super::{accept_loop, gzip, metrics, unprotected};
 use crate::liveness;
 
 /// This limits the whole connection.
@@ -28,7 +28,8 @@ const HEAD_BYTES_MAX: usize = 16 * 1024;
 type Page = (StatusCode, String);
 
 /// Runs until it is dropped.
-pub(super) async fn run(listener: Rc<TcpListener>, snapshots: Rc<SnapshotSource>) {
+pub(super) async fn run(listener: Rc<MetricsListener>, snapshots: Rc<SnapshotSource>) {
+    let listener = listener.wait_until_open().await;
     let accept = async || {
         let (stream, _) = listener.accept().await?;
         Ok(stream)
@@ -49,10 +50,15 @@ async fn serve_connection(
             Method::GET | Method::HEAD => page(request.uri().path()).await,
             _ => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".to_owned()),
         };
-        Response::builder()
+        let response = Response::builder()
             .status(status)
             .header(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)
-            .body(Full::<Bytes>::from(body))
+            .header(VARY, "accept-encoding");
+        if request.uri().path() == "/metrics" && gzip::is_accepted(request.headers()) {
+            let body = gzip::compress(body.as_bytes()).await;
+            return response.header(CONTENT_ENCODING, "gzip").body(Full::from(body));
+        }
+        response.body(Full::<Bytes>::from(body))
     };
     // Each connection gets one request, so the limit on accepts is also a limit on requests.
     let mut builder = http1::Builder::new();

@@ -7,17 +7,21 @@ pub(crate) mod client;
 mod connections;
 mod control_server;
 mod control_socket;
+mod gzip;
 mod http_server;
 mod metrics;
+mod metrics_listener;
 pub(crate) mod protocol;
 mod reclaim;
 mod snapshot;
 mod sockets;
 mod status;
 pub(crate) mod unprotected;
+mod warnings;
 
 pub(crate) use control_server::{AdminRequest, ControlClient};
 #[cfg(fuzzing)]
 pub(crate) use http_server::fuzz_http_server;
 pub(crate) use snapshot::SnapshotSource;
 pub(crate) use sockets::AdminSockets;
+pub(crate) use warnings::Warnings;

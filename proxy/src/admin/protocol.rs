@@ -99,6 +99,9 @@ pub(crate) struct Status {
     pub(crate) max_connections: u32,
     /// Why `--node` leaves ports alone.
     pub(crate) notes: Vec<String>,
+    /// How the running process differs from its configuration.
+    #[serde(default)]
+    pub(crate) warnings: Vec<String>,
     #[serde(default)]
     pub(crate) unprotected: Vec<Unprotected>,
     pub(crate) services: Vec<ServiceStatus>,
@@ -128,6 +131,9 @@ impl Unprotected {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ServiceStatus {
     pub(crate) name: String,
+    /// `api`, `supervisor` or `etcd`, for a service of the node.
+    #[serde(default)]
+    pub(crate) short_name: Option<String>,
     pub(crate) ports: Vec<PortStatus>,
     /// The mode of `--balance`.
     #[serde(default)]
@@ -139,6 +145,24 @@ pub(crate) struct ServiceStatus {
     pub(crate) backends: Vec<BackendStatus>,
     #[serde(default)]
     pub(crate) orders: Vec<OrderStatus>,
+    #[serde(default)]
+    pub(crate) failed: Vec<FailedServerStatus>,
+}
+
+impl ServiceStatus {
+    pub(crate) fn shown_name(&self) -> &str {
+        self.short_name.as_deref().unwrap_or(&self.name)
+    }
+}
+
+/// A server that is failing, or was when it left the list within the last hour.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct FailedServerStatus {
+    pub(crate) address: String,
+    /// `down` or `not-ready`.
+    pub(crate) state: String,
+    /// In RFC 3339 form.
+    pub(crate) since: String,
 }
 
 /// A drain or an eviction that is in force.
@@ -177,7 +201,14 @@ pub(crate) struct BackendStatus {
     pub(crate) reason: String,
     /// In RFC 3339 form.
     pub(crate) since: String,
+    /// This is the heartbeat's, or else that of readiness.
     pub(crate) latency_seconds: Option<f64>,
+    #[serde(default)]
+    pub(crate) heartbeat_seconds: Option<f64>,
+    #[serde(default)]
+    pub(crate) readiness_seconds: Option<f64>,
+    #[serde(default)]
+    pub(crate) gets_new_connections: bool,
     pub(crate) connections: u32,
     #[serde(default)]
     pub(crate) connections_total: u64,

@@ -10,6 +10,7 @@ use hawser_net::Address;
 use tokio::sync::watch;
 
 use super::protocol::{PortStatus, Unprotected};
+use super::warnings::Warnings;
 use crate::config::NodeNote;
 use crate::failure::Failure;
 use crate::service::{PortProblem, PortReport, ReclaimState, ServiceDirectory, ServiceInfo};
@@ -18,6 +19,7 @@ pub(crate) struct SnapshotSource {
     services: ServiceDirectory,
     pool: Rc<WorkerPool>,
     node_notes: watch::Receiver<Vec<NodeNote>>,
+    warnings: Rc<Warnings>,
     observing: bool,
 }
 
@@ -26,6 +28,7 @@ pub(super) struct Snapshot {
     pub(super) observing: bool,
     /// Why `--node` leaves ports alone.
     pub(super) node_notes: Vec<String>,
+    pub(super) warnings: Vec<String>,
     pub(super) unprotected: Vec<Unprotected>,
     pub(super) services: Vec<ServiceSnapshot>,
 }
@@ -42,9 +45,10 @@ impl SnapshotSource {
         services: ServiceDirectory,
         pool: Rc<WorkerPool>,
         node_notes: watch::Receiver<Vec<NodeNote>>,
+        warnings: Rc<Warnings>,
         observing: bool,
     ) -> Self {
-        Self { services, pool, node_notes, observing }
+        Self { services, pool, node_notes, warnings, observing }
     }
 
     pub(super) fn pool(&self) -> &WorkerPool {
@@ -80,6 +84,7 @@ impl SnapshotSource {
             pool: Rc::clone(&self.pool),
             observing: self.observing,
             node_notes: notes.into_iter().map(|note| note.text).collect(),
+            warnings: self.warnings.all(),
             unprotected,
             services,
         }

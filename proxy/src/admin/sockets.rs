@@ -8,25 +8,25 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use socket2::SockRef;
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::UnixListener;
 use tokio::sync::{Mutex, MutexGuard, mpsc};
 use tokio::task::JoinSet;
 use tracing::info;
 
 use super::control_server::{AdminRequest, ControlServer};
+use super::metrics_listener::MetricsListener;
 use super::snapshot::SnapshotSource;
+use super::warnings::Warnings;
 use super::{control_socket, http_server};
 use crate::config::Config;
 use crate::failure::Failure;
-use crate::listener::{Listener, WhenBusy};
 use crate::service::ServiceDirectory;
 
 pub(crate) struct AdminSockets {
     control: Rc<UnixListener>,
     /// The value of `--control`, if it was given.
     control_path: Option<PathBuf>,
-    /// The value of `--metrics`, and its listener.
-    metrics: Option<(SocketAddr, Rc<TcpListener>)>,
+    metrics: Option<Rc<MetricsListener>>,
     admin_state_lock: Rc<Mutex<()>>,
     servers: JoinSet<()>,
 }
@@ -36,19 +36,12 @@ impl AdminSockets {
     pub(crate) fn open(
         config: &Config,
         mut inherited: BTreeMap<String, OwnedFd>,
+        warnings: &Rc<Warnings>,
     ) -> Result<Self, Failure> {
-        let cannot_serve = Failure::cannot("serve the control and metrics sockets");
-        let mut metrics = None;
-        if let Some(address) = config.metrics {
-            let fd = match inherited.remove(&metrics_key(address)) {
-                Some(fd) => fd,
-                None => open_metrics(address)?,
-            };
-            let listener = TcpListener::from_std(fd.into()).map_err(&cannot_serve)?;
-            metrics = Some((address, Rc::new(listener)));
-        }
-
-        // The control socket comes last, so that a failure above leaves no file behind.
+        let metrics = config.metrics.map(|address| {
+            let inherited = inherited.remove(&metrics_key(address));
+            Rc::new(MetricsListener::open(address, inherited, Rc::clone(warnings)))
+        });
         let control_path = config.control.as_deref();
         let control = match (inherited.remove(&control_key(control_path)), control_path) {
             (Some(fd), _) => fd.into(),
@@ -56,7 +49,9 @@ impl AdminSockets {
             (None, None) => control_socket::open_default(&config.label())?,
         };
         Ok(Self {
-            control: Rc::new(register(control).map_err(&cannot_serve)?),
+            control: Rc::new(
+                register(control).map_err(Failure::cannot("serve the control socket"))?,
+            ),
             control_path: config.control.clone(),
             metrics,
             admin_state_lock: Rc::default(),
@@ -71,7 +66,7 @@ impl AdminSockets {
         snapshots: SnapshotSource,
     ) -> mpsc::Receiver<AdminRequest> {
         let snapshots = Rc::new(snapshots);
-        if let Some((_, listener)) = &self.metrics {
+        if let Some(listener) = &self.metrics {
             self.servers.spawn_local(http_server::run(Rc::clone(listener), Rc::clone(&snapshots)));
         }
         let (main_loop, requests) = mpsc::channel(1);
@@ -90,10 +85,8 @@ impl AdminSockets {
             };
             info!(event = "control", socket, "the control socket is {socket}");
         }
-        if let Some((_, listener)) = &self.metrics
-            && let Ok(address) = listener.local_addr()
-        {
-            info!(event = "metrics", %address, "metrics are at http://{address}/metrics");
+        if let Some(metrics) = &self.metrics {
+            metrics.report();
         }
     }
 
@@ -105,8 +98,10 @@ impl AdminSockets {
     /// Each socket with its key, for the new process in an upgrade.
     pub(crate) fn for_handover(&self) -> Vec<(String, BorrowedFd<'_>)> {
         let mut sockets = vec![(control_key(self.control_path.as_deref()), self.control.as_fd())];
-        if let Some((address, listener)) = &self.metrics {
-            sockets.push((metrics_key(*address), listener.as_fd()));
+        if let Some(metrics) = &self.metrics
+            && let Some(listener) = metrics.get()
+        {
+            sockets.push((metrics_key(metrics.address), listener.as_fd()));
         }
         sockets
     }
@@ -134,14 +129,6 @@ fn control_key(path: Option<&Path>) -> String {
 
 fn metrics_key(address: SocketAddr) -> String {
     format!("metrics {address}")
-}
-
-fn open_metrics(address: SocketAddr) -> Result<OwnedFd, Failure> {
-    // The usual remedies name flags of a service, which would not help here.
-    let listener = Listener::open(address, WhenBusy::Retry).map_err(|error| {
-        Failure::from(error).with_remedy("give --metrics a free port on an address of this host")
-    })?;
-    listener.fd.try_clone().map_err(Failure::cannot("listen for metrics"))
 }
 
 fn register(listener: std::os::unix::net::UnixListener) -> io::Result<UnixListener> {

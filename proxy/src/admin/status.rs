@@ -3,9 +3,12 @@
 use std::time::SystemTime;
 
 use hawser_health::BackendHealth;
+use hawser_health::judge::Test;
+use hawser_net::Address;
 
-use super::protocol::{BackendStatus, OrderStatus, ServiceStatus, Status};
+use super::protocol::{BackendStatus, FailedServerStatus, OrderStatus, ServiceStatus, Status};
 use super::snapshot::{ServiceSnapshot, Snapshot};
+use crate::service::ServerFailure;
 
 pub(super) fn of(snapshot: &Snapshot) -> Status {
     let pool = &snapshot.pool;
@@ -19,6 +22,7 @@ pub(super) fn of(snapshot: &Snapshot) -> Status {
         connections: pool.connections(),
         max_connections: pool.max_connections(),
         notes: snapshot.node_notes.clone(),
+        warnings: snapshot.warnings.clone(),
         unprotected: snapshot.unprotected.clone(),
         services: snapshot.services.iter().map(service_status).collect(),
     }
@@ -28,12 +32,22 @@ fn service_status(service: &ServiceSnapshot) -> ServiceStatus {
     let health = &service.health;
     ServiceStatus {
         name: service.info.name.clone(),
+        short_name: service.info.short_name.map(str::to_owned),
         ports: service.ports.clone(),
         balance: Some(service.info.balance.to_string()),
         discovery_age_seconds: health.list_age.map(|age| age.as_secs_f64()),
         certificate_expires: health.certificate_expiry.map(rfc3339),
         backends: health.backends.iter().map(|backend| backend_status(service, backend)).collect(),
         orders: orders(service),
+        failed: service.info.failed_servers.iter().map(failed_server_status).collect(),
+    }
+}
+
+fn failed_server_status((address, failure): (&Address, &ServerFailure)) -> FailedServerStatus {
+    FailedServerStatus {
+        address: address.to_string(),
+        state: failure.state.name().to_owned(),
+        since: rfc3339(SystemTime::now() - failure.since.elapsed()),
     }
 }
 
@@ -64,6 +78,9 @@ fn backend_status(service: &ServiceSnapshot, backend: &BackendHealth) -> Backend
         reason: backend.reason.clone(),
         since: rfc3339(SystemTime::now() - backend.since.elapsed()),
         latency_seconds: latency.map(|latency| latency.as_secs_f64()),
+        heartbeat_seconds: latency_of(backend, Test::Heartbeat),
+        readiness_seconds: latency_of(backend, Test::Readiness),
+        gets_new_connections: service.info.first_choices.contains(&address),
         connections: service.info.connections_to(address),
         connections_total: totals.connections,
         bytes_from_client_total: totals.bytes[0],
@@ -75,6 +92,11 @@ fn backend_status(service: &ServiceSnapshot, backend: &BackendHealth) -> Backend
         near: distance.map(|distance| distance.tier == 0),
         admin_state: backend.word,
     }
+}
+
+fn latency_of(backend: &BackendHealth, test: Test) -> Option<f64> {
+    let evidence = backend.evidence.iter().find(|evidence| evidence.test == test)?;
+    Some(evidence.latency?.as_secs_f64())
 }
 
 fn rfc3339(time: SystemTime) -> String {

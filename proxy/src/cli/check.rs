@@ -67,6 +67,7 @@ impl TomlWriter {
         }
         self.key("observe", config.observe);
         self.choice("log-format", config.log_format);
+        self.key("log-level", config.log_level.to_string());
     }
 
     fn node(&mut self, node: &NodeConfig) {

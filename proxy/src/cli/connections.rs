@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hawser_net::text::count;
 
+use super::short_names::ShortNames;
 use super::status::format_age;
 use super::terminal::{Terminal, clean};
 use crate::admin::client;
@@ -20,8 +21,8 @@ const TEXT_COLUMNS: usize = 3;
 type Row = [String; HEADINGS.len()];
 
 pub(super) fn run(control: Option<PathBuf>, json: bool) -> Result<(), Failure> {
-    let ConnectionList { mut connections, left_out } =
-        client::ask(&client::find(control)?, &Request::Connections)?;
+    let socket = client::find(control)?;
+    let ConnectionList { mut connections, left_out } = client::ask(&socket, &Request::Connections)?;
     connections.sort_by(|a, b| b.age_seconds.total_cmp(&a.age_seconds));
 
     let mut terminal = Terminal::new();
@@ -30,6 +31,10 @@ pub(super) fn run(control: Option<PathBuf>, json: bool) -> Result<(), Failure> {
             terminal.line(&serde_json::to_string(connection).unwrap_or_default());
         }
     } else {
+        let short_names = ShortNames::ask(&socket);
+        for connection in &mut connections {
+            short_names.shorten(&mut connection.service);
+        }
         show_table(&mut terminal, &connections);
     }
     terminal.print()?;

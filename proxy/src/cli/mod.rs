@@ -5,8 +5,11 @@
 mod check;
 mod connections;
 mod doctor;
+mod events;
+mod installed;
 mod orders;
 mod reference;
+mod short_names;
 mod status;
 mod terminal;
 mod usage;
@@ -39,9 +42,19 @@ enum Command {
     /// Serve in the foreground until SIGTERM
     Run(Box<RunFlags>),
     /// Validate the settings of run, and print them in full
+    ///
+    /// With no settings, it uses those of the running hawser, or else /etc/hawser/hawser.toml.
     Check(Box<RunFlags>),
     /// Examine this host and the backends, with the settings of run
-    Doctor(Box<RunFlags>),
+    ///
+    /// With no settings, it uses those of the running hawser, or else /etc/hawser/hawser.toml.
+    Doctor {
+        /// Print JSON, in a form that scripts can rely on
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        flags: Box<RunFlags>,
+    },
     /// Show each backend's state, and why
     Status {
         /// Print JSON, in a form that scripts can rely on
@@ -113,7 +126,7 @@ struct InstanceArgs {
 struct BackendArgs {
     /// HOST:PORT as status shows it, or a host for all its backends
     backend: String,
-    /// Only in this service
+    /// Only in this service, such as api, supervisor or etcd on a node
     #[arg(long, value_name = "NAME")]
     service: Option<String>,
     #[command(flatten)]
@@ -160,17 +173,20 @@ fn execute(command: Command, matches: &ArgMatches) -> Result<(), Failure> {
         Command::Run(flags) => {
             let overrides = Overrides::from_command_line(*flags, matches);
             let config = Config::load(&overrides)?;
-            let _log = log::start(config.log_format);
+            let _log = log::start(config.log_format, &config.log_level);
             daemon::run(config, overrides)
         }
         Command::Check(flags) => {
-            check::run(&Config::load(&Overrides::from_command_line(*flags, matches))?)
+            let overrides = Overrides::from_command_line(*flags, matches);
+            check::run(&installed::load_config(overrides, &["check"])?)
         }
-        Command::Doctor(flags) => {
-            doctor::run(&Config::load(&Overrides::from_command_line(*flags, matches))?)
+        Command::Doctor { json, flags } => {
+            let overrides = Overrides::from_command_line(*flags, matches);
+            let command: &[&str] = if json { &["doctor", "--json"] } else { &["doctor"] };
+            doctor::run(&installed::load_config(overrides, command)?, json)
         }
         Command::Status { json, watch, instance } => status::status(instance.control, json, watch),
-        Command::Events { json, instance } => status::events(instance.control, json),
+        Command::Events { json, instance } => events::run(instance.control, json),
         Command::Connections { json, instance } => connections::run(instance.control, json),
         Command::Drain(args) => args.set_admin_state(AdminState::Drained),
         Command::Evict(args) => args.set_admin_state(AdminState::Evicted),

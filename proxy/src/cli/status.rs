@@ -1,4 +1,4 @@
-//! `hawser status` and `hawser events`.
+//! `hawser status`.
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
@@ -9,14 +9,15 @@ use serde_json::json;
 
 use super::orders;
 use super::terminal::{Style, Terminal, clean, print};
-use crate::admin::protocol::{BackendStatus, PortStatus, Request, ServiceStatus, Status};
+use crate::admin::protocol::{
+    BackendStatus, FailedServerStatus, PortStatus, Request, ServiceStatus, Status,
+};
 use crate::admin::{client, unprotected};
 use crate::failure::Failure;
-use crate::log::Event;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// A longer address gets a line of its own, so that the table fits 80 columns.
-const ADDRESS_COLUMNS_MAX: usize = 30;
+const ADDRESS_COLUMNS_MAX: usize = 29;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 pub(super) fn status(control: Option<PathBuf>, json: bool, watch: bool) -> Result<(), Failure> {
@@ -59,38 +60,6 @@ fn watch_json(socket: &Path, mut status: Status) -> Result<(), Failure> {
     }
 }
 
-pub(super) fn events(control: Option<PathBuf>, json: bool) -> Result<(), Failure> {
-    let events: Vec<Event> = client::ask(&client::find(control)?, &Request::Events)?;
-    let mut services = events.iter().filter_map(|event| event.service.as_ref());
-    let first_service = services.next();
-    let has_several_services = services.any(|service| Some(service) != first_service);
-
-    let mut terminal = Terminal::new();
-    for event in &events {
-        if json {
-            terminal.line(&json!(event).to_string());
-        } else {
-            show_event(&mut terminal, event, has_several_services);
-        }
-    }
-    terminal.print()
-}
-
-fn show_event(terminal: &mut Terminal, event: &Event, name_the_service: bool) {
-    let whole_seconds = event.time.get(.."2000-01-01T00:00:00".len()).unwrap_or_default();
-    let time = format!("{}  ", clean(whole_seconds).replace('T', " "));
-    let label = match event.event.as_str() {
-        "evicted" | "would_evict" => terminal.paint(Style::Bad, &time),
-        "held" => terminal.paint(Style::Warning, &time),
-        _ => time.clone(),
-    };
-    let message = match &event.service {
-        Some(service) if name_the_service => format!("{service}: {}", event.message),
-        _ => event.message.clone(),
-    };
-    terminal.paragraph(&label, time.len(), &message);
-}
-
 fn table(status: &Status) -> Terminal {
     let mut terminal = Terminal::new();
     show_unprotected(&mut terminal, status);
@@ -106,6 +75,9 @@ fn table(status: &Status) -> Terminal {
     if driver != "uring" {
         terminal.paragraph("", 2, &status.driver_reason);
     }
+    for warning in &status.warnings {
+        terminal.paragraph(&terminal.paint(Style::Warning, "  ! "), 4, warning);
+    }
     for note in &status.notes {
         let is_shown_above = status.unprotected.iter().any(|entry| note.contains(&entry.cause));
         if !is_shown_above {
@@ -120,7 +92,13 @@ fn table(status: &Status) -> Terminal {
         terminal.line("");
         show_ports(&mut terminal, service);
         show_backends(&mut terminal, service);
+        show_failed_servers(&mut terminal, service);
         orders::show_unlisted(&mut terminal, &service.orders);
+    }
+    let mut backends = status.services.iter().flat_map(|service| &service.backends);
+    if backends.any(|backend| backend.gets_new_connections) {
+        terminal.line("");
+        terminal.line("* gets new connections");
     }
     terminal
 }
@@ -140,7 +118,7 @@ fn show_unprotected(terminal: &mut Terminal, status: &Status) {
 }
 
 fn show_ports(terminal: &mut Terminal, service: &ServiceStatus) {
-    let name = clean(&service.name);
+    let name = clean(service.shown_name());
     let label = format!("{} ", terminal.paint(Style::Heading, &name));
     let ports: Vec<_> = service.ports.iter().map(describe_port).collect();
     let mut parts = Vec::new();
@@ -179,21 +157,37 @@ fn show_backends(terminal: &mut Terminal, service: &ServiceStatus) {
         .filter(|&width| width <= ADDRESS_COLUMNS_MAX)
         .fold("BACKEND".len(), usize::max);
     terminal.line(&format!(
-        "  {:width$}  {:10}  {:>5}  {:>8}  {:>5}  SOURCE",
-        "BACKEND", "STATE", "SINCE", "LATENCY", "CONNS"
+        "  {:width$}  {:10}  {:>5}  {:>9}  {:>5}  SOURCE",
+        "BACKEND", "STATE", "SINCE", "HEARTBEAT", "CONNS"
     ));
-    for backend in backends {
+    let (in_service, taken_out): (Vec<_>, Vec<_>) =
+        backends.iter().partition(|backend| backend.admin_state.is_none());
+    for backend in in_service.into_iter().chain(taken_out) {
         show_backend(terminal, backend, width);
         orders::show(terminal, service, backend);
         terminal.paragraph("", 4, &backend.reason);
     }
 }
 
+/// Shows the failed servers that are not in the table any more.
+fn show_failed_servers(terminal: &mut Terminal, service: &ServiceStatus) {
+    for server in &service.failed {
+        if !service.backends.iter().any(|backend| backend.address == server.address) {
+            let age = format_age(age_of(&server.since).unwrap_or_default());
+            let FailedServerStatus { address, state, .. } = server;
+            let text = format!("{address} became {state} {age} ago, and is no longer listed");
+            terminal.paragraph(&terminal.paint(Style::Bad, "  ! "), 4, &text);
+        }
+    }
+}
+
 /// `width` is that of the column of addresses.
 fn show_backend(terminal: &mut Terminal, backend: &BackendStatus, width: usize) {
     let mut address = clean(&backend.address);
+    let mut mark = if backend.gets_new_connections { '*' } else { ' ' };
     if address.len() > width {
-        terminal.line(&format!("  {address}"));
+        terminal.line(&format!("{mark} {address}"));
+        mark = ' ';
         address.clear();
     }
     let style = match backend.state.as_str() {
@@ -203,11 +197,11 @@ fn show_backend(terminal: &mut Terminal, backend: &BackendStatus, width: usize) 
     };
     let state = terminal.paint(style, &format!("{:10}", clean(&backend.state)));
     let since = format_age(age_of(&backend.since).unwrap_or_default());
-    let latency = format_latency(backend.latency_seconds);
+    let latency = format_latency(backend.heartbeat_seconds);
     let connections = backend.connections;
     let source = clean(&backend.source);
     terminal.line(&format!(
-        "  {address:width$}  {state}  {since:>5}  {latency:>8}  {connections:>5}  {source}"
+        "{mark} {address:width$}  {state}  {since:>5}  {latency:>9}  {connections:>5}  {source}"
     ));
     if let Some(preference) = describe_preference(backend) {
         terminal.paragraph("", 4, &preference);

@@ -36,7 +36,7 @@ pub(crate) enum ConfigError {
     #[error("{0}: there are more than the limit of {SERVICES_MAX} services")]
     TooManyServices(Location),
     #[error("{location}: there is no key \"{}\"", printable(&secret::hidden(.key.clone())))]
-    UnknownKey { location: Location, key: String, closest: &'static str },
+    UnknownKey { location: Location, key: String, closest: Option<&'static str> },
     #[error("{location}: {key} is not a service's")]
     TopLevelKeyInService { location: Location, key: &'static str },
     #[error("{location}: {key} {error}")]
@@ -61,7 +61,10 @@ impl Diagnostic for ConfigError {
             Self::ServiceNotATable(_) => "begin it with [services.NAME]",
             Self::ServiceName(_) => &format!("use up to {NAME_CHARS_MAX} letters, digits, - and _"),
             Self::TooManyServices(_) => "run a second instance",
-            Self::UnknownKey { closest, .. } => &format!("did you mean {closest}?"),
+            Self::UnknownKey { closest: Some(closest), .. } => &format!("did you mean {closest}?"),
+            Self::UnknownKey { closest: None, .. } => {
+                "`hawser run --help` lists every key, as a flag"
+            }
             Self::TopLevelKeyInService { .. } => "move it above the first [services.NAME]",
             Self::SharedListen(_) => "give each its own",
             Self::Key { error, .. } => error.remedy()?,

@@ -17,6 +17,8 @@ use super::keys::{self, Key};
 use super::overrides::Overrides;
 
 const SERVICES_KEY: &str = "services";
+/// A key is suggested only if it is at least this similar to the unknown one, on a scale up to 1.
+const SIMILARITY_MIN: f64 = 0.8;
 
 #[derive(Default)]
 pub(super) struct ConfigFile {
@@ -138,7 +140,7 @@ fn is_service_name(name: &str) -> bool {
     (1..=NAME_CHARS_MAX).contains(&name.len()) && name.chars().all(is_allowed)
 }
 
-fn closest_key(unknown: &str, section: Section) -> &'static str {
+fn closest_key(unknown: &str, section: Section) -> Option<&'static str> {
     let mut names: Vec<_> = keys::all().map(|key| key.name).collect();
     if section == Section::TopLevel {
         names.push(SERVICES_KEY);
@@ -146,5 +148,6 @@ fn closest_key(unknown: &str, section: Section) -> &'static str {
     // The comparison's cost grows with the length, and a key can be as long as the file.
     let unknown = unknown.chars().take(NAME_CHARS_MAX).collect::<String>().to_lowercase();
     let similarity = |name: &str| strsim::jaro_winkler(&unknown, name);
-    names.into_iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b))).unwrap_or_default()
+    names.retain(|name| similarity(name) >= SIMILARITY_MIN);
+    names.into_iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
 }

@@ -12,7 +12,7 @@ use hawser_dataplane::{DriverChoice, RingFeatures};
 use hawser_health::{ProbeKind, Target};
 
 use super::values::{self, IdleTimeout, Listen, Weight};
-use crate::log::LogFormat;
+use crate::log::{LogFormat, LogLevel};
 use crate::node::{Distribution, NodeRole};
 
 pub(super) const SERVICE_HEADING: &str = "Service";
@@ -166,7 +166,7 @@ pub(crate) struct ProcessFlags {
     #[arg(long, env = "HAWSER_MAX_CONNECTIONS", value_name = "N", allow_negative_numbers = true, value_parser = values::max_connections)]
     pub(crate) max_connections: Option<u32>,
 
-    /// Where discovered servers and timed orders are remembered [default: nowhere; with --node, /var/lib/hawser]
+    /// Where to save discovered servers, timed orders and events [default: nowhere; with --node, /var/lib/hawser]
     #[arg(long, env = "HAWSER_STATE_DIR", value_name = "DIR", hide_env_values = true, value_parser = values::path())]
     pub(crate) state_dir: Option<PathBuf>,
 
@@ -185,6 +185,10 @@ pub(crate) struct ProcessFlags {
     /// The form of the log on standard error [default: text]
     #[arg(long, env = "HAWSER_LOG_FORMAT", value_name = "FORMAT")]
     pub(crate) log_format: Option<LogFormat>,
+
+    /// What to log: error, warn, info or debug, or a filter such as info,hawser::probe=debug [default: info]
+    #[arg(long, env = "HAWSER_LOG_LEVEL", value_name = "LEVEL", value_parser = values::log_level)]
+    pub(crate) log_level: Option<LogLevel>,
 
     // Tests shrink a worker's resources with these to reach its rare paths. They have no key or
     // variable, and may change in any release.

@@ -72,6 +72,7 @@ const TOP_LEVEL_KEYS: &[Key] = &[
     key!("metrics", process.metrics, single(values::metrics)),
     key!("observe", process.observe, switch()),
     key!("log-format", process.log_format, choice()),
+    key!("log-level", process.log_level, single(values::log_level)),
 ];
 
 pub(super) fn all() -> impl Iterator<Item = &'static Key> {

@@ -40,7 +40,7 @@ use self::validation::ValidationError;
 #[cfg(test)]
 pub(crate) use self::values::Weight;
 pub(crate) use self::values::{Listen, ValueError, redacted};
-use crate::log::LogFormat;
+use crate::log::{LogFormat, LogLevel};
 
 /// The default for a hawser that serves only its own node, which leaves the node's other cores to its pods.
 const NODE_WORKERS_MAX: usize = 2;
@@ -62,6 +62,7 @@ pub(crate) struct Config {
     pub(crate) observe: bool,
     pub(crate) sizes: WorkerSizes,
     pub(crate) log_format: LogFormat,
+    pub(crate) log_level: LogLevel,
 }
 
 impl Config {
@@ -135,6 +136,7 @@ impl Config {
             observe: process.observe,
             sizes: worker_sizes(process),
             log_format: process.log_format.unwrap_or_default(),
+            log_level: process.log_level.clone().unwrap_or_default(),
         })
     }
 

@@ -1,6 +1,7 @@
 //! The settings from one source, and how two sources are merged.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use clap::ArgMatches;
 use clap::parser::ValueSource;
@@ -30,6 +31,20 @@ impl Overrides {
             }
         }
         Self { flags, set_keys }
+    }
+
+    /// Whether there is no setting at all, other than the control socket.
+    pub(crate) fn is_bare(&self) -> bool {
+        self.flags.config.is_none() && self.set_keys.iter().all(|&key| key == "control")
+    }
+
+    pub(crate) fn control(&self) -> Option<&Path> {
+        self.flags.process.control.as_deref()
+    }
+
+    pub(crate) fn with_file(mut self, path: &Path) -> Self {
+        self.flags.config = Some(path.to_owned());
+        self
     }
 
     pub(super) fn flags(&self) -> &RunFlags {

@@ -52,6 +52,21 @@ impl Sharing {
 }
 
 impl ServiceConfig {
+    /// A service of the node has the built-in balancer's long name. The commands show and accept this
+    /// one, unless another service has it.
+    pub(crate) fn short_name<'a>(
+        &self,
+        mut all: impl Iterator<Item = &'a Self>,
+    ) -> Option<&'static str> {
+        let name = match (self.sharing, self.health.probe) {
+            (Sharing::Inferred, ProbeKind::Apiserver) => "api",
+            (Sharing::Inferred, ProbeKind::Supervisor) => "supervisor",
+            (Sharing::Inferred, ProbeKind::Etcd) => "etcd",
+            _ => return None,
+        };
+        if all.any(|other| other.health.service == name) { None } else { Some(name) }
+    }
+
     /// `health.observe` is a setting of the process, which the caller fills in.
     pub(super) fn from_flags(
         name: &str,

@@ -12,6 +12,8 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use hawser_net::Target;
 use hawser_net::text::{printable, secret};
 
+use crate::log::LogLevel;
+
 const FAILOVER_AFTER_RANGE: RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_secs(3600);
 const REBALANCE_OVER_RANGE: RangeInclusive<Duration> =
@@ -74,6 +76,8 @@ pub(crate) enum ValueError {
     ExpectedPositiveNumber,
     #[error("give a power of two up to {POWER_OF_TWO_MAX}")]
     ExpectedPowerOfTwo,
+    #[error("give error, warn, info or debug, or a filter such as info,hawser::probe=debug")]
+    ExpectedLogLevel,
     #[error("choose one of {}", .0.join(", "))]
     ExpectedOneOf(Vec<String>),
 }
@@ -280,6 +284,10 @@ pub(super) fn metrics(text: &str) -> Result<SocketAddr, ValueError> {
         Listen::Address(address) => Ok(address),
         Listen::Localhost(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
     }
+}
+
+pub(super) fn log_level(text: &str) -> Result<LogLevel, ValueError> {
+    text.parse().map_err(|_| ValueError::ExpectedLogLevel)
 }
 
 pub(super) fn power_of_two(text: &str) -> Result<u16, ValueError> {

@@ -16,10 +16,14 @@ use super::node_watch::NodeWatch;
 use super::reload::Reloader;
 use super::signals::StopSignals;
 use super::{limits, shutdown, systemd};
-use crate::admin::{AdminRequest, AdminSockets, ControlClient, SnapshotSource};
+use crate::admin::{AdminRequest, AdminSockets, ControlClient, SnapshotSource, Warnings};
 use crate::config::Config;
 use crate::failure::{Diagnostic, Failure, FailureKind};
 use crate::listener::ListenError;
+use crate::log::{
+    self,
+    events_file::{self, Start},
+};
 use crate::service::{PrepareError, ServiceRegistry};
 use crate::upgrade::UpgradeError;
 use crate::upgrade::child::{InheritedState, Takeover};
@@ -31,6 +35,7 @@ pub(crate) struct Daemon {
     services: ServiceRegistry,
     node_watch: NodeWatch,
     admin_sockets: AdminSockets,
+    warnings: Rc<Warnings>,
     /// These read the workers' reports and feed the systemd watchdog.
     background_tasks: JoinSet<()>,
 }
@@ -90,6 +95,8 @@ impl Daemon {
             None => (wanted.unwrap_or_else(|_| config.services.clone()), InheritedState::default()),
         };
 
+        log::insert_earlier_events(inherited.events);
+
         let prepared = match services.prepare(wanted, inherited.ports).await {
             Ok(prepared) => prepared,
             Err(error @ PrepareError::Listen(ListenError::AlreadyShared { .. })) => {
@@ -102,7 +109,8 @@ impl Daemon {
             }
             Err(error) => return Err(error.into()),
         };
-        let mut admin_sockets = AdminSockets::open(&config, inherited.admin_sockets)?;
+        let warnings = Rc::new(Warnings::default());
+        let mut admin_sockets = AdminSockets::open(&config, inherited.admin_sockets, &warnings)?;
         log_start(&pool);
         let mut background_tasks = JoinSet::new();
         let report_task = services.report_task().map_err(Failure::cannot("watch the workers"))?;
@@ -114,18 +122,27 @@ impl Daemon {
         admin_sockets.log_addresses();
 
         // This comes after everything that can fail, because the parent cannot roll back after it.
+        let mut start = Start::Fresh;
         if let Some(takeover) = takeover {
             finish_takeover(takeover, &services)?;
+            start = Start::Upgrade;
+        }
+        if let Some(directory) = &config.state_dir {
+            events_file::start(directory, &config.label(), start);
         }
         let snapshots = SnapshotSource::new(
             services.directory(),
             Rc::clone(&pool),
             node_watch.notes(),
+            Rc::clone(&warnings),
             config.observe,
         );
         let requests = admin_sockets.serve(services.directory(), snapshots);
         background_tasks.spawn_local(systemd::feed_watchdog(Rc::clone(&pool)));
-        Ok((Self { config, pool, services, node_watch, admin_sockets, background_tasks }, requests))
+        Ok((
+            Self { config, pool, services, node_watch, admin_sockets, warnings, background_tasks },
+            requests,
+        ))
     }
 
     /// The addresses on which the services listen.
@@ -158,7 +175,9 @@ impl Daemon {
 
     /// Returns the lines to show the operator.
     pub(super) async fn reload(&mut self, reloader: &Reloader) -> Result<Vec<String>, Failure> {
-        reloader.run(&mut self.config, &mut self.node_watch, &mut self.services).await
+        reloader
+            .run(&mut self.config, &mut self.node_watch, &mut self.services, &self.warnings)
+            .await
     }
 
     /// After an error this process serves as before. After success it must stop, with
@@ -191,6 +210,7 @@ impl Daemon {
         client: ControlClient,
         stop_signals: StopSignals,
     ) {
+        events_file::hand_over();
         systemd::notify_main_pid(handover.pid);
         // The admin sockets close first, or we might accept a client that the new process should get.
         self.admin_sockets.close_after_handover().await;

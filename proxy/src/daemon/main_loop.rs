@@ -47,6 +47,8 @@ async fn serve(config: Config, overrides: Overrides) -> Result<(), Failure> {
                 AdminRequest::Upgrade { client, binary } => {
                     match daemon.upgrade(binary.or(own_binary.clone())).await {
                         Ok(handover) => {
+                            // A client whose request is waiting then asks the new process.
+                            drop(requests);
                             daemon.stop_after_handover(handover, client, signals.stop).await;
                             return Ok(());
                         }

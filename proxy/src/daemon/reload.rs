@@ -10,9 +10,11 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::node_watch::NodeWatch;
+use crate::admin::Warnings;
 use crate::blocking_reader::BlockingReader;
 use crate::config::{Config, Overrides};
 use crate::failure::Failure;
+use crate::log;
 use crate::service::ServiceRegistry;
 
 /// A file that names a pipe by mistake keeps one thread for good, and must not prevent the reload
@@ -27,6 +29,11 @@ pub(super) struct Reloader {
     reader: BlockingReader,
 }
 
+struct Reloaded {
+    lines: Vec<String>,
+    keys_not_applied: Vec<&'static str>,
+}
+
 impl Reloader {
     pub(super) fn new(overrides: Overrides) -> Self {
         Self { overrides, reader: BlockingReader::new(READER_THREADS_MAX) }
@@ -39,14 +46,20 @@ impl Reloader {
         config: &mut Config,
         node_watch: &mut NodeWatch,
         services: &mut ServiceRegistry,
+        warnings: &Warnings,
     ) -> Result<Vec<String>, Failure> {
         match self.try_reload(config, node_watch, services).await {
-            Ok(lines) => {
+            Ok(Reloaded { mut lines, keys_not_applied }) => {
+                warnings.on_reloaded(&keys_not_applied);
+                for key in keys_not_applied {
+                    lines.push(format!("{key} changes only with `hawser upgrade` or a restart"));
+                }
                 let reason = lines.join("; ");
                 info!(event = "reloaded", reason, "{reason}");
                 Ok(lines)
             }
             Err(failure) => {
+                warnings.on_reload_failed(&failure);
                 let reason = format!("nothing was changed: {}", failure.line());
                 warn!(event = "reload_failed", reason, "cannot reload, and {reason}");
                 Err(Failure::runtime(reason))
@@ -59,7 +72,7 @@ impl Reloader {
         config: &mut Config,
         node_watch: &mut NodeWatch,
         services: &mut ServiceRegistry,
-    ) -> Result<Vec<String>, Failure> {
+    ) -> Result<Reloaded, Failure> {
         let overrides = self.overrides.clone();
         let mut new_config =
             self.reader.read("the files", move || read_config(&overrides)).await??;
@@ -74,6 +87,7 @@ impl Reloader {
         let listeners_before = listeners(services);
         services.apply(prepared, BTreeMap::new()).await;
         node_watch.set_start_failure(None);
+        log::set_level(&new_config.log_level);
         *config = new_config;
 
         let mut lines = vec![summary.to_owned()];
@@ -91,10 +105,7 @@ impl Reloader {
             ));
             }
         }
-        for key in keys_not_applied {
-            lines.push(format!("{key} changes only with `hawser upgrade` or a restart"));
-        }
-        Ok(lines)
+        Ok(Reloaded { lines, keys_not_applied })
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::Thread;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -11,9 +12,20 @@ use tracing::field::{Field, Visit};
 use tracing_subscriber::layer::{Context, Layer};
 
 const EVENTS_MAX: usize = 1000;
+/// A longer message is cut, so that the events' total size has a bound.
+const MESSAGE_BYTES_MAX: usize = 2000;
 
-/// Workers never log, so they never wait for this lock.
-static EVENTS: Mutex<VecDeque<Event>> = Mutex::new(VecDeque::new());
+/// Workers never log, so they never wait for this lock. It is never held during I/O.
+static HISTORY: Mutex<History> =
+    Mutex::new(History { events: VecDeque::new(), unsaved: 0, saver: None });
+
+struct History {
+    events: VecDeque<Event>,
+    /// How many of the newest events are not in the file yet.
+    unsaved: usize,
+    /// The thread that writes the file, which each event wakes.
+    saver: Option<Thread>,
+}
 
 /// One line of `events --json`. Scripts depend on it, so fields may only be added.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -28,7 +40,42 @@ pub(crate) struct Event {
 
 /// The oldest event comes first.
 pub(crate) fn recent_events() -> Vec<Event> {
-    EVENTS.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+    history().events.iter().cloned().collect()
+}
+
+/// Puts the events of an earlier process before those of this one.
+pub(crate) fn insert_earlier_events(earlier: Vec<Event>) {
+    let mut history = history();
+    let room = EVENTS_MAX - history.events.len();
+    for event in earlier.into_iter().rev().take(room) {
+        history.events.push_front(event);
+    }
+}
+
+pub(super) fn wake_on_each_event(saver: Thread) {
+    history().saver = Some(saver);
+}
+
+/// Returns the events that are not in the file yet. From now on they count as saved.
+pub(super) fn take_unsaved() -> Vec<Event> {
+    let mut history = history();
+    let first = history.events.len() - std::mem::take(&mut history.unsaved);
+    history.events.range(first..).cloned().collect()
+}
+
+/// Returns every event, for a new file. From now on they count as saved.
+pub(super) fn take_all() -> Vec<Event> {
+    let mut history = history();
+    history.unsaved = 0;
+    history.events.iter().cloned().collect()
+}
+
+pub(super) fn has_unsaved() -> bool {
+    history().unsaved > 0
+}
+
+fn history() -> MutexGuard<'static, History> {
+    HISTORY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(super) struct Recorder;
@@ -40,12 +87,20 @@ impl<S: Subscriber> Layer<S> for Recorder {
         let time = humantime::format_rfc3339_millis(now).to_string();
         let mut event = Event { time, ..Event::default() };
         logged.record(&mut event);
-
-        let mut events = EVENTS.lock().unwrap_or_else(PoisonError::into_inner);
-        if events.len() == EVENTS_MAX {
-            events.pop_front();
+        if event.message.len() > MESSAGE_BYTES_MAX {
+            let kept = event.message.floor_char_boundary(MESSAGE_BYTES_MAX);
+            event.message = format!("{}...", &event.message[..kept]);
         }
-        events.push_back(event);
+
+        let mut history = history();
+        if history.events.len() == EVENTS_MAX {
+            history.events.pop_front();
+        }
+        history.events.push_back(event);
+        history.unsaved = history.events.len().min(history.unsaved + 1);
+        if let Some(saver) = &history.saver {
+            saver.unpark();
+        }
     }
 }
 

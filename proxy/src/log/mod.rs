@@ -3,90 +3,82 @@
 pub(crate) mod access;
 mod access_line;
 mod events;
+pub(crate) mod events_file;
 mod format;
+mod level;
+mod panic;
+mod timeout;
 
 use std::fmt::Debug;
-use std::io::{self, Write};
-use std::sync::mpsc;
-use std::thread;
+use std::io;
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use tracing::Level;
 use tracing::field::Field;
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Layer, Registry, reload};
 
 use self::events::Recorder;
-pub(crate) use self::events::{Event, recent_events};
+pub(crate) use self::events::{Event, insert_earlier_events, recent_events};
 pub(crate) use self::format::LogFormat;
+pub(crate) use self::level::LogLevel;
+use self::timeout::run_with_timeout;
 
 /// While this many lines wait to be written, further lines are dropped.
 const WAITING_LINES_MAX: usize = 1024;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
-const PANIC_MESSAGE_TIMEOUT: Duration = Duration::from_millis(250);
+
+static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
+static DROPPED_LINES: OnceLock<ErrorCounter> = OnceLock::new();
 
 /// Dropping this waits up to a second for each log's lines to be written.
 pub(crate) struct Log(Option<WorkerGuard>);
 
-pub(crate) fn start(format: LogFormat) -> Log {
-    exit_on_panic();
+pub(crate) fn start(format: LogFormat, level: &LogLevel) -> Log {
+    panic::exit_on_panic();
     access::set_format(format);
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(WAITING_LINES_MAX)
         .thread_name("log")
         .finish(io::stderr());
-    let builder = tracing_subscriber::fmt().with_target(false).with_writer(writer);
-    let own_lines = Targets::new().with_target("hawser", Level::INFO);
-    match format {
-        LogFormat::Text => {
-            let subscriber = builder.fmt_fields(debug_fn(write_text_field)).finish();
-            subscriber.with(Recorder).with(own_lines).init();
-        }
-        LogFormat::Json => {
-            let subscriber = builder.json().flatten_event(true).finish();
-            subscriber.with(Recorder).with(own_lines).init();
-        }
-    }
+    let _ = DROPPED_LINES.set(writer.error_counter());
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(writer);
+    let lines = match format {
+        LogFormat::Text => lines.fmt_fields(debug_fn(write_text_field)).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    let (filter, handle) = reload::Layer::new(level.targets());
+    let _ = FILTER.set(handle);
+    // `hawser events` shows the same lines whatever the level is.
+    let recorder = Recorder.with_filter(LogLevel::default().targets());
+    tracing_subscriber::registry().with(lines.with_filter(filter)).with(recorder).init();
     Log(Some(guard))
+}
+
+pub(crate) fn set_level(level: &LogLevel) {
+    if let Some(filter) = FILTER.get() {
+        let _ = filter.reload(level.targets());
+    }
+}
+
+/// Returns how many lines were dropped because standard error did not take them in time.
+pub(crate) fn dropped_lines() -> u64 {
+    DROPPED_LINES.get().map_or(0, |counter| counter.dropped_lines() as u64)
 }
 
 impl Drop for Log {
     fn drop(&mut self) {
-        if let Some(access_writer) = access::stop() {
-            run_with_timeout(FLUSH_TIMEOUT, move || drop(access_writer.join()));
+        for writer in [access::stop(), events_file::stop()].into_iter().flatten() {
+            run_with_timeout(FLUSH_TIMEOUT, move || drop(writer.join()));
         }
         // When its queue is full the guard prints to standard output, which may be the same
         // blocked pipe as standard error.
         let guard = self.0.take();
         run_with_timeout(FLUSH_TIMEOUT, move || drop(guard));
-    }
-}
-
-/// Makes a panic in any thread end the process, which closes its listeners. The default handler
-/// would first wait for standard error, which may be blocked, and then for a core dump.
-fn exit_on_panic() {
-    std::panic::set_hook(Box::new(|panic| {
-        let name = thread::current().name().unwrap_or("unnamed").to_owned();
-        let line = format!("hawser has a bug, and exits: thread {name} {panic}\n");
-        run_with_timeout(PANIC_MESSAGE_TIMEOUT, move || {
-            let _ = io::stderr().write_all(line.as_bytes());
-        });
-        std::process::exit(1);
-    }));
-}
-
-/// Runs `work` on a new thread, and waits no longer than `timeout` for it.
-fn run_with_timeout(timeout: Duration, work: impl FnOnce() + Send + 'static) {
-    let (done, finished) = mpsc::sync_channel(1);
-    let spawned = thread::Builder::new().spawn(move || {
-        work();
-        let _ = done.send(());
-    });
-    if spawned.is_ok() {
-        let _ = finished.recv_timeout(timeout);
     }
 }
 

@@ -55,6 +55,10 @@ impl ConditionTracker {
         self.condition.subscribe()
     }
 
+    pub(super) fn evictions(&self) -> u64 {
+        self.condition.borrow().failures.evictions
+    }
+
     pub(super) fn on_proof(&self, now: Instant, proof: &Proof) {
         self.change(|condition| condition.proof.record(now, proof.clone()));
     }

@@ -1,9 +1,10 @@
 //! Read-only access to the services, for `status`, the metrics and an operator's commands.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
 use hawser_dataplane::{BackendTotals, ServiceCounters};
@@ -11,12 +12,13 @@ use hawser_health::MonitorHandle;
 use hawser_net::Address;
 use tokio::sync::watch;
 
+use super::failed_servers::ServerFailure;
 use super::move_state::MoveState;
 use super::orders::OrderBook;
 use super::port_link::PortLink;
 use super::preference::{Distance, Preference};
 use super::routes::Routes;
-use super::table::{Service, ServiceTable};
+use super::table::{Service, ServiceId, ServiceTable};
 use crate::config::{Balance, Sharing};
 
 #[derive(Clone)]
@@ -26,6 +28,7 @@ pub(crate) struct ServiceDirectory(pub(super) Rc<ServiceTable>);
 #[derive(Clone)]
 pub(crate) struct ServiceInfo {
     pub(crate) name: String,
+    pub(crate) short_name: Option<&'static str>,
     pub(crate) monitor: MonitorHandle,
     pub(crate) orders: Rc<OrderBook>,
     pub(crate) moves: Rc<MoveState>,
@@ -34,6 +37,11 @@ pub(crate) struct ServiceInfo {
     pub(crate) ports: Vec<PortInfo>,
     /// Each worker has its own.
     pub(crate) counters: Arc<[CachePadded<ServiceCounters>]>,
+    /// Where new connections go.
+    pub(crate) first_choices: BTreeSet<Address>,
+    pub(crate) failed_servers: BTreeMap<Address, ServerFailure>,
+    /// This includes the evictions of backends that have since been forgotten.
+    pub(crate) evictions: u64,
     routes: Routes,
 }
 
@@ -49,13 +57,15 @@ impl ServiceDirectory {
     /// The services that are configured now.
     pub(crate) fn active(&self) -> Vec<ServiceInfo> {
         let services = self.0.services();
-        services.values().filter(|service| !service.retired).map(ServiceInfo::of).collect()
+        let active = services.values().filter(|service| !service.retired);
+        active.map(|service| ServiceInfo::of(service, &services)).collect()
     }
 
     /// The services that are no longer configured, and may still have connections.
     pub(crate) fn retired(&self) -> Vec<ServiceInfo> {
         let services = self.0.services();
-        services.values().filter(|service| service.retired).map(ServiceInfo::of).collect()
+        let retired = services.values().filter(|service| service.retired);
+        retired.map(|service| ServiceInfo::of(service, &services)).collect()
     }
 
     /// How many descriptors each service needs for itself. This follows its backends.
@@ -97,7 +107,7 @@ impl ServiceDirectory {
 }
 
 impl ServiceInfo {
-    fn of(service: &Service) -> Self {
+    fn of(service: &Service, all: &BTreeMap<ServiceId, Service>) -> Self {
         let mut ports = Vec::new();
         for port in &service.ports {
             ports.push(PortInfo {
@@ -108,6 +118,7 @@ impl ServiceInfo {
         }
         Self {
             name: service.name().to_owned(),
+            short_name: service.config.short_name(all.values().map(|other| &other.config)),
             monitor: service.monitor.clone(),
             orders: Rc::clone(&service.orders),
             moves: Rc::clone(&service.moves),
@@ -115,8 +126,16 @@ impl ServiceInfo {
             balance: service.config.placement.balance,
             ports,
             counters: Arc::clone(&service.counters),
+            first_choices: service.routes.first_choices(service.config.placement.balance),
+            failed_servers: service.failed_servers.at(Instant::now()),
+            evictions: service.condition.evictions(),
             routes: service.routes.clone(),
         }
+    }
+
+    /// The name for messages to an operator.
+    pub(crate) fn shown_name(&self) -> &str {
+        self.short_name.unwrap_or(&self.name)
     }
 
     pub(crate) fn preference(&self, backend: Address) -> Preference {

@@ -168,8 +168,11 @@ impl Relay for ServiceHandle {
 
     fn arrange(&self, backends: &mut [(Address, Role)], names: &ResolvedNames) {
         self.read(|service| service.moves.on_listed(backends));
-        self.table
-            .update_if(self.id, |service| service.routes.arrange(&service.config, backends, names));
+        self.table.update_if(self.id, |service| {
+            let has_discovery = service.config.health.discovery.is_some();
+            service.failed_servers.on_listed(Instant::now(), backends, has_discovery);
+            service.routes.arrange(&service.config, backends, names)
+        });
     }
 
     fn connect_observer(&self) -> Option<ConnectObserver> {
@@ -183,7 +186,11 @@ impl Relay for ServiceHandle {
     fn route(&self, verdicts: &[(Standing, DialTarget)], settling: bool) {
         let workers = self.table.pool().workers();
         self.table.update(self.id, |service| {
-            service.routes.update(verdicts, settling, workers, Instant::now());
+            let now = Instant::now();
+            service.routes.update(verdicts, settling, workers, now);
+            for (standing, _) in verdicts {
+                service.failed_servers.on_state(now, standing.backend, standing.state);
+            }
             service.place_simulated_connection();
             service.condition.on_standings(verdicts.iter().map(|(standing, _)| *standing));
         });

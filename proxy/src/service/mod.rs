@@ -7,6 +7,7 @@
 mod condition;
 mod descriptors;
 mod directory;
+mod failed_servers;
 mod handle;
 mod move_state;
 mod moves;
@@ -22,6 +23,7 @@ mod table;
 
 pub(crate) use descriptors::descriptors_needed;
 pub(crate) use directory::{ServiceDirectory, ServiceInfo};
+pub(crate) use failed_servers::ServerFailure;
 pub(crate) use move_state::MoveReason;
 pub(crate) use orders::TimedOrder;
 pub(crate) use port_link::{PortProblem, PortReport, ReclaimState};

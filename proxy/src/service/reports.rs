@@ -14,12 +14,14 @@ use hawser_net::{Address, text};
 use rustix::io::Errno;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
-use tracing::warn;
+use tracing::{debug, warn};
 
 use super::table::{ServiceId, ServiceTable};
 
 /// Each topic gets at most one log line in this time.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
+/// `--log-level` selects the debug lines of dials by this name.
+const DIAL_TARGET: &str = "hawser::dial";
 /// The most failed dials that one log line describes.
 const FAILURES_DESCRIBED_MAX: usize = 5;
 
@@ -101,6 +103,10 @@ impl ReportReader {
             Symptom::Reset | Symptom::Unanswered => Hint::Disturbance,
         };
         if let Some(service) = self.table.services().get(&id) {
+            debug!(
+                target: DIAL_TARGET, event = "hint", service = service.name(), %backend,
+                "{backend} {}", describe_symptom(symptom)
+            );
             service.monitor.hint(backend, hint);
             if hint != Hint::Disturbance {
                 service.moves.on_dial_trouble(backend);
@@ -167,6 +173,16 @@ impl ReportReader {
             ),
         };
         warn!(event = "refusing", reason, "new clients are turned away{more}: {reason}; {remedy}");
+    }
+}
+
+fn describe_symptom(symptom: Symptom) -> &'static str {
+    match symptom {
+        Symptom::DialFailed => "could not be dialled for a client",
+        Symptom::DialSlow => "is slow to accept a dial for a client",
+        Symptom::NeverResponded => "accepted a client's connection, and sent nothing on it",
+        Symptom::Reset => "reset a client's connection",
+        Symptom::Unanswered => "has left a client waiting",
     }
 }
 

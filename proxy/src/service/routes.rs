@@ -1,6 +1,6 @@
 //! A service's backends as the workers route to them, made from the monitor's verdicts.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
@@ -295,6 +295,19 @@ impl Routes {
 
     pub(super) fn backends(&self) -> impl Iterator<Item = &Arc<Backend>> {
         self.list.iter().map(|route| &route.backend)
+    }
+
+    /// The backends among which the workers choose for a new client.
+    pub(super) fn first_choices(&self, balance: Balance) -> BTreeSet<Address> {
+        let mut routes =
+            self.list.iter().filter(|route| route.eligibility != Eligibility::Excluded);
+        let Some(best) = routes.next() else { return BTreeSet::new() };
+        let mut choices = BTreeSet::from([best.backend.address]);
+        if matches!(balance, Balance::RoundRobin | Balance::LeastConnections) {
+            let equals = routes.take_while(|route| route.rank == best.rank);
+            choices.extend(equals.map(|route| route.backend.address));
+        }
+        choices
     }
 
     pub(super) fn standing(&self, address: Address) -> Option<Standing> {

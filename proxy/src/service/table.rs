@@ -15,6 +15,7 @@ use tokio::sync::watch;
 
 use super::condition::ConditionTracker;
 use super::descriptors::descriptors_needed;
+use super::failed_servers::FailedServers;
 use super::move_state::MoveState;
 use super::orders::OrderBook;
 use super::port_link::PortLink;
@@ -50,6 +51,7 @@ pub(super) struct Service {
     /// The service is no longer configured, and is kept only until its connections end.
     pub(super) retired: bool,
     pub(super) condition: ConditionTracker,
+    pub(super) failed_servers: FailedServers,
     /// Each shared port has one, by its address.
     pub(super) port_links: BTreeMap<SocketAddr, PortLink>,
 }
@@ -141,6 +143,7 @@ impl ServiceTable {
             counters: (0..self.pool.workers()).map(|_| CachePadded::default()).collect(),
             retired: false,
             condition: ConditionTracker::new(),
+            failed_servers: FailedServers::default(),
             port_links: BTreeMap::new(),
         };
         let id = self.unique_number();

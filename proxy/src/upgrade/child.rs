@@ -15,6 +15,7 @@ use super::oom_score::RaisedOomScore;
 use super::protocol::{self, Connection, Half, Message, ServiceTotals};
 use crate::failure::Failure;
 use crate::listener::{Listener, Port, PortLock};
+use crate::log::Event;
 use crate::service::{InheritedHealth, ServiceDirectory};
 
 /// No service has this number. The workers relay such a connection to its end, with no monitor.
@@ -29,6 +30,7 @@ pub(crate) struct InheritedState {
     pub(crate) admin_sockets: BTreeMap<String, OwnedFd>,
     /// The keys are the names of services.
     pub(crate) health: BTreeMap<String, InheritedHealth>,
+    pub(crate) events: Vec<Event>,
 }
 
 /// The child's end of an upgrade that is under way.
@@ -94,7 +96,8 @@ impl Takeover {
                     health.snapshot = snapshot;
                     health.distances = distances;
                 }
-                Message::StateSent { connections } => {
+                Message::StateSent { connections, events } => {
+                    state.events = events;
                     self.grow_descriptor_table(connections);
                     return Ok(state);
                 }

@@ -16,6 +16,7 @@ use super::channel::Channel;
 use super::error::{ChannelError, UpgradeError};
 use super::protocol::{self, Message};
 use super::transfer::{backend_totals, send_connections};
+use crate::log;
 use crate::service::ServiceRegistry;
 
 /// This limits each of the two steps in which the child starts. The parent serves meanwhile.
@@ -287,6 +288,6 @@ async fn state_messages(
             push(Message::Health { service: service.name, snapshot, distances });
         }
     }
-    push(Message::StateSent { connections: services.connections() });
+    push(Message::StateSent { connections: services.connections(), events: log::recent_events() });
     Ok(messages)
 }

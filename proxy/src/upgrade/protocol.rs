@@ -11,6 +11,7 @@ use hawser_health::{AdminState, HealthSnapshot};
 use hawser_net::Address;
 use serde::{Deserialize, Serialize};
 
+use crate::log::Event;
 use crate::service::{Distance, TimedOrder};
 
 const VERSION: u32 = 1;
@@ -59,7 +60,12 @@ pub(super) enum Message {
     },
     /// All of the above has been sent. `connections` is roughly how many will follow.
     #[serde(rename = "offered")]
-    StateSent { connections: u32 },
+    StateSent {
+        connections: u32,
+        /// What `hawser events` shows, oldest first.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        events: Vec<Event>,
+    },
     /// The child has done everything that can fail. The parent now pauses its connections.
     Prepared,
     /// This carries one or two sockets for each connection, and their unsent bytes.

@@ -18,7 +18,7 @@ impl RefusingPort {
         Self::at((Ipv4Addr::LOCALHOST, 0).into())
     }
 
-    pub(crate) fn at(address: SocketAddr) -> Self {
+    pub fn at(address: SocketAddr) -> Self {
         let socket = bind(address);
         let address = socket.local_addr().unwrap().as_socket().unwrap();
         Self { address, _reservation: socket }

@@ -15,10 +15,11 @@ use rustix::io::Errno;
 use rustix::net::{SocketFlags, accept_with};
 
 use super::backlog_watch::BacklogWatch;
+use crate::counters::WorkerCounters;
 use crate::driver::{Descriptor, Driver, Interest, Owner, Socket};
-use crate::message_queue::MessageQueue;
 use crate::plan::{Mode, Plan, ServicePlan};
 use crate::report::Report;
+use crate::report_queue::ReportQueue;
 use crate::shared::Client;
 use crate::socket;
 
@@ -47,7 +48,8 @@ pub(super) struct Acceptor<'a> {
     resume_at: Option<Instant>,
     /// This is closed for a moment when descriptors run out, so that clients can still be refused.
     spare_descriptor: Option<OwnedFd>,
-    reports: &'a MessageQueue<Report>,
+    reports: &'a ReportQueue,
+    counters: &'a WorkerCounters,
 }
 
 struct Listener {
@@ -59,7 +61,8 @@ impl<'a> Acceptor<'a> {
     pub(super) fn new(
         worker_index: usize,
         worker_count: usize,
-        reports: &'a MessageQueue<Report>,
+        reports: &'a ReportQueue,
+        counters: &'a WorkerCounters,
         driver: &mut impl Driver,
     ) -> io::Result<Self> {
         let is_alone = worker_count == 1;
@@ -72,6 +75,7 @@ impl<'a> Acceptor<'a> {
             resume_at: None,
             spare_descriptor: open_spare(),
             reports,
+            counters,
         })
     }
 
@@ -162,7 +166,7 @@ impl<'a> Acceptor<'a> {
     /// Begins a back-off after `accept` failed, and returns when it ends. The caller must then
     /// call `update_listeners`, which stops the accepts.
     pub(super) fn back_off(&mut self, errno: Errno, now: Instant) -> Instant {
-        let _ = self.reports.try_send(Report::Refusing(Some(errno)));
+        self.reports.send(Report::Refusing(Some(errno)));
         if matches!(errno, Errno::MFILE | Errno::NFILE) {
             self.refuse_queued_clients();
         }
@@ -203,6 +207,7 @@ impl<'a> Acceptor<'a> {
             for listener in listeners {
                 for client in accept_queued(service, &listener.fd).take(REFUSALS_PER_BACKOFF) {
                     socket::send_reset(client.socket.as_fd());
+                    self.counters.refused.add(1);
                 }
             }
         }

@@ -12,10 +12,10 @@ use super::session::Established;
 use super::source_rotation::SourceRotation;
 use crate::counters::ResetCause;
 use crate::driver::{Descriptor, Driver, Event, Leg, Owner, Socket};
-use crate::message_queue::MessageQueue;
 use crate::migrated::MigratedHalf;
 use crate::record::ConnectionRecord;
 use crate::report::{DialError, FailedDial, Report, Symptom};
+use crate::report_queue::ReportQueue;
 use crate::shared::Client;
 use crate::socket;
 use crate::table::Slot;
@@ -140,11 +140,11 @@ pub(super) struct Dialer<'a> {
     /// How many attempts there may be beyond one for each dial.
     extra_attempts_max: usize,
     sources: SourceRotation<'a>,
-    reports: &'a MessageQueue<Report>,
+    reports: &'a ReportQueue,
 }
 
 impl<'a> Dialer<'a> {
-    pub(super) fn new(extra_attempts_max: usize, reports: &'a MessageQueue<Report>) -> Self {
+    pub(super) fn new(extra_attempts_max: usize, reports: &'a ReportQueue) -> Self {
         let sources = SourceRotation::new(reports);
         Self { deadlines: BTreeSet::new(), attempt_count: 0, extra_attempts_max, sources, reports }
     }
@@ -446,7 +446,7 @@ impl<'a> Dialer<'a> {
             counters.dials_failed.add(now - dial.started_at);
         }
         let failures = std::mem::take(&mut dial.failures);
-        let _ = self.reports.try_send(Report::NoBackend { service: dial.service, failures });
+        self.reports.send(Report::NoBackend { service: dial.service, failures });
         dial.reset(ResetCause::NoBackend, routing, driver, now);
         DialStatus::Failed
     }

@@ -76,7 +76,8 @@ impl<'a> Dispatcher<'a> {
         let own_load = own.load();
         if !own.try_add_client(self.shared.max_connections.load(Relaxed)) {
             socket::send_reset(client.socket.as_fd());
-            let _ = self.shared.reports.try_send(Report::Refusing(None));
+            own.counters.refused.add(1);
+            self.shared.reports.send(Report::Refusing(None));
             return None;
         }
         let recent_closes = self.recent_closes.update(own.counters.closes.get(), now);

@@ -72,7 +72,7 @@ impl<'a, D: Driver> Worker<'a, D> {
         let inbox_waker = driver.add(Descriptor::Shared(handle.inbox.waker()), Owner::Inbox);
         driver.arm(&inbox_waker, Interest::Readable);
         let timer = Timer::new(&mut driver)?;
-        let acceptor = Acceptor::new(index, workers.len(), reports, &mut driver)?;
+        let acceptor = Acceptor::new(index, workers.len(), reports, &handle.counters, &mut driver)?;
         Ok(Self {
             shared,
             handle,

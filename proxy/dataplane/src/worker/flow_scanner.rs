@@ -8,9 +8,9 @@ use super::connection_table::ConnectionTable;
 use super::routing_table::RoutingTable;
 use crate::counters::ResetCause;
 use crate::driver::Driver;
-use crate::message_queue::MessageQueue;
 use crate::pipe_pool::PipePool;
 use crate::report::Report;
+use crate::report_queue::ReportQueue;
 use crate::table::Slot;
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(5);
@@ -21,11 +21,11 @@ pub(super) struct FlowScanner<'a> {
     /// The slots that the present scan has yet to visit. They may have been freed or reused.
     unvisited: Vec<Slot>,
     next_scan: Option<Instant>,
-    reports: &'a MessageQueue<Report>,
+    reports: &'a ReportQueue,
 }
 
 impl<'a> FlowScanner<'a> {
-    pub(super) fn new(reports: &'a MessageQueue<Report>) -> Self {
+    pub(super) fn new(reports: &'a ReportQueue) -> Self {
         Self { unvisited: Vec::new(), next_scan: None, reports }
     }
 
@@ -85,7 +85,7 @@ impl<'a> FlowScanner<'a> {
             let route = routing.route(backend);
             let is_lost = session.flow.check(&session.relay, route.reachable_since, driver, now);
             if is_lost {
-                let _ = self.reports.try_send(Report::FlowLost {
+                self.reports.send(Report::FlowLost {
                     service: routing.service_of(backend),
                     backend: route.backend.address,
                 });

@@ -12,9 +12,9 @@ use slab::Slab;
 
 use crate::choice::{Load, RouteIndex, Selection, next_route};
 use crate::counters::{BackendCounters, ResetCause, ServiceCounters};
-use crate::message_queue::MessageQueue;
 use crate::plan::{Backend, BalanceMode, Mode, Plan, Route, ServicePlan};
 use crate::report::{FailedDial, Report, Symptom};
+use crate::report_queue::ReportQueue;
 
 /// The least time between two reports of the same symptom of the same backend, so that a storm of
 /// resets or failed dials does not fill the queue.
@@ -43,7 +43,7 @@ pub(super) struct RoutingTable<'a> {
     is_pause_requested: bool,
     worker_index: usize,
     worker_count: usize,
-    reports: &'a MessageQueue<Report>,
+    reports: &'a ReportQueue,
 }
 
 struct ServiceState {
@@ -88,11 +88,7 @@ pub(super) struct PlanChange {
 }
 
 impl<'a> RoutingTable<'a> {
-    pub(super) fn new(
-        worker_index: usize,
-        worker_count: usize,
-        reports: &'a MessageQueue<Report>,
-    ) -> Self {
+    pub(super) fn new(worker_index: usize, worker_count: usize, reports: &'a ReportQueue) -> Self {
         Self {
             plan: Arc::default(),
             services: BTreeMap::new(),
@@ -287,7 +283,7 @@ impl<'a> RoutingTable<'a> {
             return;
         }
         *reported_at = Some(now);
-        let _ = self.reports.try_send(Report::Symptom {
+        self.reports.send(Report::Symptom {
             service: backend.service,
             backend: backend.route.backend.address,
             symptom,
@@ -399,7 +395,7 @@ mod tests {
 
     #[test]
     fn a_change_to_one_backend_visits_only_its_service() {
-        let reports = MessageQueue::new(1).unwrap();
+        let reports = ReportQueue::new().unwrap();
         let mut table = RoutingTable::new(0, 1, &reports);
         let services = (0..64).map(|id| service(id, 256)).collect();
         let mut plan = Plan { services, mode: Mode::Serve };
@@ -415,7 +411,7 @@ mod tests {
 
     #[test]
     fn a_backend_that_has_left_the_plan_is_kept_only_while_it_has_users() {
-        let reports = MessageQueue::new(1).unwrap();
+        let reports = ReportQueue::new().unwrap();
         let mut table = RoutingTable::new(0, 1, &reports);
         let plan_of = |services| Arc::new(Plan { services, mode: Mode::Serve });
         table.apply(&plan_of(vec![service(0, 3)]));

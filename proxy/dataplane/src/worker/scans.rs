@@ -9,9 +9,8 @@ use super::idle_scanner::IdleScanner;
 use super::lister::Lister;
 use super::routing_table::RoutingTable;
 use crate::driver::Driver;
-use crate::message_queue::MessageQueue;
 use crate::pipe_pool::PipePool;
-use crate::report::Report;
+use crate::report_queue::ReportQueue;
 use crate::shared::WorkerHandle;
 
 pub(super) struct Scans<'a> {
@@ -21,7 +20,7 @@ pub(super) struct Scans<'a> {
 }
 
 impl<'a> Scans<'a> {
-    pub(super) fn new(worker: &'a WorkerHandle, reports: &'a MessageQueue<Report>) -> Self {
+    pub(super) fn new(worker: &'a WorkerHandle, reports: &'a ReportQueue) -> Self {
         Self {
             flows: FlowScanner::new(reports),
             idle: IdleScanner::default(),

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 
 use super::routing_table::{BackendId, RoutingTable};
-use crate::message_queue::MessageQueue;
 use crate::report::Report;
+use crate::report_queue::ReportQueue;
 use crate::socket;
 
-/// The least time between two reports, so that they leave room in the queue for hints.
+/// The least time between two reports, so that a bad address does not cost one for every dial.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct SourceRotation<'a> {
@@ -19,11 +19,11 @@ pub(super) struct SourceRotation<'a> {
     /// rotation over the backends could keep step with this one, and pair each with one address.
     turns: Vec<usize>,
     reported_at: Option<Instant>,
-    reports: &'a MessageQueue<Report>,
+    reports: &'a ReportQueue,
 }
 
 impl<'a> SourceRotation<'a> {
-    pub(super) fn new(reports: &'a MessageQueue<Report>) -> Self {
+    pub(super) fn new(reports: &'a ReportQueue) -> Self {
         Self { turns: Vec::new(), reported_at: None, reports }
     }
 
@@ -44,7 +44,7 @@ impl<'a> SourceRotation<'a> {
             if self.reported_at.is_none_or(|at| at + REPORT_INTERVAL <= now) {
                 self.reported_at = Some(now);
                 let report = Report::SourceUnusable { service, source, destination, error };
-                let _ = self.reports.try_send(report);
+                self.reports.send(report);
             }
         })
     }

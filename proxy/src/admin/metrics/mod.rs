@@ -1,10 +1,11 @@
-//! Turns a snapshot into Prometheus series. They are made anew for each scrape, so no series
-//! outlives its backend. Dashboards depend on the names and labels, which never change.
+//! Turns a snapshot into Prometheus series. They are made anew for each scrape, so none is
+//! left over from a backend that has gone. Dashboards depend on the names and labels, which never change.
 
 mod builtin_lb;
 mod dial_durations;
 mod families;
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use hawser_dataplane::{ResetCause, WorkerPool};
@@ -32,6 +33,7 @@ pub(super) fn encode(snapshot: &Snapshot) -> String {
     for service in &snapshot.services {
         add_service(&mut families, service);
         add_ports(&mut families, service);
+        add_failed_servers(&mut families, service);
         for backend in &service.health.backends {
             add_backend(&mut families, &service.info, backend);
         }
@@ -62,6 +64,28 @@ fn add_process(families: &mut Families, pool: &WorkerPool) {
         &[],
         log::access::dropped_lines(),
     );
+    families.counter(
+        "hawser_log_dropped_total",
+        "Lines that the log lacks, because standard error did not take them in time.",
+        &[],
+        log::dropped_lines(),
+    );
+    families.counter(
+        "hawser_refused_connections_total",
+        "Clients that were reset at the connection limit, or for want of a descriptor.",
+        &[],
+        pool.counters().map(|counters| counters.refused.get()).sum(),
+    );
+    let reports = pool.reports();
+    for (kind, dropped) in [("hint", reports.dropped_symptoms()), ("log", reports.dropped_others())]
+    {
+        families.counter(
+            "hawser_reports_dropped_total",
+            "Reports from the workers that found their queue full.",
+            &[("kind", kind)],
+            dropped,
+        );
+    }
     for (index, counters) in pool.counters().enumerate() {
         let index = index.to_string();
         let worker = ("worker", index.as_str());
@@ -107,6 +131,12 @@ fn add_service(families: &mut Families, ServiceSnapshot { info, health, .. }: &S
             info.moves.total(reason),
         );
     }
+    families.counter(
+        "hawser_evictions_total",
+        "Times that a backend's connections were reset for a failure or by an operator.",
+        &[service],
+        info.evictions,
+    );
     dial_durations::add(families, "hawser_dial_duration_seconds", service, info);
     if let Some(age) = health.list_age {
         families.gauge(
@@ -144,6 +174,20 @@ fn add_ports(families: &mut Families, service: &ServiceSnapshot) {
                 port.bypassing,
             );
         }
+    }
+}
+
+fn add_failed_servers(families: &mut Families, service: &ServiceSnapshot) {
+    let failed = &service.info.failed_servers;
+    let known = service.health.backends.iter().map(|backend| backend.standing.backend);
+    let addresses: BTreeSet<_> = known.chain(failed.keys().copied()).collect();
+    for address in addresses {
+        families.gauge(
+            "hawser_backend_failed",
+            "1 if the server is down or not ready, or was when it left the list within the last hour.",
+            &[("service", &service.info.name), ("backend", &address.to_string())],
+            u32::from(failed.contains_key(&address)),
+        );
     }
 }
 

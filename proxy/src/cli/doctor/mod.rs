@@ -6,23 +6,20 @@ mod finding;
 mod host;
 mod instance;
 mod ports;
+mod report;
 
 use futures_util::future::join_all;
 use hawser_net::text::count;
 
 use self::finding::Finding;
-use super::terminal::{Style, Terminal};
+use self::report::Section;
 use crate::blocking_reader::BlockingReader;
 use crate::config::{Config, NodeConfig, NodeServices, ServiceConfig};
 use crate::failure::Failure;
 use crate::health_thread;
 use crate::node::survey;
 
-/// The width of `  FAIL  `, and of that with `remedy: ` after it.
-const FINDING_INDENT: usize = 8;
-const REMEDY_INDENT: usize = 16;
-
-pub(super) fn run(config: &Config) -> Result<(), Failure> {
+pub(super) fn run(config: &Config, json: bool) -> Result<(), Failure> {
     let mut host = vec![host::driver(config), host::descriptors(config)];
     if let Some(directory) = &config.state_dir {
         host.push(host::state_dir(directory));
@@ -48,15 +45,20 @@ pub(super) fn run(config: &Config) -> Result<(), Failure> {
         Err(finding) => host.push(finding),
     }
 
-    let mut terminal = Terminal::new();
-    let mut problems = show(&mut terminal, "this host", &host);
+    let mut sections = vec![Section { service: None, heading: "this host", findings: host }];
     for (service, backend_findings) in services.iter().zip(backend_findings) {
         let mut findings = ports::examine(service, has_status);
         findings.extend(backend_findings);
-        terminal.line("");
-        problems += show(&mut terminal, &service.health.service, &findings);
+        let name = service.health.service.as_str();
+        let heading = service.short_name(services.iter()).unwrap_or(name);
+        sections.push(Section { service: Some(name), heading, findings });
     }
-    terminal.print()?;
+    if json {
+        report::print_json(&sections)?;
+    } else {
+        report::print_text(&sections)?;
+    }
+    let problems = report::problems(&sections);
     if problems > 0 {
         return Err(Failure::runtime(format!("doctor found {}", count(problems, "problem"))));
     }
@@ -80,21 +82,4 @@ async fn node_services(
         });
     }
     Ok(services.unwrap_or_default())
-}
-
-/// Returns the number of problems.
-fn show(terminal: &mut Terminal, heading: &str, findings: &[Finding]) -> usize {
-    terminal.line(&terminal.paint(Style::Heading, heading));
-    for finding in findings {
-        let (style, label, what, remedy) = match finding {
-            Finding::Fine { what } => (Style::Good, "ok  ", what, None),
-            Finding::Warning { what, remedy } => (Style::Warning, "warn", what, Some(remedy)),
-            Finding::Problem { what, remedy } => (Style::Bad, "FAIL", what, Some(remedy)),
-        };
-        terminal.paragraph(&format!("  {}  ", terminal.paint(style, label)), FINDING_INDENT, what);
-        if let Some(remedy) = remedy {
-            terminal.paragraph("        remedy: ", REMEDY_INDENT, remedy);
-        }
-    }
-    findings.iter().filter(|finding| matches!(finding, Finding::Problem { .. })).count()
 }

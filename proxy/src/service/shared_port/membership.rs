@@ -4,10 +4,10 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use hawser_net::text::plain;
+use hawser_net::text::{count, plain};
 use tokio::sync::watch;
 use tokio::time::sleep;
-use tracing::warn;
+use tracing::{debug, warn};
 
 use super::blocking::blocking;
 use crate::listener::ListenError;
@@ -18,6 +18,8 @@ use crate::service::condition::Condition;
 use crate::service::handle::ServiceHandle;
 use crate::service::port_link::PortProblem;
 
+/// `--log-level` selects the debug lines of shared ports by this name.
+const PORT_TARGET: &str = "hawser::port";
 /// Resolving names and the first probes take a moment, which is not worth a warning.
 pub(super) const START_UP_TIME: Duration = Duration::from_secs(5);
 /// The workers get this long to accept the clients that are queued when hawser leaves a port.
@@ -105,6 +107,7 @@ impl Membership {
             }
         }
         let decision = self.decide(&condition.borrow_and_update(), can_reclaim);
+        self.log_decision(&decision);
         self.carry_out(decision).await
     }
 
@@ -132,6 +135,21 @@ impl Membership {
             can_reclaim,
         };
         decision::decide(Instant::now(), &facts)
+    }
+
+    fn log_decision(&self, decision: &Decision) {
+        let address = self.address;
+        let others = count(self.others.len(), "other listener");
+        let outcome = match decision {
+            Decision::Activate => "hawser takes the new connections".to_owned(),
+            Decision::StandBy => "hawser serves until another program listens".to_owned(),
+            Decision::Leave(reason) => format!("hawser stays off it: {reason}"),
+            Decision::Unchanged => "nothing changes while the sockets cannot be listed".to_owned(),
+        };
+        debug!(
+            target: PORT_TARGET, event = "port_decision", service = &*self.service.name, %address,
+            "{address} has {others}, and {outcome}"
+        );
     }
 
     async fn carry_out(&mut self, decision: Decision) -> Result<(), ListenError> {

@@ -13,7 +13,11 @@ pub(crate) fn metrics_address(hawser: &Hawser) -> SocketAddr {
 
 /// Requests `path` from the metrics port, and returns the status and the body.
 pub(crate) fn http_get(hawser: &Hawser, path: &str) -> (u16, String) {
-    let mut stream = TcpStream::connect(metrics_address(hawser)).unwrap();
+    http_get_from(metrics_address(hawser), path)
+}
+
+pub(crate) fn http_get_from(address: SocketAddr, path: &str) -> (u16, String) {
+    let mut stream = TcpStream::connect(address).unwrap();
     stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: hawser\r\n\r\n").as_bytes()).unwrap();
     let mut reply = String::new();

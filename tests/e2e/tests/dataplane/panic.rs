@@ -47,6 +47,7 @@ fn it_is_logged_and_the_exit_status_is_1() {
     assert_a_workers_panic_closes_the_port(log);
     let log = io::read_to_string(reader).unwrap();
     assert!(log.contains("hawser has a bug, and exits: thread worker-"), "{log}");
+    assert!(log.contains("hawser_dataplane::worker::"), "no backtrace in {log}");
 }
 
 #[test]

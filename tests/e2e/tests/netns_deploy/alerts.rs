@@ -26,6 +26,10 @@ fn every_alert_fires_in_its_case_and_is_documented() {
 fn selectors(text: &str) -> Vec<(&str, Vec<String>)> {
     let mut selectors = Vec::new();
     for (start, _) in text.match_indices("hawser_") {
+        // This is the middle of a recording rule's name.
+        if text[..start].ends_with(':') {
+            continue;
+        }
         let rest = &text[start..];
         let name_length = rest.find(|c: char| !c.is_ascii_lowercase() && c != '_').unwrap();
         let (name, rest) = rest.split_at(name_length);

@@ -1,5 +1,5 @@
 //! How hawser finds and reaches its backends: discovered lists, DNS names, the state file and
-//! egress proxies. The servers are scripted and run in network namespaces.
+//! egress proxies, and the alerts that follow from those lists. The servers are scripted and run in network namespaces.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -11,6 +11,7 @@ mod egress_proxy;
 mod fallback;
 mod hung_files;
 mod long_outage;
+mod monitoring;
 mod resolver;
 mod server_lists;
 mod state_file;

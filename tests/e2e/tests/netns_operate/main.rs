@@ -4,5 +4,7 @@
 mod common;
 
 mod control_socket;
+mod installed_settings;
 mod keepalive;
 mod metrics;
+mod short_names;

@@ -49,6 +49,7 @@ fn a_mistake_names_its_line_and_the_remedy() {
     let dir = WorkDir::new();
     for (line, remedy) in [
         ("bakend = \"127.0.0.1:7002\"", "did you mean backend?"),
+        ("colour = \"2s\"", "--help` lists every key"),
         ("failover_after = \"2s\"", "did you mean failover-after?"),
         ("failover-after = 2", "with its unit"),
         ("workers = 2", "move it above"),

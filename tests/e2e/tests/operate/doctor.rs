@@ -4,6 +4,7 @@ use std::net::{SocketAddr, TcpListener};
 
 use hawser_e2e::{Pki, RefusingPort, Server};
 use hawser_rig::{Validity, command, hawser_binary};
+use serde_json::{Value, json};
 
 use crate::common::command::{Finished, assert_says, run_to_exit};
 use crate::common::work_dir::WorkDir;
@@ -82,4 +83,20 @@ fn denied_io_uring_is_a_problem_only_if_it_was_demanded() {
     };
     assert_says(&denied("auto").success(), &["warn", "epoll will be used", "seccomp"]);
     assert_says(&denied("uring").failure(1), &["FAIL", "remedy: use --io auto"]);
+}
+
+#[test]
+fn json_has_each_finding_with_its_service_and_remedy() {
+    let port = RefusingPort::on_loopback();
+    let flags = format!("--listen 127.0.0.1:0 --backend {}", port.address);
+    let finished = WorkDir::new().run(&format!("doctor --json {flags}"));
+    assert_eq!(finished.code, Some(1));
+    let report: Value = serde_json::from_str(&finished.stdout).unwrap();
+    assert_eq!(report["problems"], 1);
+    let findings = report["findings"].as_array().unwrap();
+    assert_eq!((&findings[0]["service"], &findings[0]["result"]), (&Value::Null, &json!("ok")));
+    let problem = findings.iter().find(|finding| finding["result"] == "fail").unwrap();
+    assert_eq!(problem["service"], "default");
+    assert_says(problem["message"].as_str().unwrap(), &["refused"]);
+    assert_says(problem["remedy"].as_str().unwrap(), &["check the address"]);
 }

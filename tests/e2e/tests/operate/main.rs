@@ -11,6 +11,8 @@ mod descriptors;
 mod docs;
 mod doctor;
 mod drain_and_evict;
+mod event_history;
+mod log_level;
 mod metrics;
 mod rebalance;
 mod reload;

@@ -1,13 +1,19 @@
 //! `--metrics` and `--max-connections`.
 
-use std::net::TcpListener;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 
-use hawser_e2e::{HawserExt, Probes, Server, Session, assert_new_client_is_reset, on_both_drivers};
-use hawser_rig::{Driver, Hawser, WAIT_TIMEOUT, wait_until};
+use flate2::read::GzDecoder;
+use hawser_e2e::{
+    HawserExt, Probes, RefusingPort, Server, Session, assert_new_client_is_reset, on_both_drivers,
+    proxy,
+};
+use hawser_rig::{Driver, Hawser, Upgradable, WAIT_TIMEOUT, wait_until};
+use serde_json::json;
 
 use crate::common::command::assert_says;
 use crate::common::log::wait_for_named;
-use crate::common::metrics::{http_get, sum_series};
+use crate::common::metrics::{http_get, metrics_address, sum_series};
 use crate::common::work_dir::{WorkDir, service};
 
 const METRICS: &str = "metrics = \"127.0.0.1:0\"\n";
@@ -82,23 +88,67 @@ fn readyz_passes_without_probes() {
 }
 
 #[test]
-fn a_busy_metrics_port_names_its_own_flag() {
+fn a_busy_metrics_port_stops_no_traffic_and_is_taken_once_it_is_free() {
     let dir = WorkDir::new();
     let server = Server::start();
-    let busy = TcpListener::bind("127.0.0.1:0").unwrap();
-    dir.configure(&service("api", [&server]));
-    let run = format!("run --config hawser.toml --metrics {}", busy.local_addr().unwrap());
-    assert_says(&dir.control(&run).failure(1), &["already in use; give --metrics a free port"]);
-    assert!(!dir.path("control").exists(), "a failed start left its socket behind");
+    let port = RefusingPort::on_loopback();
+    let other_program = port.listen(1);
+    let file = format!("metrics = \"{}\"\n{}", port.address, service("api", [&server]));
+    let hawser = dir.start(Driver::Uring, &file);
+    Session::open(hawser.address()).assert_works();
+    let words = ["already in use; give --metrics a free port"];
+    assert_says(wait_for_named(&hawser, "metrics_unavailable").text("message"), &words);
+    assert_says(&dir.control("status").success(), &words);
+
+    drop(other_program);
+    assert_eq!(http_get(&hawser, "/metrics").0, 200);
+    assert_eq!(dir.status()["warnings"], json!([]));
+}
+
+#[test]
+fn a_metrics_address_that_the_host_lacks_stops_neither_traffic_nor_an_upgrade() {
+    let server = Server::start();
+    let flags = "--listen 127.0.0.1:0 --metrics 192.0.2.1:9464";
+    let hawser = Upgradable::start(proxy(Driver::Uring, [&server], flags), "");
+    let mut session = Session::open(hawser.address());
+    hawser.upgrade();
+    session.assert_works();
+    assert_says(hawser.status()["warnings"][0].as_str().unwrap(), &["192.0.2.1:9464"]);
+}
+
+#[test]
+fn metrics_are_compressed_only_for_a_client_that_accepts_gzip() {
+    let dir = WorkDir::new();
+    let server = Server::start();
+    let hawser = dir.start(Driver::Uring, &format!("{METRICS}{}", service("api", [&server])));
+    for (accepted, is_compressed) in [
+        ("gzip", true),
+        ("zstd, GZip;q=0.5", true),
+        ("gzip; q=0.0, identity", false),
+        ("identity", false),
+    ] {
+        let mut stream = TcpStream::connect(metrics_address(&hawser)).unwrap();
+        let request = format!("GET /metrics HTTP/1.0\r\nAccept-Encoding: {accepted}\r\n\r\n");
+        stream.write_all(request.as_bytes()).unwrap();
+        let mut reply = BufReader::new(stream);
+        let head = (&mut reply).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+        let head: Vec<_> = head.collect();
+        assert_eq!(head.contains(&"content-encoding: gzip".to_owned()), is_compressed, "{head:?}");
+        let body: Box<dyn Read> =
+            if is_compressed { Box::new(GzDecoder::new(reply)) } else { Box::new(reply) };
+        assert_says(&io::read_to_string(body).unwrap(), &["hawser_build_info{"]);
+    }
 }
 
 fn clients_beyond_the_limit_are_turned_away(driver: Driver) {
     let dir = WorkDir::new();
     let server = Server::start();
-    let hawser = dir.start(driver, &format!("max-connections = 3\n{}", service("a", [&server])));
+    let file = format!("{METRICS}max-connections = 3\n{}", service("a", [&server]));
+    let hawser = dir.start(driver, &file);
     let mut sessions: Vec<_> = (0..3).map(|_| Session::open(hawser.address())).collect();
     assert_new_client_is_reset(hawser.address());
     assert_says(wait_for_named(&hawser, "refusing").text("message"), &["--max-connections"]);
+    wait_for_sum(&hawser, "hawser_refused_connections_total", 1.0);
     for session in &mut sessions {
         session.assert_works();
     }

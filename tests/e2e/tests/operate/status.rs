@@ -140,3 +140,61 @@ fn the_socket_file_is_private_outlasts_a_crash_and_goes_with_a_stop() {
     hawser.stop_cleanly();
     assert!(!dir.path("control").exists());
 }
+
+#[test]
+fn status_marks_where_new_connections_go_and_lists_a_drained_backend_last() {
+    for (balance, marked) in [("affinity", 1), ("round-robin", 2)] {
+        let dir = WorkDir::new();
+        let servers = [Server::start(), Server::start(), Server::start()];
+        let down = RefusingPort::on_loopback();
+        let flags = format!("--listen 127.0.0.1:0 --probe http --balance {balance}");
+        let hawser = dir.launch(proxy(Driver::Uring, &servers, &flags).backends([down.address]));
+        hawser.wait_until_ready(&servers);
+        let drained = Session::open(hawser.address()).backend;
+        dir.control(&format!("drain {drained} --for 1h")).success();
+
+        // A late probe on a busy machine can change the choice for a moment.
+        wait_until("the marks to match the traffic", WAIT_TIMEOUT, || {
+            let table = dir.control("status").success();
+            let rows: Vec<_> = table.lines().filter(|line| line.ends_with("configured")).collect();
+            assert_says(rows[3], &[&format!("  {drained} ")]);
+            let reached = Session::open(hawser.address()).backend;
+            rows.iter().filter(|row| row.starts_with('*')).count() == marked
+                && table.contains(&format!("* {reached} "))
+        });
+    }
+}
+
+#[test]
+fn status_gives_each_tests_own_latency() {
+    let dir = WorkDir::new();
+    let pki = Pki::default();
+    let server = pki.apiserver();
+    server.hang_path("/readyz");
+    let flags = proxy(Driver::Uring, [&server], "--listen 127.0.0.1:0").args(pki.flags());
+    let _hawser = dir.launch(flags);
+    let has = |field: &str| dir.backend(server.address)[field].is_f64();
+    wait_until("a heartbeat", WAIT_TIMEOUT, || has("heartbeat_seconds"));
+    assert!(!has("readiness_seconds"));
+    server.restore_path("/readyz");
+    wait_until("readiness", 2 * WAIT_TIMEOUT, || has("readiness_seconds"));
+}
+
+#[test]
+fn status_shows_what_a_reload_could_not_apply_until_the_file_is_corrected() {
+    let dir = WorkDir::new();
+    let server = Server::start();
+    let api = service("api", [&server]);
+    let _hawser = dir.start(Driver::Uring, &format!("workers = 1\n{api}"));
+
+    dir.configure(&format!("workers = 2\n{api}"));
+    dir.control("reload").success();
+    dir.configure(&format!("wokers = 2\n{api}"));
+    dir.control("reload").failure(1);
+    let table = dir.control("status").success();
+    assert_says(&table, &["change of workers is not applied", "last reload failed", "wokers"]);
+
+    dir.configure(&format!("workers = 1\n{api}"));
+    dir.control("reload").success();
+    assert_eq!(dir.status()["warnings"], json!([]));
+}

@@ -1,6 +1,7 @@
 //! `hawser upgrade`: what the successor inherits, and what happens when the new binary fails.
 
 mod bounds;
+mod commands;
 mod connections;
 mod edge_cases;
 mod health_state;
