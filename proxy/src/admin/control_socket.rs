@@ -5,12 +5,15 @@
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
 use hawser_net::text::plain;
+use socket2::SockRef;
 
+use crate::config::OBSERVER_LABEL_PREFIX;
 use crate::failure::{Diagnostic, FailureKind};
 use crate::unix_socket;
 
@@ -68,6 +71,13 @@ pub(super) fn open_default(label: &str) -> Result<UnixListener, ControlSocketErr
     // A second observer may have the same label, and any user can take an abstract name.
     let unique_name = format!("{name}/{}", std::process::id());
     listen(Path::new(&unique_name)).map_err(ControlSocketError::Default)
+}
+
+/// Whether this default socket was opened by a hawser with `--observe`.
+pub(super) fn is_an_observers(socket: &OwnedFd) -> bool {
+    let Ok(address) = SockRef::from(socket).local_addr() else { return false };
+    let name = String::from_utf8_lossy(address.as_abstract_namespace().unwrap_or_default());
+    format!("@{name}").starts_with(&format!("{DEFAULT_PREFIX}{OBSERVER_LABEL_PREFIX}"))
 }
 
 /// The default sockets of all running instances.

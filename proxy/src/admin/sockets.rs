@@ -43,7 +43,12 @@ impl AdminSockets {
             Rc::new(MetricsListener::open(address, inherited, Rc::clone(warnings)))
         });
         let control_path = config.control.as_deref();
-        let control = match (inherited.remove(&control_key(control_path)), control_path) {
+        let mut inherited_control = inherited.remove(&control_key(control_path));
+        if control_path.is_none() {
+            // `doctor` tells an observer from the hawser that serves by the name of its socket.
+            inherited_control.take_if(|fd| control_socket::is_an_observers(fd) != config.observe);
+        }
+        let control = match (inherited_control, control_path) {
             (Some(fd), _) => fd.into(),
             (None, Some(path)) => control_socket::open(path)?,
             (None, None) => control_socket::open_default(&config.label())?,

@@ -46,6 +46,7 @@ use crate::log::{LogFormat, LogLevel};
 const NODE_WORKERS_MAX: usize = 2;
 /// The name of the service that flags, or a file without tables, describe.
 const DEFAULT_SERVICE_NAME: &str = "default";
+pub(crate) const OBSERVER_LABEL_PREFIX: &str = "observe/";
 
 #[derive(Debug)]
 pub(crate) struct Config {
@@ -205,7 +206,7 @@ impl Config {
             Some(listen) if self.node.is_none() => listen.to_string(),
             _ => "node".to_owned(),
         };
-        if self.observe { format!("observe/{label}") } else { label }
+        if self.observe { format!("{OBSERVER_LABEL_PREFIX}{label}") } else { label }
     }
 }
 

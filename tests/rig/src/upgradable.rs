@@ -59,6 +59,15 @@ impl Upgradable {
         Self { first, _group: group, directory }
     }
 
+    /// Starts hawser with only the builder's arguments, and returns at once. The methods that use
+    /// this instance's file or control socket do not apply.
+    #[track_caller]
+    pub fn spawn(builder: HawserBuilder) -> Self {
+        let group = Group::new();
+        let first = builder.in_process_group(group.0.id()).spawn();
+        Self { first, _group: group, directory: TempDir::new().expect("make a directory") }
+    }
+
     /// Rewrites the configuration file, which takes effect at the next reload or upgrade.
     pub fn configure(&self, config: &str) {
         fs::write(self.directory.path().join("config.toml"), config).expect("write the file");

@@ -5,6 +5,7 @@
 mod common;
 
 mod bind_and_release;
+mod migration;
 mod proof;
 mod reclaim;
 mod restarts;

@@ -1,6 +1,7 @@
 //! The output of `deploy/build`, installed on a machine with a real systemd. `deploy/test` boots a
 //! virtual machine, runs these tests in it one at a time, and discards it.
 
+mod ansible;
 mod binaries;
 mod node;
 mod packages;

@@ -56,6 +56,8 @@ impl Drop for Node {
         sh("systemctl stop k3s-agent hawser || true; systemctl reset-failed
             dpkg --purge hawser; rpm --erase hawser || true
             rm -rf /usr/local/bin/hawser /usr/local/lib/systemd /etc/hawser /var/lib/hawser
+            systemctl disable hawser || true
+            rm -rf /etc/systemd/system/hawser.service /opt/hawser /var/cache/hawser
             rm -rf /run/systemd/system/hawser.service.d /var/lib/private/hawser");
     }
 }

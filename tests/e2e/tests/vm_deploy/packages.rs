@@ -37,11 +37,14 @@ const RPM: Package = Package {
 const TARBALL: Package = Package {
     prefix: "/usr/local",
     install: "tar -xf hawser-*.tar.gz -C /usr/local --strip-components=1
-        install -D -m 644 /usr/local/share/hawser/hawser.toml /etc/hawser/hawser.toml",
+        install -D -m 644 /usr/local/share/hawser/hawser.toml /etc/hawser/hawser.toml
+        install -m 644 /usr/local/lib/systemd/system/hawser.service /etc/systemd/system/",
     upgrade: "tar -xf hawser-*.tar.gz -C /usr/local --strip-components=1
+        install -m 644 /usr/local/lib/systemd/system/hawser.service /etc/systemd/system/
         systemctl daemon-reload; hawser upgrade --control @hawser/control/node",
     remove: "systemctl disable --now hawser
-        tar -tf hawser-*.tar.gz | cut -d/ -f2- | (cd /usr/local && xargs rm)",
+        tar -tf hawser-*.tar.gz | cut -d/ -f2- | (cd /usr/local && xargs rm)
+        rm /etc/systemd/system/hawser.service",
 };
 
 #[track_caller]
@@ -81,7 +84,9 @@ fn install_upgrade_and_remove(package: &Package) {
     let process = fs::read_to_string(format!("/proc/{first}/status")).unwrap();
     // These bits are CAP_NET_ADMIN and CAP_DAC_READ_SEARCH.
     assert!(process.contains("CapEff:\t0000000000001004") && process.contains("Seccomp:\t2"));
-    wait_until("the state file", WAIT_TIMEOUT, || sh("ls /var/lib/hawser").ends_with(".json"));
+    wait_until("the state file", WAIT_TIMEOUT, || sh("ls /var/lib/hawser").contains("-6444.json"));
+
+    assert!(sh("hawser check").contains("node = \"auto\""));
 
     let mut session = Session::open(node.listener);
     let invocation = property("hawser", "InvocationID");
@@ -137,6 +142,24 @@ fn the_rpm() {
 #[ignore = "needs deploy/test"]
 fn the_tarball() {
     install_upgrade_and_remove(&TARBALL);
+}
+
+#[test]
+#[ignore = "needs deploy/test"]
+fn the_tarball_where_usr_is_read_only() {
+    let mut node = Node::new();
+    with_revision(
+        1,
+        "unshare --mount sh -ec '
+        mount --bind -o ro /usr /usr
+        mkdir -p /opt/hawser && tar -xf hawser-*.tar.gz -C /opt/hawser --strip-components=1
+        install -D -m 644 /opt/hawser/share/hawser/hawser.toml /etc/hawser/hawser.toml
+        sed s,/usr/local/,/opt/hawser/, /opt/hawser/lib/systemd/system/hawser.service >/etc/systemd/system/hawser.service
+        systemctl enable --now hawser'",
+    );
+    wait_until_serving("/opt/hawser/bin/hawser");
+    sh("systemctl reload hawser");
+    assert_relays_and_fails_over(node.listener, &mut node.servers);
 }
 
 #[test]

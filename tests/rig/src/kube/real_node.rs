@@ -59,6 +59,7 @@ impl RealNode {
 fn start_kubelet(plane: &ControlPlane, host: &Confinement) -> Daemon {
     let mut config = RealNode::kubelet_config();
     config["containerRuntimeEndpoint"] = json!(Containerd::ENDPOINT);
+    config["staticPodPath"] = json!("/etc/kubernetes/manifests");
     // The apiservers have no client certificate for kubelets.
     config["authentication"] =
         json!({"anonymous": {"enabled": true}, "webhook": {"enabled": false}});
