@@ -36,7 +36,8 @@ tests:
   - {series: 'hawser_backend_failed{instance="a",service="api",backend="x"}', values: 1x10}
   - {series: 'hawser_backend_failed{instance="b",service="api",backend="x"}', values: 1x10}
   - {series: 'hawser_backend_failed{instance="a",service="api",backend="y"}', values: 1x10}
-  - {series: 'hawser_backend_failed{instance="b",service="api",backend="y"}', values: 0x10}
+  - {series: 'hawser_evictions_total{instance="a",service="api"}', values: 0x10}
+  - {series: 'hawser_evictions_total{instance="b",service="api"}', values: 0x10}
   alert_rule_test:
   - alertname: HawserBackendFailing
     eval_time: 10m

@@ -22,7 +22,10 @@ groups:
 
   # This and the next two alerts fire once for the fleet. A `cluster` label keeps clusters apart.
   - alert: HawserBackendFailing
-    expr: avg by (job, cluster, service, backend) (hawser_backend_failed) > 0.5
+    # A node that saw no failure forgets an unlisted server, so the nodes are counted by another series.
+    expr: |
+      sum by (job, cluster, service, backend) (hawser_backend_failed)
+        / ignoring (backend) group_left () count by (job, cluster, service) (hawser_evictions_total) > 0.5
     for: 5m
     labels: {severity: warning}
     annotations:

@@ -1,7 +1,7 @@
-# Returns each node to the package and configuration that it had before its last roll-out. A node
-# that had no hawser then gets the service stopped and disabled.
+# Undoes one roll-out, and takes the same variables. Each node that has that package and configuration
+# returns to what it had before. One that had no hawser then gets the service stopped and disabled.
 #
-#   ansible-playbook -i INVENTORY rollback.yaml
+#   ansible-playbook -i INVENTORY rollback.yaml -e hawser_package=hawser_0.1.0-1_amd64.deb
 - name: Roll back hawser
   hosts: "{{ hawser_hosts | default('all') }}"
   serial: "{{ hawser_batches | default([1, '10%']) }}"

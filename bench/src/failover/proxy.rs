@@ -1,6 +1,7 @@
 //! Starts contenders on the node.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use hawser_rig::kube::Balancer;
 use hawser_rig::{Driver, Hawser};
@@ -11,6 +12,8 @@ use super::testbed::Testbed;
 /// If more proxies started at once, their handshakes would stall the servers, and hawser probes a
 /// stalled server more often.
 const START_BATCH: usize = 3;
+/// Even an idle client leaves a server that lost etcd sooner than this.
+const SLOW_FAILOVER: Duration = Duration::from_secs(7);
 
 pub(super) enum Proxy {
     Hawser(Hawser),
@@ -56,10 +59,25 @@ impl Proxy {
         }
     }
 
+    /// Prints hawser's log if `took` is long enough to need an explanation.
+    pub(super) fn explain_if_slow(&self, took: Duration) {
+        if let Self::Hawser(hawser) = self {
+            explain_if_slow(hawser, took);
+        }
+    }
+
     /// Returns at once for HAProxy, which assumes at its start that its servers are up.
     pub(super) fn wait_until_ready(&self, testbed: &Testbed) {
         if let Self::Hawser(hawser) = self {
             testbed.plane.wait_until_all_ready(hawser);
+        }
+    }
+}
+
+pub(super) fn explain_if_slow(hawser: &Hawser, took: Duration) {
+    if took > SLOW_FAILOVER {
+        for event in hawser.events() {
+            eprintln!("    {} {}", event.text("timestamp"), event.text("message"));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Measures how long real kubelets take to renew their Leases again when their server fails.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use hawser_rig::{Confinement, Driver, Hawser, Https, WAIT_TIMEOUT, hawser_binary
 
 use super::contender::Contender;
 use super::gaps::{READINESS_PERIOD, warm_up};
+use super::proxy::explain_if_slow;
 use super::testbed::Testbed;
 
 const FAULTS: [(Fault, &str); 3] =
@@ -40,6 +42,13 @@ impl KubeletHost {
             .args(["--kubeconfig", "/etc/kubernetes/kubelet.kubeconfig"])
             .args(flags)
             .start()
+    }
+
+    /// Whether hawser relays all of the node's connections to this server.
+    fn is_kubelet_on(&self, server: SocketAddr) -> bool {
+        let connections = self.host.shell("hawser connections --json");
+        let backend = format!(r#""backend":"{server}""#);
+        !connections.is_empty() && connections.lines().all(|line| line.contains(&backend))
     }
 }
 
@@ -77,10 +86,18 @@ fn measure_round(
     warm_up(Duration::from_secs(1));
 
     let failing = &plane.servers[*preferred];
+    let mut waiting = Vec::new();
+    for (node, hawser) in nodes.iter().zip(&proxies) {
+        // A kubelet that connected while the server was slow to answer is on another one.
+        if node.0.is_kubelet_on(failing.address()) {
+            waiting.push((node, hawser));
+        } else {
+            report.add("Kubelets that were on another server", "", node.1, 1.0);
+        }
+    }
     let start = Instant::now();
     failing.inject_fault(fault);
     let at_fault = lease_versions(&mut observer);
-    let mut waiting: Vec<_> = nodes.iter().zip(&proxies).collect();
     while !waiting.is_empty() {
         thread::sleep(POLL_INTERVAL);
         let versions = lease_versions(&mut observer);
@@ -100,6 +117,7 @@ fn measure_round(
             };
             add("Real kubelet reset", left_after);
             add("Real kubelet's Lease renewed", took);
+            explain_if_slow(hawser, took);
             false
         });
     }

@@ -67,12 +67,15 @@ fn measure_round(
     testbed.plane.servers[testbed.preferred].inject_fault(fault);
     let mut kept_running = Vec::new();
     for Watcher { contender, proxy, ending } in watchers {
-        // The proxies that are done go on running, so that the load stays the same for the others.
-        kept_running.push(proxy);
         match ending.join().expect("a watch that ends").checked_duration_since(start) {
-            Some(took) => testbed.report.add(name, "s", contender, took.as_secs_f64()),
+            Some(took) => {
+                testbed.report.add(name, "s", contender, took.as_secs_f64());
+                proxy.explain_if_slow(took);
+            }
             None => testbed.report.add("Watches reset before the fault", "", contender, 1.0),
         }
+        // The proxies that are done go on running, so that the load stays the same for the others.
+        kept_running.push(proxy);
     }
     drop(kept_running);
     testbed.plane.repair(testbed.preferred);

@@ -35,7 +35,7 @@ impl MetricsListener {
     ) -> Self {
         let result = match inherited {
             Some(fd) => register(fd),
-            None => bind(address, WhenBusy::Retry),
+            None => bind(address),
         };
         match result {
             Ok(listener) => Self { address, listener: listener.into(), failure: None, warnings },
@@ -71,7 +71,7 @@ impl MetricsListener {
                 return listener;
             }
             sleep(RETRY_INTERVAL).await;
-            if let Ok(listener) = bind(self.address, WhenBusy::Fail) {
+            if let Ok(listener) = bind(self.address) {
                 let _ = self.listener.set(listener);
                 self.report();
             }
@@ -79,8 +79,8 @@ impl MetricsListener {
     }
 }
 
-fn bind(address: SocketAddr, when_busy: WhenBusy) -> Result<TcpListener, Failure> {
-    let listener = Listener::open(address, when_busy)?;
+fn bind(address: SocketAddr) -> Result<TcpListener, Failure> {
+    let listener = Listener::open(address, WhenBusy::Fail)?;
     register(listener.fd.try_clone().map_err(Failure::cannot("listen for metrics"))?)
 }
 

@@ -50,8 +50,14 @@ fn running_process(named: Option<&Path>) -> Result<Option<u32>, ClientError> {
     if !client::is_trusted(&socket) {
         return Ok(None);
     }
-    let status: Status = client::ask(&socket, &Request::Status)?;
-    Ok(Some(status.pid))
+    match client::ask::<Status>(&socket, &Request::Status) {
+        Ok(status) => Ok(Some(status.pid)),
+        // The packaged file can still be checked, and `doctor` is needed most when hawser hangs.
+        Err(error) => {
+            say(&Failure::from(error).line());
+            Ok(None)
+        }
+    }
 }
 
 /// The command gets the flags, variables and directory of the process, so it reads the file as a
@@ -88,7 +94,8 @@ fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 fn is_setting(name: &[u8]) -> bool {
     let is_own = name.starts_with(b"HAWSER_") && !name.starts_with(b"HAWSER_INTERNAL_");
-    is_own || name.to_ascii_uppercase().ends_with(b"_PROXY")
+    let is_the_nodes = name.starts_with(b"K3S_") || name.starts_with(b"RKE2_");
+    is_own || is_the_nodes || name.to_ascii_uppercase().ends_with(b"_PROXY")
 }
 
 /// Standard output is left to the command, because that of `check` is a configuration file.

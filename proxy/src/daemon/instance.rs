@@ -21,7 +21,7 @@ use crate::config::Config;
 use crate::failure::{Diagnostic, Failure, FailureKind};
 use crate::listener::ListenError;
 use crate::log::{
-    self,
+    self, Event,
     events_file::{self, Start},
 };
 use crate::service::{PrepareError, ServiceRegistry};
@@ -95,8 +95,6 @@ impl Daemon {
             None => (wanted.unwrap_or_else(|_| config.services.clone()), InheritedState::default()),
         };
 
-        log::insert_earlier_events(inherited.events);
-
         let prepared = match services.prepare(wanted, inherited.ports).await {
             Ok(prepared) => prepared,
             Err(error @ PrepareError::Listen(ListenError::AlreadyShared { .. })) => {
@@ -124,7 +122,7 @@ impl Daemon {
         // This comes after everything that can fail, because the parent cannot roll back after it.
         let mut start = Start::Fresh;
         if let Some(takeover) = takeover {
-            finish_takeover(takeover, &services)?;
+            finish_takeover(takeover, &services, inherited.events)?;
             start = Start::Upgrade;
         }
         if let Some(directory) = &config.state_dir {
@@ -220,10 +218,16 @@ impl Daemon {
     }
 }
 
-fn finish_takeover(takeover: Takeover, services: &ServiceRegistry) -> Result<(), Failure> {
-    let migrated = takeover.receive_connections(&services.directory(), services.max_pipes())?;
+fn finish_takeover(
+    takeover: Takeover,
+    services: &ServiceRegistry,
+    mut events: Vec<Event>,
+) -> Result<(), Failure> {
+    let migrated =
+        takeover.receive_connections(&services.directory(), services.max_pipes(), &mut events)?;
     let connections = migrated.len();
     services.resume(migrated);
+    log::insert_earlier_events(events);
     info!(
         event = "took_over",
         connections,

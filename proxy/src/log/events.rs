@@ -17,10 +17,12 @@ const MESSAGE_BYTES_MAX: usize = 2000;
 
 /// Workers never log, so they never wait for this lock. It is never held during I/O.
 static HISTORY: Mutex<History> =
-    Mutex::new(History { events: VecDeque::new(), unsaved: 0, saver: None });
+    Mutex::new(History { events: VecDeque::new(), total: 0, unsaved: 0, saver: None });
 
 struct History {
     events: VecDeque<Event>,
+    /// How many events this process has logged.
+    total: u64,
     /// How many of the newest events are not in the file yet.
     unsaved: usize,
     /// The thread that writes the file, which each event wakes.
@@ -41,6 +43,24 @@ pub(crate) struct Event {
 /// The oldest event comes first.
 pub(crate) fn recent_events() -> Vec<Event> {
     history().events.iter().cloned().collect()
+}
+
+/// Reads the events in steps, for an upgrade.
+#[derive(Default)]
+pub(crate) struct EventReader {
+    /// The history's total at the last read.
+    position: Option<u64>,
+}
+
+impl EventReader {
+    /// Returns the events that it has not returned before, oldest first.
+    pub(crate) fn read(&mut self) -> Vec<Event> {
+        let history = history();
+        let unread = self.position.map_or(u64::MAX, |position| history.total - position);
+        self.position = Some(history.total);
+        let first = (history.events.len() as u64).saturating_sub(unread);
+        history.events.range(first as usize..).cloned().collect()
+    }
 }
 
 /// Puts the events of an earlier process before those of this one.
@@ -97,6 +117,7 @@ impl<S: Subscriber> Layer<S> for Recorder {
             history.events.pop_front();
         }
         history.events.push_back(event);
+        history.total += 1;
         history.unsaved = history.events.len().min(history.unsaved + 1);
         if let Some(saver) = &history.saver {
             saver.unpark();

@@ -23,7 +23,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, Registry, reload};
 
 use self::events::Recorder;
-pub(crate) use self::events::{Event, insert_earlier_events, recent_events};
+pub(crate) use self::events::{Event, EventReader, insert_earlier_events, recent_events};
 pub(crate) use self::format::LogFormat;
 pub(crate) use self::level::LogLevel;
 use self::timeout::run_with_timeout;

@@ -8,8 +8,10 @@ use std::time::Duration;
 use super::timeout::run_with_timeout;
 
 const MESSAGE_TIMEOUT: Duration = Duration::from_millis(250);
-/// Finding the names of the functions means reading the binary, which may not be cached.
-const BACKTRACE_TIMEOUT: Duration = Duration::from_secs(3);
+/// Finding the names of the functions means reading the binary, and clients wait meanwhile. A debug
+/// build has far more to read.
+const BACKTRACE_TIMEOUT: Duration =
+    Duration::from_millis(if cfg!(debug_assertions) { 5000 } else { 500 });
 
 /// The default handler would wait for standard error, which may be blocked, and then for a core dump.
 pub(super) fn exit_on_panic() {

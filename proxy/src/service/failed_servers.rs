@@ -68,6 +68,8 @@ impl FailedServers {
                 record.has_been_ready = true;
                 record.failure = None;
             }
+            // A server that stops after it has left the list was shut down on purpose.
+            State::NotReady | State::Down if record.unlisted_at.is_some() => {}
             State::NotReady | State::Down => {
                 let since = record.failure.map_or(now, |failure| failure.since);
                 record.failure = Some(ServerFailure { state, since });
@@ -134,6 +136,15 @@ mod tests {
         let mut failed = after(now, &[State::Down]);
         assert_eq!(failed.at(now).len(), 1);
         failed.on_listed(now, &[(server(1), Role::Fallback)], true);
+        failed.on_state(now, server(1), State::Down);
+        assert!(failed.at(now).is_empty());
+    }
+
+    #[test]
+    fn a_server_that_stops_after_leaving_the_list_has_not_failed() {
+        let now = Instant::now();
+        let mut failed = after(now, &[State::Ready]);
+        failed.on_listed(now, &[], true);
         failed.on_state(now, server(1), State::Down);
         assert!(failed.at(now).is_empty());
     }

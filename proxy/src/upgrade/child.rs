@@ -108,10 +108,12 @@ impl Takeover {
 
     /// Has the parent pause and send its connections. When this succeeds, the connections and the
     /// listeners belong to this process alone. It opens at most `max_pipes` pipes for their bytes.
+    /// The parent's latest events are added to `events`.
     pub(crate) fn receive_connections(
         self,
         directory: &ServiceDirectory,
         max_pipes: usize,
+        events: &mut Vec<Event>,
     ) -> Result<Vec<MigratedConnection>, TakeoverError> {
         let mut pipes_left = max_pipes;
         let oom_score = RaisedOomScore::raise();
@@ -121,7 +123,8 @@ impl Takeover {
             let Frame { message, fds, bytes } = self.0.receive()?;
             let connections = match message {
                 Message::Connections { connections } => connections,
-                Message::ConnectionsSent { totals } => {
+                Message::ConnectionsSent { totals, events: latest } => {
+                    events.extend(latest);
                     inherit_totals(totals, directory);
                     break;
                 }

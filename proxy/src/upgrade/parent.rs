@@ -16,7 +16,7 @@ use super::channel::Channel;
 use super::error::{ChannelError, UpgradeError};
 use super::protocol::{self, Message};
 use super::transfer::{backend_totals, send_connections};
-use crate::log;
+use crate::log::EventReader;
 use crate::service::ServiceRegistry;
 
 /// This limits each of the two steps in which the child starts. The parent serves meanwhile.
@@ -51,6 +51,7 @@ struct PreparedChild {
     pid: u32,
     version: String,
     is_same_version: bool,
+    events: EventReader,
 }
 
 /// A message, with copies of the descriptors that it carries.
@@ -159,7 +160,8 @@ async fn start_child(
         return Err(ChannelError::UnexpectedMessage);
     };
     let is_same_version = handover == protocol::version();
-    let state = state_messages(services, admin_sockets, is_same_version).await?;
+    let mut events = EventReader::default();
+    let state = state_messages(services, admin_sockets, is_same_version, &mut events).await?;
     let (channel, ()) = on_own_thread(channel, move |channel| {
         for Outgoing { message, fds } in &state {
             let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
@@ -168,12 +170,12 @@ async fn start_child(
         channel.expect(&Message::Prepared)
     })
     .await?;
-    Ok(PreparedChild { channel, pid, version: printable(&version), is_same_version })
+    Ok(PreparedChild { channel, pid, version: printable(&version), is_same_version, events })
 }
 
 /// This is not `async`, so no other task can change the services meanwhile.
 fn pause_and_commit(
-    PreparedChild { mut channel, pid, version, is_same_version }: PreparedChild,
+    PreparedChild { mut channel, pid, version, is_same_version, mut events }: PreparedChild,
     mut child: Child,
     binary: PathBuf,
     services: &ServiceRegistry,
@@ -189,7 +191,7 @@ fn pause_and_commit(
         reap(child);
         return Err(UpgradeError::WorkerStuck);
     };
-    if let Err(error) = transfer_and_commit(&channel, services, &mut connections) {
+    if let Err(error) = transfer_and_commit(&channel, services, &mut connections, &mut events) {
         let exit_status =
             roll_back(&mut channel, &mut child, services, connections, pause_deadline);
         reap(child);
@@ -209,9 +211,11 @@ fn transfer_and_commit(
     channel: &Channel,
     services: &ServiceRegistry,
     connections: &mut [MigratedConnection],
+    events: &mut EventReader,
 ) -> Result<(), ChannelError> {
     send_connections(channel, &services.directory(), connections)?;
-    channel.send(&Message::ConnectionsSent { totals: backend_totals(&services.directory()) })?;
+    let totals = backend_totals(&services.directory());
+    channel.send(&Message::ConnectionsSent { totals, events: events.read() })?;
     channel.expect(&Message::ConnectionsReceived)?;
     channel.send(&Message::Commit)
 }
@@ -253,6 +257,7 @@ async fn state_messages(
     services: &ServiceRegistry,
     admin_sockets: &[(String, BorrowedFd<'_>)],
     is_same_version: bool,
+    events: &mut EventReader,
 ) -> io::Result<Vec<Outgoing>> {
     let mut messages = Vec::new();
     for port in services.ports() {
@@ -288,6 +293,6 @@ async fn state_messages(
             push(Message::Health { service: service.name, snapshot, distances });
         }
     }
-    push(Message::StateSent { connections: services.connections(), events: log::recent_events() });
+    push(Message::StateSent { connections: services.connections(), events: events.read() });
     Ok(messages)
 }

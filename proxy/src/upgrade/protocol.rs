@@ -75,6 +75,9 @@ pub(super) enum Message {
     ConnectionsSent {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         totals: Vec<ServiceTotals>,
+        /// The events since `StateSent`.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        events: Vec<Event>,
     },
     /// The child has all the connections, and has not touched them.
     #[serde(rename = "received")]

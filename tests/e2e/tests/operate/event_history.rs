@@ -42,6 +42,7 @@ fn a_restart_keeps_them_and_only_a_crash_is_reported() {
     let server = Server::start();
     let hawser = start(&dir, &server);
     dir.control(&format!("enable {}", server.address)).success();
+    wait_for_outline(&dir, "started ordered");
     hawser.stop_cleanly();
 
     let hawser = start(&dir, &server);

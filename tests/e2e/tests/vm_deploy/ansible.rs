@@ -56,12 +56,15 @@ fn the_role_installs_upgrades_and_rolls_back_without_dropping_a_connection() {
     assert_eq!(fs::read_to_string(CONFIG).unwrap(), "node = true\n");
     session.assert_works();
 
-    succeed("rollout", 2, json!({"hawser_config": "node = true\nworkers = 3\n"}));
+    assert!(succeed("rollback", 2, json!({"hawser_config": bad})).contains("changed=0"));
+
+    let good = json!({"hawser_config": "node = true\nworkers = 3\n"});
+    succeed("rollout", 2, good.clone());
     assert_eq!(installed_revision(), "2");
     assert_eq!(wait_until_serving("hawser")["workers"], 3);
     session.assert_works();
 
-    succeed("rollback", 2, json!({}));
+    succeed("rollback", 2, good);
     assert_eq!(installed_revision(), "1");
     assert_eq!(wait_until_serving("hawser")["workers"], 2);
     session.assert_works();
@@ -69,7 +72,7 @@ fn the_role_installs_upgrades_and_rolls_back_without_dropping_a_connection() {
 
 #[test]
 #[ignore = "needs deploy/test"]
-fn a_first_installation_that_fails_leaves_the_node_on_the_built_in_balancer() {
+fn a_failure_leaves_a_node_without_hawser_or_with_the_one_that_was_started_by_hand() {
     let node = Node::new();
     sh("systemctl start k3s-agent");
     let output = play("rollout", 1, json!({"hawser_config": "nod = true"}));
@@ -77,4 +80,13 @@ fn a_first_installation_that_fails_leaves_the_node_on_the_built_in_balancer() {
     assert_eq!(sh("systemctl is-enabled hawser || true"), "disabled");
     assert_eq!(sh("systemctl show --value --property MainPID hawser"), "0");
     Session::open(node.listener).assert_works();
+
+    write(CONFIG, "node = true");
+    sh("systemctl enable --now hawser");
+    wait_until_serving("hawser");
+    let mut session = Session::open(node.listener);
+    let output = play("rollout", 1, json!({"hawser_config": "nod = true"}));
+    assert!(output.contains("this node is rolled back"));
+    assert_eq!(fs::read_to_string(CONFIG).unwrap(), "node = true");
+    session.assert_works();
 }

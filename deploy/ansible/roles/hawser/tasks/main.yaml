@@ -1,19 +1,4 @@
-- name: Require a package
-  ansible.builtin.assert:
-    that: hawser_package is search('[.](deb|rpm)$')
-    fail_msg: Set hawser_package to the path of hawser's .deb or .rpm.
-    quiet: true
-
-- name: Read the package's checksum
-  ansible.builtin.stat: {path: "{{ hawser_package }}", follow: true}
-  delegate_to: localhost
-  become: false
-  register: hawser_package_file
-  failed_when: not hawser_package_file.stat.exists
-
-- name: Name the release after its package and configuration
-  ansible.builtin.set_fact:
-    hawser_new: "{{ hawser_releases }}/{{ (hawser_package_file.stat.checksum ~ hawser_config) | hash('sha1') }}"
+- ansible.builtin.import_tasks: identify.yaml
 
 - name: Copy the package to the node
   ansible.builtin.copy: {src: "{{ hawser_package }}", dest: "{{ hawser_new }}/", mode: "0644"}
@@ -22,15 +7,15 @@
   ansible.builtin.copy: {content: "{{ hawser_config }}", dest: "{{ hawser_new }}/hawser.toml", mode: "0644"}
 
 # The links `current` and `previous` name releases. A release with no configuration stands for a node
-# without hawser. One that was installed by hand has no package, so only its configuration returns.
+# without hawser. One that was installed by hand has a binary in place of a package.
 - name: Record what the node had before its first roll-out
   ansible.builtin.shell:
     chdir: "{{ hawser_releases }}"
-    creates: "{{ hawser_releases }}/current"
+    creates: "{{ hawser_releases }}/current/hawser.toml"
     cmd: |
       set -e
       mkdir -p original
-      if systemctl is-active --quiet hawser; then cp /etc/hawser/hawser.toml original/; fi
+      if systemctl is-active --quiet hawser; then cp /usr/bin/hawser /etc/hawser/hawser.toml original/; fi
       ln -sfn "$PWD/original" current
 
 - name: Change to the new release
@@ -38,6 +23,9 @@
     hawser_release: "{{ hawser_new }}"
   block:
   - ansible.builtin.import_tasks: apply.yaml
+    vars:
+      # A run that was interrupted may have written the file, and not applied it.
+      hawser_must_apply: "{{ hawser_current.stat.lnk_target | default('') != hawser_new }}"
   - ansible.builtin.import_tasks: verify.yaml
   rescue:
   - name: Note the failure

@@ -1,11 +1,12 @@
-- name: Find the previous release
-  ansible.builtin.stat: {path: "{{ hawser_releases }}/previous"}
-  register: hawser_previous
+- ansible.builtin.import_tasks: identify.yaml
 
-# A node that the roll-out never reached, or that is rolled back already, has none.
-- name: Return to it
-  when: hawser_previous.stat.exists
+# A node that the roll-out never reached, or that is rolled back already, has another release.
+- name: Return to the previous release
+  when: hawser_current.stat.lnk_target | default('') == hawser_new
   block:
+  - name: Require a previous release
+    ansible.builtin.command: test -e {{ hawser_releases | quote }}/previous
+    changed_when: false
   - ansible.builtin.import_tasks: restore.yaml
     vars:
       hawser_release: "{{ hawser_releases }}/previous"
