@@ -71,6 +71,7 @@ fn the_kubelet_starts_the_pod_registers_through_it_and_outlasts_a_server_that_lo
     plane.servers[broken].inject_fault(Fault::LostEtcd);
     let evicted = format!("{} evicted", plane.addresses()[broken]);
     wait_until("the eviction", WAIT_TIMEOUT, || host.shell("hawser events").contains(&evicted));
+    println!("{}", host.shell("hawser status"));
     let lease = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{NODE}");
     let before = get(healthy, &lease)["spec"]["renewTime"].clone();
     wait_until("a renewal", WAIT_TIMEOUT, || get(healthy, &lease)["spec"]["renewTime"] != before);
