@@ -96,6 +96,8 @@ impl HawserBuilder {
             let listening = events.iter().filter(|event| event.is("listening")).count();
             (listening >= listeners.max(1)).then_some(())
         });
+        // The admin sockets are opened after the listeners, and tests count hawser's descriptors.
+        hawser.wait_for_event("the control socket", WAIT_TIMEOUT, |event| event.is("control"));
         hawser
     }
 

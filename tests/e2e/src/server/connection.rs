@@ -4,11 +4,9 @@ use std::io::{self, ErrorKind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::recorded::{Connection, Kind};
@@ -30,9 +28,7 @@ async fn serve(mut observed: Observed) -> io::Result<()> {
     let Record { shared, index } = observed.record.clone();
     observed.stream.set_nodelay(true)?;
     let mut first = [0];
-    let silence_timeout = shared.script.borrow().silence_timeout.unwrap_or(Duration::MAX);
-    let peeked = timeout(silence_timeout, observed.stream.peek(&mut first)).await?;
-    match peeked {
+    match observed.stream.peek(&mut first).await {
         Ok(0) => {
             observed.record.ended(Ending::Fin);
             return Ok(());

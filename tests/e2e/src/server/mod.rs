@@ -10,7 +10,6 @@ mod script;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use rustls::ServerConfig;
 use tokio::net::TcpListener;
@@ -100,11 +99,6 @@ impl Server {
         self.shared.script.send_modify(|script| {
             script.paths.insert(path.into(), fault);
         });
-    }
-
-    /// Closes new connections that send nothing for this long, as most real servers do.
-    pub fn close_silent_connections_after(&self, timeout: Duration) {
-        self.shared.script.send_modify(|script| script.silence_timeout = Some(timeout));
     }
 
     pub fn recorded(&self) -> Recorded {

@@ -39,7 +39,6 @@ pub(super) struct Script {
     pub(super) etcd: Option<EtcdCluster>,
     pub(super) probes: Probes,
     pub(super) paths: HashMap<String, PathFault>,
-    pub(super) silence_timeout: Option<Duration>,
 }
 
 #[derive(Clone)]
