@@ -1,13 +1,15 @@
 //! Seeded random traffic arrives byte for byte. `TEST_SEED` replays a run.
 
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
 use fastrand::Rng;
 use hawser_e2e::traffic::{Outcome, Plan, play, seeded_rng};
 use hawser_e2e::{BackgroundLoad, HawserExt, Link, Server, on_both_drivers, proxy};
-use hawser_rig::{Driver, Event, Hawser, Upgradable, WAIT_TIMEOUT, wait_until};
+use hawser_rig::{
+    Driver, Event, Hawser, Upgradable, WAIT_TIMEOUT, command, hawser_binary, run, wait_until,
+};
 
 on_both_drivers!(
     arrives_intact,
@@ -163,16 +165,18 @@ fn play_random_plans(proxy: SocketAddr, plans_per_client: usize) {
     });
 }
 
-/// Two of three backends fail in turn during long transfers. Meanwhile, short connections keep
-/// reusing the slots, buffers and pipes of the evicted ones.
+/// Two of three backends are evicted in turn during long transfers. Meanwhile, short connections keep
+/// reusing the slots, buffers and pipes of the evicted ones. An operator evicts them, because this load
+/// can make every server's probes late, and hawser then rightly evicts none.
 fn run_with_evictions(driver: Driver, flags: &str) {
     let mut rng = seeded_rng();
     let servers = [Server::start(), Server::start(), Server::start()];
-    let hawser = proxy(driver, &servers, &format!("--probe http --probe-path /up {flags}")).start();
+    let hawser = proxy(driver, &servers, &format!("--probe none {flags}")).start();
     hawser.wait_until_ready(&servers);
     let address = hawser.address();
     let descriptors = hawser.descriptors();
     let survivor = servers[2].address;
+    let churned = &AtomicUsize::new(0);
     let finish = &AtomicBool::new(false);
 
     thread::scope(|scope| {
@@ -181,28 +185,43 @@ fn run_with_evictions(driver: Driver, flags: &str) {
         for link in (0..CLIENTS).map(|_| Link::open(address)) {
             let plan = Plan::open_ended(&mut rng);
             let expected = if link.backend == survivor { Outcome::AsPlanned } else { Outcome::Cut };
-            let run = scope.spawn(move || assert_eq!(play(link, plan, finish).unwrap(), expected));
+            let player =
+                scope.spawn(move || assert_eq!(play(link, plan, finish).unwrap(), expected));
             if expected == Outcome::Cut {
-                evicted.push(run);
+                evicted.push(player);
             }
         }
         for _ in 0..4 {
             let rng = rng.fork();
-            scope.spawn(move || churn(address, survivor, rng, finish));
+            scope.spawn(move || churn(address, survivor, rng, churned, finish));
         }
+        let control = &hawser.events_named("control")[0];
         for victim in &servers[..2] {
-            victim.set_path("/up", 503, "");
-            assert!(hawser.wait_for_eviction(victim.address).number("connections") > 0);
+            let churned_before = churned.load(Ordering::Relaxed);
+            wait_until("short connections", 4 * WAIT_TIMEOUT, || {
+                churned.load(Ordering::Relaxed) >= churned_before + 8
+            });
+            let mut evict = command(hawser_binary());
+            evict.args(["evict", &victim.address.to_string(), "--control", control.text("socket")]);
+            let reply = run(&mut evict);
+            assert!(!reply.contains("with 0 connections"), "{reply}");
         }
-        wait_until("the resets", WAIT_TIMEOUT, || evicted.iter().all(|run| run.is_finished()));
+        wait_until("the resets", WAIT_TIMEOUT, || {
+            evicted.iter().all(|player| player.is_finished())
+        });
     });
 
-    // Probes may hold a few more connections to a failed backend than they did at the start.
-    hawser.wait_for_descriptors(descriptors + servers.len());
+    hawser.wait_for_descriptors(descriptors);
     hawser.stop_cleanly();
 }
 
-fn churn(proxy: SocketAddr, survivor: SocketAddr, mut rng: Rng, finish: &AtomicBool) {
+fn churn(
+    proxy: SocketAddr,
+    survivor: SocketAddr,
+    mut rng: Rng,
+    churned: &AtomicUsize,
+    finish: &AtomicBool,
+) {
     while !finish.load(Ordering::Relaxed) {
         // An eviction may reset a connection before it has sent its link number.
         let Ok(link) = Link::try_open(proxy) else { continue };
@@ -210,6 +229,7 @@ fn churn(proxy: SocketAddr, survivor: SocketAddr, mut rng: Rng, finish: &AtomicB
         let plan = Plan::random(&mut rng);
         let outcome = play(link, plan, finish).unwrap();
         assert!(outcome == Outcome::AsPlanned || backend != survivor, "{plan:?}");
+        churned.fetch_add(1, Ordering::Relaxed);
     }
 }
 
