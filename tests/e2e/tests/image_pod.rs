@@ -56,7 +56,8 @@ fn the_kubelet_starts_the_pod_registers_through_it_and_outlasts_a_server_that_lo
         (ready.count() == 3 && status["connections"].as_u64() >= Some(2)).then_some(backends)
     });
     let get = |server: usize, path: &str| {
-        plane.connect(&plane.admin, plane.addresses()[server]).get(path).unwrap().json()
+        let reply = plane.connect(&plane.admin, plane.addresses()[server]).get(path).unwrap();
+        if reply.status == 404 { Value::Null } else { reply.json() }
     };
     let pod_path = format!("/api/v1/namespaces/kube-system/pods/hawser-{NODE}");
     wait_until("the mirror pod to run", 6 * WAIT_TIMEOUT, || {

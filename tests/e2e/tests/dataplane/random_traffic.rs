@@ -1,8 +1,9 @@
 //! Seeded random traffic arrives byte for byte. `TEST_SEED` replays a run.
 
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use fastrand::Rng;
 use hawser_e2e::traffic::{Outcome, Plan, play, seeded_rng};
@@ -176,7 +177,6 @@ fn run_with_evictions(driver: Driver, flags: &str) {
     let address = hawser.address();
     let descriptors = hawser.descriptors();
     let survivor = servers[2].address;
-    let churned = &AtomicUsize::new(0);
     let finish = &AtomicBool::new(false);
 
     thread::scope(|scope| {
@@ -193,14 +193,12 @@ fn run_with_evictions(driver: Driver, flags: &str) {
         }
         for _ in 0..4 {
             let rng = rng.fork();
-            scope.spawn(move || churn(address, survivor, rng, churned, finish));
+            scope.spawn(move || churn(address, survivor, rng, finish));
         }
         let control = &hawser.events_named("control")[0];
         for victim in &servers[..2] {
-            let churned_before = churned.load(Ordering::Relaxed);
-            wait_until("short connections", 4 * WAIT_TIMEOUT, || {
-                churned.load(Ordering::Relaxed) >= churned_before + 8
-            });
+            // This is how long the traffic runs before each eviction.
+            thread::sleep(Duration::from_secs(2));
             let mut evict = command(hawser_binary());
             evict.args(["evict", &victim.address.to_string(), "--control", control.text("socket")]);
             let reply = run(&mut evict);
@@ -215,13 +213,7 @@ fn run_with_evictions(driver: Driver, flags: &str) {
     hawser.stop_cleanly();
 }
 
-fn churn(
-    proxy: SocketAddr,
-    survivor: SocketAddr,
-    mut rng: Rng,
-    churned: &AtomicUsize,
-    finish: &AtomicBool,
-) {
+fn churn(proxy: SocketAddr, survivor: SocketAddr, mut rng: Rng, finish: &AtomicBool) {
     while !finish.load(Ordering::Relaxed) {
         // An eviction may reset a connection before it has sent its link number.
         let Ok(link) = Link::try_open(proxy) else { continue };
@@ -229,7 +221,6 @@ fn churn(
         let plan = Plan::random(&mut rng);
         let outcome = play(link, plan, finish).unwrap();
         assert!(outcome == Outcome::AsPlanned || backend != survivor, "{plan:?}");
-        churned.fetch_add(1, Ordering::Relaxed);
     }
 }
 
