@@ -99,7 +99,7 @@ impl Runner<'_> {
             }
             stall_sometimes(&mut rng).await;
             if self.plan.length == Length::Open {
-                // The pause leaves CPU time for the proxy's probes.
+                // The pause leaves CPU time for the other connections.
                 sleep(Duration::from_millis(10)).await;
             }
             let bytes = pattern.peek(left.min(size(&mut rng, self.plan.write_bits)));
