@@ -73,10 +73,9 @@ fn a_bad_configuration_costs_nothing_and_is_explained(driver: Driver) {
         assert!(message.contains("did you mean workers"), "{message}");
 
         // The successor finds this error only after it has received the listeners.
-        let taken = Server::start();
-        hawser.configure(&format!("metrics = '{}'", taken.address));
+        hawser.configure("observe = true");
         let message = hawser.fail_to_upgrade_to(hawser_binary());
-        assert!(message.contains(&taken.address.to_string()), "{message}");
+        assert!(message.contains("an observer cannot take over"), "{message}");
         hawser.configure("");
     });
 }
