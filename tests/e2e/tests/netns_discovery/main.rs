@@ -102,9 +102,10 @@ fn wait_for_traffic_to_reach(hawser: &Hawser, backend: SocketAddr) {
 }
 
 /// Returns the warnings and errors, except those about a backend's health, which a busy machine can
-/// cause.
+/// cause, and those about the file of events, which has tests of its own.
 fn warnings(hawser: &Hawser) -> Vec<Event> {
     let mut events = hawser.events();
     events.retain(|e| e.text("level") != "INFO" && !e.is("state") && !e.is("held"));
+    events.retain(|e| !e.is("events_file") && !e.is("unclean_exit"));
     events
 }

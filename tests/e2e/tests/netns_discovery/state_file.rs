@@ -223,6 +223,7 @@ fn a_full_disk_costs_one_warning_keeps_the_old_file_and_is_tried_again() {
 
         fs::remove_file(ballast).unwrap();
         wait_until_saved(&file, &[server.address, address(3)]);
-        assert_eq!(fs::read_dir(file.parent().unwrap()).unwrap().count(), 1);
+        let names = fs::read_dir(file.parent().unwrap()).unwrap().map(|it| it.unwrap().file_name());
+        assert_eq!(names.filter(|name| !name.to_string_lossy().starts_with("events-")).count(), 1);
     });
 }
